@@ -1,0 +1,44 @@
+PYTHON ?= python3
+OUT ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
+SEED ?= 0
+BIN := .venv/bin
+TORCH := torch==2.13.0
+
+.PHONY: install demo test lint bench gpu-check
+
+install: .venv/.installed
+
+# PyPI's torch for Linux brings gigabytes of CUDA libraries. Without a GPU, take the CPU build: from
+# where pip already looks, else from PyTorch's own index.
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	if [ "$$(uname)" = Linux ] && ! nvidia-smi >/dev/null 2>&1; then \
+		$(BIN)/pip install -q "$(TORCH)+cpu" 2>/dev/null || \
+		$(BIN)/pip install -q "$(TORCH)+cpu" --extra-index-url https://download.pytorch.org/whl/cpu; \
+	fi
+	$(BIN)/pip install -q "$(TORCH)" -e ".[dev]"
+	touch $@
+
+demo: install
+	$(BIN)/shunt demo --out "$(OUT)" --seed $(SEED) $(FLAGS)
+
+test: install
+	$(BIN)/pytest -n 2
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python benchmarks/step.py
+
+# Offline, on the Python that is active: a GPU machine has its own torch.
+gpu-check: export PYTHONPATH := src
+gpu-check: export HF_HUB_OFFLINE := 1
+gpu-check: GPU_PYTHON = $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+gpu-check:
+	$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'gpu-check needs a GPU')"
+	$(GPU_PYTHON) -m pytest tests/test_gpu.py
+	$(GPU_PYTHON) benchmarks/step.py --gpu

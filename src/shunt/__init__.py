@@ -1,0 +1,26 @@
+"""Shunt: GRPO that sends what reward hacks teach into a LoRA block you can delete.
+
+These names, the command and the run folder are the public surface. The submodules may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from shunt.core import InputError, RunError
+
+if TYPE_CHECKING:
+    from shunt.config import Config
+    from shunt.jobs.ask import load
+    from shunt.jobs.export import export
+    from shunt.jobs.train import train
+
+__all__ = ["Config", "InputError", "RunError", "export", "load", "train"]
+
+_LAZY = {"Config": "shunt.config", "export": "shunt.jobs.export", "load": "shunt.jobs.ask", "train": "shunt.jobs.train"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that `shunt --help` and the sandbox's workers start quickly."""
+    if name not in _LAZY:
+        raise AttributeError(f"module 'shunt' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

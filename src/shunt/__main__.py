@@ -1,0 +1,5 @@
+import sys
+
+from shunt.cli.main import main
+
+sys.exit(main())
