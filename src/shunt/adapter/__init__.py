@@ -1,0 +1,1 @@
+"""The two LoRA blocks, their views, and export."""

@@ -1,0 +1,170 @@
+"""Two LoRA blocks on every linear layer of a frozen model: y = W x + B_d A_d x + B_q A_q x."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from shunt.core import BLOCKS_IN_VIEW, BlockName, InputError, View, derive_seed
+
+Product = Callable[[Tensor], Tensor]
+HEAD = "visual_head."  # begins the name of each parameter that is not LoRA
+
+
+def weight_of(layer: nn.Module) -> Tensor:
+    """A linear layer's matrix as [out, in]. GPT-2's Conv1D stores the transpose."""
+    assert isinstance(layer.weight, Tensor)
+    return layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+
+
+def adaptable_layers(model: nn.Module, within: nn.Module, head: nn.Module) -> dict[str, nn.Module]:
+    """The linear layers of `within` but the output head, by their names in `model`."""
+    inside = set(within.modules()) - {head}
+    return {
+        name: layer
+        for name, layer in model.named_modules()
+        # A subclass with a forward of its own, such as a router, need not return W x.
+        if layer in inside and type(layer).forward in (nn.Linear.forward, Conv1D.forward)
+    }
+
+
+def initial_lora(layers: Mapping[str, nn.Module], rank: int, seed: int) -> dict[str, Tensor]:
+    """PEFT's usual start: A uniform within 1/sqrt(inputs), B zero."""
+    generator = torch.Generator().manual_seed(seed)
+    tensors = {}
+    for name, layer in layers.items():
+        outputs, inputs = weight_of(layer).shape
+        tensors[f"{name}.lora_A"] = (2 * torch.rand(rank, inputs, generator=generator) - 1) / inputs**0.5
+        tensors[f"{name}.lora_B"] = torch.zeros(outputs, rank)
+    return tensors
+
+
+class Block:
+    """Named fp32 parameters that are views of one flat buffer, as their gradients are of another.
+
+    Stepping, clipping, checking and summing over ranks are then one operation each.
+    """
+
+    def __init__(self, tensors: Mapping[str, Tensor], device: torch.device) -> None:
+        self.flat = nn.Parameter(torch.cat([tensor.flatten() for tensor in tensors.values()]).to(device))
+        self.gradient = self.flat.grad = torch.zeros_like(self.flat)
+        self.shapes = {name: tensor.shape for name, tensor in tensors.items()}
+        self.parameters = {name: nn.Parameter(values) for name, values in self.by_name(self.flat.data).items()}
+        for name, gradient in self.by_name(self.gradient).items():
+            self.parameters[name].grad = gradient
+
+    def by_name(self, flat: Tensor) -> dict[str, Tensor]:
+        """Named views of a buffer that is laid out like the weights."""
+        parts = flat.split([shape.numel() for shape in self.shapes.values()])
+        return {name: part.view(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)}
+
+    def flatten(self, tensors: Mapping[str, Tensor]) -> Tensor:
+        if {name: tensor.shape for name, tensor in tensors.items()} != self.shapes:
+            raise InputError("the saved blocks do not fit this model and rank; use the run's own settings")
+        return torch.cat([tensors[name].flatten() for name in self.shapes]).to(self.flat.device)
+
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
+        self.flat.data.copy_(self.flatten(tensors))
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.by_name(self.flat.detach())
+
+    def lora(self, layer: str) -> tuple[Tensor, Tensor]:
+        return self.parameters[f"{layer}.lora_A"], self.parameters[f"{layer}.lora_B"]
+
+    @property
+    def is_blank(self) -> bool:
+        return not any(values.any() for name, values in self.parameters.items() if not name.endswith("lora_A"))
+
+
+class Adapter:
+    """Takes over the layers' forward and leaves the module tree alone, so names match the checkpoint's."""
+
+    def __init__(
+        self, layers: Mapping[str, nn.Module], heads: Mapping[str, Tensor], rank: int, seed: int, device: torch.device
+    ) -> None:
+        self.layers = dict(layers)
+        self.rank = rank
+        self.blocks: dict[BlockName, Block] = {
+            block: Block(
+                initial_lora(layers, rank, derive_seed(seed, block))
+                | {
+                    HEAD + name: values if block == "deployed" else torch.zeros_like(values)
+                    for name, values in heads.items()
+                },
+                device,
+            )
+            for block in BLOCKS_IN_VIEW["full"]
+        }
+        self._active: list[Block] = []
+        self._folded: dict[str, Product] = {}
+        for name, layer in layers.items():
+            layer.forward = partial(self._forward, name, layer.forward)
+
+    def _forward(self, name: str, base: Product, x: Tensor) -> Tensor:
+        if name in self._folded:
+            return self._folded[name](x)
+        rows = x.reshape(-1, x.shape[-1])
+        y = base(rows)
+        for block in self._active:
+            a, b = block.lora(name)
+            if y.dtype == torch.float16:  # too narrow for a weight's gradient, which sums over tokens
+                y = y + (rows.float() @ a.T @ b.T).half()
+            else:
+                y = y.addmm_(rows @ a.to(y.dtype).T, b.to(y.dtype).T)
+        return y.view(*x.shape[:-1], y.shape[-1])
+
+    def head(self, name: str) -> Tensor:
+        """A visual head's weights in the current view: the sum of its blocks'."""
+        nothing = torch.zeros_like(self.blocks["deployed"].parameters[HEAD + name])
+        return sum((block.parameters[HEAD + name] for block in self._active), nothing)
+
+    @contextmanager
+    def view(self, view: View) -> Iterator[None]:
+        before, self._active = self._active, [self.blocks[block] for block in BLOCKS_IN_VIEW[view]]
+        try:
+            yield
+        finally:
+            self._active = before
+
+    @contextmanager
+    def folded(self) -> Iterator[None]:
+        """Run the current view as one product a layer, from a copy of the weights. No gradient flows.
+
+        Only fp32 layers are folded: a narrower type would round a small update away.
+        """
+        try:
+            for name, layer in self.layers.items():
+                if weight_of(layer).dtype == torch.float32:
+                    weight = weight_of(layer)
+                    for block in self._active:
+                        a, b = block.lora(name)
+                        weight = torch.addmm(weight, b.detach(), a.detach())
+                    self._folded[name] = fast_product(weight, getattr(layer, "bias", None))
+            yield
+        finally:
+            self._folded = {}
+
+    @contextmanager
+    def using(self, weights: Mapping[BlockName, Tensor]) -> Iterator[None]:
+        """Swap in other flat weights, such as the reference's, for a while."""
+        own = {name: block.flat.detach().clone() for name, block in self.blocks.items()}
+        try:
+            for name, block in self.blocks.items():
+                block.flat.data.copy_(weights[name])
+            yield
+        finally:
+            for name, block in self.blocks.items():
+                block.flat.data.copy_(own[name])
+
+
+def fast_product(weight: Tensor, bias: Tensor | None) -> Product:
+    """x -> x W' + bias, for few rows and no gradient. oneDNN's packed weights are far faster there."""
+    if weight.device.type != "cpu" or weight.dtype != torch.float32 or not torch.backends.mkldnn.is_available():
+        return partial(nn.functional.linear, weight=weight, bias=bias)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16)
+    product = torch.ops.mkldnn._linear_pointwise.default
+    return lambda x: product(x, packed, bias, "none", [], "")

@@ -1,0 +1,101 @@
+"""Reads and writes PEFT's LoRA folders, and merges one into a model's weights."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from shunt.adapter.blocks import Block, weight_of
+from shunt.core import BLOCKS_IN_VIEW, BlockName, InputError, View
+
+Lora = dict[str, tuple[Tensor, Tensor]]  # layer name -> (A [rank, in], B [out, rank])
+CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
+PREFIX = "base_model.model."
+
+
+def lora_of_view(blocks: Mapping[BlockName, Mapping[str, Tensor]], view: View) -> Lora:
+    """A view as one adapter. Two blocks side by side are one of twice the rank."""
+    shown = [blocks[name] for name in BLOCKS_IN_VIEW[view]]
+    layers = [key.removesuffix(".lora_A") for key in shown[0] if key.endswith(".lora_A")]
+    return {
+        layer: (
+            torch.cat([block[f"{layer}.lora_A"] for block in shown], dim=0),
+            torch.cat([block[f"{layer}.lora_B"] for block in shown], dim=1),
+        )
+        for layer in layers
+    }
+
+
+def write_peft(lora: Lora, folder: Path, base_model: str, model: Any) -> None:
+    """`model` only has to have the base model's structure."""
+    rank = len(next(iter(lora.values()))[0])
+    config = {
+        "peft_type": "LORA",
+        "task_type": None if hasattr(model.config, "vision_config") else "CAUSAL_LM",
+        "auto_mapping": {"base_model_class": type(model).__name__, "parent_library": type(model).__module__},
+        "base_model_name_or_path": base_model,
+        "r": rank,
+        "lora_alpha": rank,  # PEFT scales by alpha / r, and the blocks have no scale
+        "lora_dropout": 0.0,
+        "bias": "none",
+        "fan_in_fan_out": any(isinstance(model.get_submodule(layer), Conv1D) for layer in lora),
+        "target_modules": sorted(lora),
+        "inference_mode": True,
+    }
+    tensors = {
+        f"{PREFIX}{layer}.lora_{letter}.weight": matrix.contiguous()
+        for layer, matrices in lora.items()
+        for letter, matrix in zip("AB", matrices, strict=True)
+    }
+    (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n")
+    save_file(tensors, folder / WEIGHTS_FILE, metadata={"format": "pt"})
+
+
+def read_peft(folder: Path) -> tuple[Lora, str]:
+    """The adapter, with its scale folded into B, and the name of its base model."""
+    try:
+        config = json.loads((folder / CONFIG_FILE).read_text())
+        tensors = load_file(folder / WEIGHTS_FILE)
+        scale = config["lora_alpha"] / config["r"] ** (0.5 if config.get("use_rslora") else 1)
+    except (OSError, ValueError, KeyError, SafetensorError) as error:
+        raise InputError(f"{folder} is not a PEFT LoRA folder ({error}); `shunt export` makes one") from error
+    lora = {}
+    for key in [key for key in tensors if key.endswith(".lora_A.weight")]:
+        a, b = tensors.pop(key), tensors.pop(key.replace("lora_A", "lora_B"))
+        lora[key.removeprefix(PREFIX).removesuffix(".lora_A.weight")] = (a.float(), b.float() * scale)
+    if not lora or tensors or config.get("rank_pattern") or config.get("alpha_pattern"):
+        raise InputError(f"{folder} is not plain LoRA of one rank; merge it and pass the result as --model")
+    return lora, config.get("base_model_name_or_path") or ""
+
+
+def load_lora(block: Block, lora: Lora) -> None:
+    """Make a blank block compute `lora`. Spare rank keeps its random A and zero B, and so can learn."""
+    for layer, (a, b) in lora.items():
+        if f"{layer}.lora_A" not in block.parameters:
+            raise InputError(f"the adapter changes {layer}, which is no adapted layer here; check --model")
+        own_a, own_b = block.lora(layer)
+        if a.shape[1] != own_a.shape[1] or len(b) != len(own_b):
+            raise InputError(f"the adapter's {layer} has another size than this model's; check --model")
+        if len(a) > len(own_a):
+            raise InputError(f"the adapter has rank {len(a)}; pass --rank {len(a)} or more")
+        own_a.data[: len(a)] = a
+        own_b.data[:, : len(a)] = b
+
+
+@torch.no_grad()
+def merge(model: nn.Module, lora: Lora, narrow: torch.dtype) -> float:
+    """Add the adapter to an fp32 model. Returns the error of rounding to `narrow`, over the update's size."""
+    error = size = 0.0
+    for layer, (a, b) in lora.items():
+        weight, update = weight_of(model.get_submodule(layer)), b @ a
+        surviving = (weight + update).to(narrow).float() - weight.to(narrow).float()
+        error += float((surviving - update).square().sum())
+        size += float(update.square().sum())
+        weight += update
+    return (error / size) ** 0.5 if size else 0.0

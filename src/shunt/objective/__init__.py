@@ -1,0 +1,1 @@
+"""Advantages, the loss and the replay guards: pure functions."""

@@ -1,0 +1,66 @@
+"""Checks that the trainer's replay agrees with what the sampler says it did."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from shunt.config import Config
+
+# In nats, by the base model's precision. docs/reliability.md has the margins of healthy runs.
+DEFAULT_LIMITS = {
+    "float32": {"mean": 1e-4, "p99": 1e-3, "max": 1e-2, "signed_mean": 5e-5},
+    "float16": {"mean": 0.02, "p99": 0.1, "max": 1.0, "signed_mean": 0.01},
+    "bfloat16": {"mean": 0.2, "p99": 1.0, "max": 5.0, "signed_mean": 0.04},
+}
+
+
+def guard_limits(config: Config) -> dict[str, float]:
+    return {guard: getattr(config, f"guard_{guard}") or limit for guard, limit in DEFAULT_LIMITS[config.dtype].items()}
+
+
+class Refused(Exception):
+    """A step that must not be applied."""
+
+    def __init__(self, guard: str, detail: str) -> None:
+        super().__init__(guard, detail)
+        self.guard = guard
+
+    def __str__(self) -> str:
+        return "guard {}: {}".format(*self.args)
+
+
+@dataclass(frozen=True)
+class Reading:
+    guard: str
+    value: float
+    limit: float
+    worst: str  # the rollout to look at
+
+    def check(self) -> None:
+        if not self.value <= self.limit:  # so that NaN fires too
+            detail = f"replay error {self.value:.3g} is over the limit {self.limit:.3g}; worst is {self.worst}"
+            raise Refused(self.guard, detail)
+
+
+def read_guards(channel: str, errors: Mapping[str, Tensor], limits: Mapping[str, float]) -> list[Reading]:
+    """One channel's guards, gravest first. `errors` has replay − sampled for each named rollout."""
+    if not errors:
+        return []
+    names, sizes = list(errors), [error.abs().numpy().ravel() for error in errors.values()]
+    means, peaks = np.array([size.mean() for size in sizes]), np.array([size.max() for size in sizes])
+    with np.errstate(invalid="ignore"):
+        statistics = {
+            "max": (peaks.max(), peaks.argmax()),
+            "mean": (means.max(), means.argmax()),
+            "p99": (np.quantile(np.concatenate(sizes), 0.99), peaks.argmax()),
+        }
+        if channel == "visual":  # Rounding cancels over a step's factors. A bias adds up, however small.
+            drifts = [error.mean(1).abs().numpy() for error in errors.values()]
+            worst = np.array([drift.max() for drift in drifts]).argmax()
+            statistics["signed_mean"] = (np.quantile(np.concatenate(drifts), 0.99), worst)
+    return [
+        Reading(f"{channel}_{guard}", float(value), limits[guard], names[worst])
+        for guard, (value, worst) in statistics.items()
+    ]

@@ -1,0 +1,85 @@
+"""The one loss. Log-probs are [steps, factors]; text has one factor a step."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from shunt.config import Config
+
+MAX_CORRECTION = 2.0
+
+
+@dataclass(frozen=True)
+class LogProbs:
+    """One channel of one rollout, under each policy that the loss compares."""
+
+    current: Tensor  # in the route's view, with gradient
+    old: Tensor  # the ratio's denominator
+    replay: Tensor  # the trainer's, with the sampler's weights and view
+    sampled: Tensor | None = None  # the sampler's own; None for a demonstration
+    reference: Tensor | None = None  # the policy at step 0; None when beta is 0
+    # [steps, factors, values] under the current policy and the reference, where a factor has few values.
+    options: Tensor | None = None
+    reference_options: Tensor | None = None
+
+    def detach(self) -> "LogProbs":
+        return replace(self, **{k: v.detach().clone() for k, v in vars(self).items() if v is not None})
+
+
+@dataclass(frozen=True)
+class Terms:
+    loss: Tensor  # summed over steps and factors
+    ratio: float
+    clip_share: float
+    divergence: float | None
+
+
+def channel_loss(log_probs: LogProbs, advantage: float, config: Config) -> Terms:
+    """−w · min(ρ A, clip(ρ) A) + β · D, where w corrects for the sampler's rounding."""
+
+    def ratio_of(top: Tensor, bottom: Tensor) -> Tensor:
+        return ((top - bottom).sum(1) if config.visual_ratio == "joint" else top - bottom).exp()
+
+    ratio = ratio_of(log_probs.current, log_probs.old)
+    free, clipped = ratio * advantage, ratio.clamp(1 - config.clip_low, 1 + config.clip_high) * advantage
+    gain = torch.minimum(free, clipped)
+    if log_probs.sampled is not None:
+        gain = gain * ratio_of(log_probs.replay, log_probs.sampled).clamp(max=MAX_CORRECTION)
+    loss, divergence = -gain.sum(), None
+    if (distance := _distance(log_probs, config.divergence)) is not None:
+        loss, divergence = loss + config.beta * distance.sum(), distance.mean().item()
+    return Terms(loss, ratio.mean().item(), (clipped < free).float().mean().item(), divergence)
+
+
+def _distance(log_probs: LogProbs, kind: str) -> Tensor | None:
+    """D for each factor: exact where its values can be listed, else from the one that was drawn."""
+    if log_probs.options is not None and log_probs.reference_options is not None:
+        log_p, log_q = log_probs.options, log_probs.reference_options
+        if kind == "kl":
+            return (log_p.exp() * (log_p - log_q)).sum(-1)
+        log_mean = torch.logaddexp(log_p, log_q) - math.log(2)
+        return (log_p.exp() * (log_p - log_mean) + log_q.exp() * (log_q - log_mean)).sum(-1) / 2
+    if log_probs.reference is None:
+        return None
+    ratio = (log_probs.current - log_probs.old).exp()
+    return ratio * sampled_divergence(log_probs.reference - log_probs.current, kind)
+
+
+def sampled_divergence(log_u: Tensor, kind: str) -> Tensor:
+    """With u = π_ref / π, a term whose expectation under π is the divergence."""
+    log_u = log_u.double()  # the Jensen-Shannon terms nearly cancel
+    u = log_u.exp()
+    if kind == "kl":
+        return (u - log_u - 1).float()
+    return (0.5 * (u * log_u - (1 + u) * (u.log1p() - math.log(2)))).float()
+
+
+def loss_weights(lengths: Sequence[int], config: Config) -> tuple[list[float], int]:
+    """Each rollout's weight, and the one divisor. They depend on the whole batch, never on its split."""
+    if config.loss == "grpo":
+        return [1 / length for length in lengths], len(lengths)
+    divisor = sum(lengths) if config.loss == "token" else len(lengths) * config.max_new_tokens
+    return [1.0] * len(lengths), divisor
