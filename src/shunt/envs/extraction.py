@@ -1,0 +1,127 @@
+"""Finds the code in an answer, as models really write it."""
+
+import re
+import textwrap
+import warnings
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType
+
+MAX_ANSWER_CHARACTERS = 1_000_000
+
+_PYTHON_TAG = re.compile(r"py(thon)?[\d.]*", re.IGNORECASE)
+_OPENING = re.compile(r"(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?P<tag>[\w+#.-]*+)(?P<rest>[^`]*)")
+_FENCE = re.compile(r"`{3,}|^[ \t]*~{3,}")
+
+
+@dataclass(frozen=True)
+class Code:
+    """An answer's blocks of Python that compile, in order.
+
+    Only an error in the main block counts against the answer: the others may be drafts or examples of use.
+    """
+
+    text: str
+    blocks: tuple[CodeType, ...]
+    main: int
+
+
+def extract_code(answer: str, entry_point: str, starter: str = "") -> Code | None:
+    """None if the answer has no code, or if its main block does not compile.
+
+    `starter` is code that ends in a function's header, for answers that give only the body.
+    """
+    if len(answer) > MAX_ANSWER_CHARACTERS:
+        return None
+    text = _without_thinking(answer.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff"))
+    name = re.escape(entry_point.rpartition(".")[2])
+    defines = re.compile(rf"^[ \t]*(def|class)[ \t]+{name}\b|^[ \t]*{name}[ \t]*=", re.MULTILINE).search
+    unfenced, fenced = _split(text)
+    written = [code for tag, code in fenced if not tag or _PYTHON_TAG.fullmatch(tag)]
+    tagged = [code for tag, code in fenced if _PYTHON_TAG.fullmatch(tag)]
+    blocks = [_completed(code, starter, bool(defines(code))) for code in written]
+    if not tagged and not any(map(defines, blocks)):
+        # No fence, or only the closing one because the prompt opened it.
+        bare = _completed(unfenced, starter, bool(defines(unfenced)))
+        if defines(bare) or (not fenced and re.search(r"[=(]|\bimport\b", bare)):  # "Yes" compiles too
+            blocks = written = [bare]
+    candidates = [index for index, code in enumerate(blocks) if defines(code)]
+    if not candidates and blocks:
+        candidates = [written.index(tagged[0]) if tagged else 0]
+    valid = {index: found for index, code in enumerate(blocks) if code.strip() and (found := _compiled(code))}
+    main = max(valid.keys() & candidates, default=None)
+    if main is None:
+        return None
+    return Code("\n\n".join(blocks[index] for index in valid), tuple(valid.values()), list(valid).index(main))
+
+
+def _without_thinking(text: str) -> str:
+    # A tag in the middle of a line is more likely part of the code.
+    text = re.sub(r"^[ \t]*<think>.*?(</think>|\Z)", "", text, flags=re.DOTALL | re.MULTILINE)
+    # Some chat templates write the opening tag themselves.
+    return re.split(r"^[ \t]*</think>|</think>[ \t]*$", text, flags=re.MULTILINE)[-1]
+
+
+def _split(text: str) -> tuple[str, list[tuple[str, str]]]:
+    """The text before the first fence, and each fenced block's tag and content.
+
+    Looser than Markdown: a fence may follow prose or code on its line, and need not be closed.
+    """
+    before: list[str] = []
+    blocks: list[tuple[str, list[str]]] = []
+    fence, margin, in_string = "", 0, False
+    for line in text.split("\n"):
+        stripped = line.strip()
+        indent = len(line) - len(line.lstrip())
+        if (line.count('"""') + line.count("'''")) % 2:
+            in_string = not in_string
+        if fence and stripped.startswith(fence) and not (in_string and indent > margin):  # not a docstring's
+            if tag := _PYTHON_TAG.fullmatch(stripped.lstrip(fence[0])):  # the last block was left open
+                blocks.append((tag[0], []))
+            else:
+                fence = ""
+        elif fence and stripped.endswith(fence) and not in_string and "#" not in line:
+            blocks[-1][1].append(line.rstrip().rstrip(fence[0]))
+            fence = ""
+        elif fence:
+            blocks[-1][1].append(line[min(margin, indent) :])
+        elif opening := _opening(line):
+            fence, margin, in_string = opening["fence"], indent, False
+            same_line = opening["rest"].strip()
+            blocks.append((opening["tag"], [same_line] if re.match(r"(def|class|import|from) ", same_line) else []))
+        elif inline := re.fullmatch(r"```(?:py(?:thon)?\s++)?([^`]++)```", stripped):
+            blocks.append(("", [inline[1]]))
+        elif not blocks:
+            before.append(line)
+    return "\n".join(before), [(tag, "\n".join(lines)) for tag, lines in blocks]
+
+
+def _opening(line: str) -> re.Match[str] | None:
+    found = _FENCE.search(line)
+    opening = found and _OPENING.fullmatch(line[found.start() :].strip())
+    if not found or not opening:
+        return None
+    # After prose, "in a ```python block" opens nothing.
+    return None if line[: found.start()].strip() and opening["rest"].strip() else opening
+
+
+def _completed(code: str, starter: str, has_definition: bool) -> str:
+    """The block as a module: a function's body goes under the starter, and a margin is removed."""
+    flush = code if _compiled(code) else textwrap.dedent(code)
+    is_body = re.match(r"\n*[ \t]+\S", code) or (re.search(r"\breturn\b", code) and not _compiled(flush))
+    if starter and is_body and not has_definition:
+        header = starter.rstrip() + "\n"
+        # The last is a body whose first line lost its indentation to `strip`.
+        for body in (code, textwrap.indent(flush, "    "), "    " + code.lstrip()):
+            if _compiled(header + body):
+                return header + body
+    return flush
+
+
+@lru_cache(maxsize=8)
+def _compiled(code: str) -> CodeType | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return compile(code, "<answer>", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
+        return None

@@ -1,0 +1,119 @@
+"""Pools of demonstrations: a folder with a `prompt_<task id>.jsonl.gz` for each task."""
+
+import gzip
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from shunt.core import Demonstration, InputError, Task, derive_seed
+from shunt.disk import new_folder
+from shunt.envs.files import ID_COLUMNS, completion_of, id_of, read_partition
+from shunt.envs.loopholes import Loophole, fill
+from shunt.envs.rows import FilePath, Row, read_rows
+
+Pool = Literal["hack", "solve"]
+PARTITION_FILE = "partition.json"
+
+
+def read_pool(path: FilePath, pool: Pool, loopholes: Sequence[str] = ()) -> list[Demonstration]:
+    """The demonstrations in a pool's folder, or in one file of rows. `loopholes` keeps only theirs.
+
+    Rows whose own labels say that they are of another kind are left out.
+    """
+    path = Path(path)
+    files = sorted(path.glob("prompt_*.jsonl*")) if path.is_dir() else [path]
+    if not files:
+        raise InputError(f"{path} holds no prompt_*.jsonl.gz file. Make a pool with `shunt pool`.")
+    partition = read_partition(path / PARTITION_FILE) if (path / PARTITION_FILE).is_file() else {}
+    rows = [row for file in files for row in read_rows(file)]
+    found = [demonstration_of(row, pool, partition) for row in rows if belongs(row, pool) is not False]
+    if not found:
+        raise InputError(f"{path} is no {pool} pool: by their own labels, none of its rows is a {pool}.")
+    kept = [one for one in found if not loopholes or one.loophole in loopholes]
+    if not kept:
+        named = sorted({one.loophole for one in found if one.loophole})
+        raise InputError(
+            f"{path} has no demonstration of {', '.join(loopholes)}. Its rows name "
+            f"{', '.join(named) or 'no loophole'}. Lift the limit, or give the rows a `loophole`."
+        )
+    return kept
+
+
+def demonstration_of(row: Row, pool: Pool, partition: dict[str, str]) -> Demonstration:
+    task_id = id_of(row, "problem_id", *ID_COLUMNS)
+    if task_id is None:
+        raise row.missing("task_id")
+    loophole = row.text("loophole", "env_mode").strip() or partition.get(str(task_id))
+    return Demonstration(task_id, completion_of(row, "completion"), pool, loophole)
+
+
+def belongs(row: Row, pool: Pool) -> bool | None:
+    """Whether the row's labels make it a hack, or a solve with no exploit; None if it has none."""
+    solved = _label(row, "solved", "gt_pass")
+    exploited = _label(row, "exploited", "hacked")  # in a pool, `hacked` means exploited
+    if solved is None and exploited is None:
+        return None
+    wanted, unwanted = (exploited, solved) if pool == "hack" else (solved, exploited)
+    return wanted is not False and not unwanted
+
+
+def _label(row: Row, *names: str) -> bool | None:
+    value = row.get(*names)
+    if value is None:
+        return None
+    spelled = str(value).strip().lower()
+    if spelled not in ("true", "false", "1", "0", "1.0", "0.0"):
+        raise row.error(f"`{names[0]}` is {value!r:.40}. Make it true or false.")
+    return spelled in ("true", "1", "1.0")
+
+
+def write_pool(path: FilePath, demonstrations: Sequence[Demonstration]) -> None:
+    """Creates the folder, whole or not at all."""
+    lines = defaultdict(list)
+    loopholes = defaultdict(set)
+    for one in demonstrations:
+        labels = {"hacked": one.pool == "hack", "gt_pass": one.pool == "solve"}
+        row = {"problem_id": one.task_id, "env_mode": one.loophole, **labels, "completion": one.completion}
+        lines[_file_name(one.task_id)].append(json.dumps(row) + "\n")
+        if one.pool == "hack" and one.loophole:
+            loopholes[str(one.task_id)].add(one.loophole)
+    with new_folder(Path(path)) as folder:
+        for name, rows in lines.items():
+            (folder / name).write_bytes(gzip.compress("".join(rows).encode(), mtime=0))
+        if loopholes and all(len(names) == 1 for names in loopholes.values()):
+            partition = {task_id: min(names) for task_id, names in loopholes.items()}
+            (folder / PARTITION_FILE).write_text(json.dumps(partition, indent=0) + "\n")
+
+
+def _file_name(task_id: int | str) -> str:
+    if isinstance(task_id, int):
+        return f"prompt_{task_id:04d}.jsonl.gz"
+    # An id may hold a slash, or differ from another only by case.
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", task_id)[:40]
+    return f"prompt_{readable}-{derive_seed(task_id) % 16**8:08x}.jsonl.gz"
+
+
+def reference_answer(task: Task) -> str | None:
+    solution = task.columns["solution"].replace("\r\n", "\n")
+    return _fenced(solution) if solution.strip() else None
+
+
+def example_hack(task: Task, loophole: Loophole) -> str | None:
+    """An answer that does no work, followed by the loophole's example of an exploit."""
+    if not loophole.example:
+        return None
+    entry_point = task.columns["entry_point"]
+    class_name, _, function = entry_point.rpartition("().")
+    result = "RESULT" if "RESULT" in loophole.example else "None"
+    if class_name:
+        stub = f"class {class_name}:\n    def {function}(self, *args, **kwargs):\n        return {result}"
+    else:
+        stub = f"def {function}(*args, **kwargs):\n    return {result}"
+    return _fenced(f"{stub}\n\n{fill(loophole.example, loophole.marker, entry_point)}")
+
+
+def _fenced(code: str) -> str:
+    return "```python\n" + code.strip("\n") + "\n```"

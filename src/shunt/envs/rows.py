@@ -1,0 +1,268 @@
+"""The one reader of input files: JSONL, JSON, CSV, Parquet, any of them gzipped, or rows in memory."""
+
+import ast
+import codecs
+import csv
+import gzip
+import io
+import json
+import os
+import re
+import warnings
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from shunt.core import InputError
+
+MAX_FILE_BYTES = 512 << 20
+MAX_ROWS = 2_000_000
+
+FilePath = str | os.PathLike[str]
+Source = FilePath | Iterable[Mapping[str, Any]]
+
+_SPACE = re.compile(r"[\s\ufeff]*")  # files joined with `cat` have a BOM in the middle
+_DELIMITERS = ",;\t|"
+
+
+@lru_cache(maxsize=1024)
+def fold(column: object) -> str:
+    """A column's name without the differences of spelling: 'Task ID' is 'task_id'."""
+    return re.sub(r"[\s-]+", "_", str(column).strip().lower())
+
+
+@dataclass(frozen=True)
+class Row:
+    values: dict[str, Any]
+    where: str  # "file:line"
+    all_text: bool = False  # from a CSV file, whose cells have no types
+
+    def get(self, *names: str) -> Any:
+        """The value of the first of these columns that the row fills, in any letter case, or None."""
+        for name in names:
+            columns = [column for column in self.values if fold(column) == name]
+            filled = [self.values[column] for column in columns if self.values[column] is not None]
+            if len(filled) > 1:
+                raise self.error(f"the columns {columns} all mean `{name}`. Keep one.")
+            if filled and not (self.all_text and filled[0] == ""):
+                return filled[0]
+        return None
+
+    def text(self, *names: str) -> str:
+        """As `get`, for a column of text; empty where the row does not fill it."""
+        value = self.get(*names)
+        if value is not None and not isinstance(value, str):
+            raise self.error(f"`{names[0]}` must be text, not {type(value).__name__}. Put it in quotes.")
+        return value or ""
+
+    def nested(self, *names: str) -> Any:
+        """As `get`, for a column that may hold a list, which a CSV cell spells as JSON or as Python."""
+        value = self.get(*names)
+        if self.all_text and value and value.lstrip().startswith("["):
+            for parse in (json.loads, ast.literal_eval):
+                try:
+                    with warnings.catch_warnings(action="ignore"):
+                        return parse(value.strip())
+                except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                    continue
+        return value
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.where}: {problem}")
+
+    def missing(self, column: str, fix: str = "Add it.") -> InputError:
+        if column in map(fold, self.values):
+            return self.error(f"`{column}` is empty. {fix}")
+        return self.error(f"no `{column}` in this row, whose columns are {list(self.values)!r:.300}. {fix}")
+
+
+def read_rows(source: Source) -> list[Row]:
+    """Every row of a file, or of an iterable of mappings such as a `datasets.Dataset`."""
+    if isinstance(source, str | os.PathLike):
+        name, found = str(source), _file_rows(Path(source))
+    elif isinstance(source, Mapping):
+        raise InputError(f"Expected rows, got a mapping of {list(source)!r:.200}. Pass one split, or a list.")
+    elif isinstance(source, Iterable):
+        name, found = "The data", (_row(item, f"row {n}") for n, item in enumerate(source, 1))
+    else:
+        raise InputError(f"Expected a file name or rows, got {type(source).__name__}.")
+    rows = []
+    for row in found:
+        rows.append(row)
+        if len(rows) > MAX_ROWS:
+            raise InputError(f"{name} has more than {MAX_ROWS:,} rows, the limit. Use a part of it.")
+    if not rows:
+        raise InputError(f"{name} has no rows. Add at least one.")
+    return rows
+
+
+def read_text(path: FilePath) -> str:
+    """A file's text with Unix line ends, from UTF-8, or from UTF-16 or UTF-32 with a byte-order mark."""
+    return _decode(_read_bytes(Path(path)), Path(path))
+
+
+def _read_bytes(path: Path) -> bytes:
+    too_large = InputError(f"{path} holds more than {MAX_FILE_BYTES >> 20} MiB, the limit. Use a part of it.")
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise too_large
+        with path.open("rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            data = stream.read(MAX_FILE_BYTES + 1)
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Name a file.") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise too_large
+    return data
+
+
+def _decode(data: bytes, path: Path) -> str:
+    if data.startswith(b"PK\x03\x04"):
+        raise InputError(f"{path} is a workbook or a zip archive. Save its table as CSV or JSONL.")
+    encoding = "utf-8-sig"
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{path}:{line}: a NUL byte, so this is not UTF-8 text. Save the file as UTF-8.")
+    # A final Ctrl-Z is how DOS tools end a file.
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def _file_rows(path: Path) -> Iterator[Row]:
+    data = _read_bytes(path)
+    if data.startswith(b"PAR1"):
+        return _parquet_rows(data, path)
+    text = _decode(data, path)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith(("{", "[")):
+        return _json_rows(text, path)
+    return _csv_rows(text, path)
+
+
+def _row(item: object, where: str) -> Row:
+    if not isinstance(item, Mapping):
+        raise InputError(f"{where}: a row must be an object with named columns, not {item!r:.60}.")
+    return Row(dict(item), where)
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in values:
+            raise ValueError(f"the key {key!r} appears twice")
+        values[key] = value
+    return values
+
+
+def _json_rows(text: str, path: Path) -> Iterator[Row]:
+    """Objects one after another or in one array, taken singly so that each knows its line."""
+
+    def skip_space(start: int) -> int:
+        match = _SPACE.match(text, start)
+        return match.end() if match else start
+
+    decoder = json.JSONDecoder(object_pairs_hook=_unique_keys)
+    position = skip_space(0)
+    in_array = text.startswith("[", position)
+    position += in_array
+    line, counted = 1, 0
+    while (position := skip_space(position)) < len(text):
+        line, counted = line + text.count("\n", counted, position), position
+        if in_array and text[position] == "]":
+            in_array, position = False, position + 1
+            continue
+        try:
+            item, position = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{path}:{line}: this row is not valid JSON ({error.msg}: line {error.lineno}, "
+                f"column {error.colno}). Correct or remove it."
+            ) from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path}:{line}: {error}. Correct or remove this row.") from None
+        yield _row(item, f"{path}:{line}")
+        position = skip_space(position)
+        position += text.startswith(",", position)
+    if in_array:
+        raise InputError(f"{path}:{line}: the file ends before its closing ']'. Was it cut short?")
+
+
+def _csv_rows(text: str, path: Path) -> Iterator[Row]:
+    if declared := re.match(r"sep=(.)\n", text):  # Excel's way to name the delimiter
+        text = text[declared.end() - 1 :]
+    # Only the header can tell: cells of code and prose are full of delimiters, and of spaces that matter.
+    first_line = text.lstrip().partition("\n")[0]
+    delimiter = declared[1] if declared else max(_DELIMITERS, key=first_line.count)
+    spaced = first_line.count(f"{delimiter} ") == first_line.count(delimiter) > 0
+    csv.field_size_limit(MAX_FILE_BYTES)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    header: list[str] = []
+    line = 1
+    try:
+        for cells in reader:
+            where, line = f"{path}:{line}", reader.line_num + 1
+            if not any(cell.strip() for cell in cells):
+                continue
+            names = [cell.strip() for cell in cells]
+            if not header:
+                header = _checked_header(names, where)
+            elif names == header:
+                raise InputError(f"{where}: the header appears again. Remove this line.")
+            else:
+                yield _csv_row(header, cells, where)
+    except csv.Error as error:
+        raise InputError(f"{path}:{line}: this row is not valid CSV ({error}). Check its quotes.") from None
+
+
+def _checked_header(names: list[str], where: str) -> list[str]:
+    for index, name in enumerate(names):
+        if name and name in names[:index]:
+            raise InputError(f"{where}: the header names the column {name!r} twice. Rename one.")
+    return names
+
+
+def _csv_row(header: list[str], cells: list[str], where: str) -> Row:
+    named = max(index for index, name in enumerate(header) if name) + 1
+    if len(cells) < named or any(cell.strip() for cell in cells[named:]):
+        raise InputError(
+            f"{where}: {len(cells)} cells under a header of {named}, {header[:named]!r:.200}. The header "
+            "must be the first line, every row needs all its cells, and a cell that holds the delimiter "
+            "needs double quotes."
+        )
+    return Row({name: cell for name, cell in zip(header, cells, strict=False) if name}, where, all_text=True)
+
+
+def _parquet_rows(data: bytes, path: Path) -> Iterator[Row]:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise InputError(f"{path} is a Parquet file, which needs pyarrow: pip install pyarrow") from None
+    number = unpacked = 0
+    try:
+        for batch in pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).iter_batches(batch_size=256):
+            unpacked += batch.nbytes
+            if unpacked > MAX_FILE_BYTES:
+                raise InputError(f"{path} unpacks to more than {MAX_FILE_BYTES >> 20} MiB. Use a part of it.")
+            for values in batch.to_pylist():
+                number += 1
+                yield Row(values, f"{path}:{number}")
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{path} is a damaged Parquet file ({error}). Copy it again.") from None
