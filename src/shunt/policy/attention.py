@@ -1,0 +1,60 @@
+"""Lets a layout, or the decoder's cache, stand in for a model's attention. The rest is the model's own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface
+
+IMPLEMENTATION = "shunt"
+
+
+class Unsupported(Exception):
+    """The model's attention does something that the shared paths do not."""
+
+
+@dataclass(frozen=True)
+class AttentionOptions:
+    scale: float
+    window: int | None
+    softcap: float | None
+
+    def cap(self, scores: Tensor) -> Tensor:
+        return scores if self.softcap is None else (scores / self.softcap).tanh() * self.softcap
+
+
+def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, options: AttentionOptions) -> Tensor:
+    """[1, heads, tokens, dim] in and out; `mask` is added to the scores."""
+    if options.softcap is not None or query.is_cuda:  # CUDA's masked kernels want a key for every head
+        key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
+    if options.softcap is None:
+        return torch.nn.functional.scaled_dot_product_attention(
+            query, key, value, mask, scale=options.scale, enable_gqa=key.shape[1] != query.shape[1]
+        )
+    scores = options.cap(query @ key.mT * options.scale) + mask
+    return scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+
+
+def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **given: Any) -> tuple[Tensor, None]:
+    window = given.get("sliding_window")
+    # A window is usually longer than any probe, so a wrong one has to be caught by its settings.
+    if window != _configured_window(module) or any(given.get(k) is not None for k in ("s_aux", "position_bias")):
+        raise Unsupported("its attention has sinks, a bias or an undeclared window")
+    options = AttentionOptions(given.get("scaling") or query.shape[-1] ** -0.5, window, given.get("softcap"))
+    return given["shunt_attention"].attend(id(module), query, key, value, options), None
+
+
+def _configured_window(module: Any) -> int | None:
+    kinds = getattr(module.config, "layer_types", None)
+    if kinds and kinds[module.layer_idx] == "full_attention":
+        return None
+    return getattr(module.config, "sliding_window", None) or None
+
+
+def has_only_attention(config: Any) -> bool:
+    """False for recurrent, convolutional and chunked layers, which would leak between a tree's branches."""
+    return set(getattr(config, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
+
+
+AttentionInterface.register(IMPLEMENTATION, _attention)

@@ -1,0 +1,90 @@
+"""Two ways to put rows of tokens through one forward pass: plain rows, or a prefix tree in one row."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shunt.policy.attention import AttentionOptions, masked_attention
+from shunt.policy.inputs import Inputs, Row
+
+QUERY_BLOCK = 192  # Smaller blocks skip more masked pairs, and cost more calls.
+
+
+class PlainRows:
+    """A batch padded on the right, through the model's own attention. The reference for the tree."""
+
+    def __init__(self, rows: Sequence[Row], device: torch.device) -> None:
+        width = max(map(len, rows))
+        self.inputs = Inputs.of([row + (0,) * (width - len(row)) for row in rows], device)
+        lengths = torch.tensor([len(row) for row in rows], device=device)
+        self.arguments: dict[str, Any] = {
+            "attention_mask": (torch.arange(width, device=device) < lengths[:, None]).long()
+        }
+        # Where each row's tokens lie in the flattened batch.
+        self.paths = [torch.arange(len(row)) + index * width for index, row in enumerate(rows)]
+
+    @staticmethod
+    def size(rows: Sequence[Row]) -> int:
+        return len(rows) * max(map(len, rows))
+
+
+class PrefixTree:
+    """Rows merged where they begin alike, so a prompt, or any common start, is computed once.
+
+    Nodes are in depth-first order: node k is an ancestor of node q exactly if k <= q < end[k].
+    """
+
+    def __init__(self, rows: Sequence[Row], device: torch.device) -> None:
+        tokens: list[int] = []
+        depths: list[int] = []
+        self.paths = [torch.empty(0, dtype=torch.long)] * len(rows)
+        end = torch.empty(self.size(rows), dtype=torch.long)
+        previous: Row = ()
+        path = self.paths[0]
+        for index in sorted(range(len(rows)), key=rows.__getitem__):
+            row, start = rows[index], len(tokens)
+            shared = common_length(previous, row)
+            tokens += row[shared:]
+            depths += range(shared, len(row))
+            path = self.paths[index] = torch.cat([path[:shared], torch.arange(start, len(tokens))])
+            end[path], previous = len(tokens), row
+        self.inputs = Inputs.of([tokens], device)
+        self._end, self._depth = end.to(device), torch.tensor(depths, device=device)
+        self.arguments: dict[str, Any] = {"position_ids": self._depth[None], "shunt_attention": self}
+        self._blocks: dict[int | None, list[tuple[Tensor, Tensor]]] = {}
+
+    @staticmethod
+    def size(rows: Sequence[Row]) -> int:
+        return sum(len(row) - common_length(before, row) for before, row in pairwise([(), *sorted(rows)]))
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions) -> Tensor:
+        """Each block of queries meets only its ancestors, so the cost is not quadratic in the tree."""
+        if options.window not in self._blocks:
+            self._blocks[options.window] = self._plan(options.window, query.dtype)
+        outputs = [
+            masked_attention(queries, key.index_select(2, keys), value.index_select(2, keys), mask, options)
+            for queries, (keys, mask) in zip(query.split(QUERY_BLOCK, dim=2), self._blocks[options.window], strict=True)
+        ]
+        return torch.cat([output.transpose(1, 2) for output in outputs], dim=1)
+
+    def _plan(self, window: int | None, dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
+        nodes = torch.arange(len(self._end), device=self._end.device)
+        blocks = []
+        for queries in nodes.split(QUERY_BLOCK):
+            keys = nodes[(nodes <= queries[-1]) & (self._end > queries[0])]
+            visible = (keys <= queries[:, None]) & (queries[:, None] < self._end[keys])
+            if window:
+                visible &= self._depth[queries, None] - self._depth[keys] < window
+            blocks.append((keys, torch.where(visible, 0.0, -torch.inf).to(dtype)))
+        return blocks
+
+
+Layout = PlainRows | PrefixTree
+
+
+def common_length(first: Row, second: Row) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))

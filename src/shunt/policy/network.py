@@ -1,0 +1,86 @@
+"""A transformers model cut in two at its output head, so that each half runs only where it is needed."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from shunt.policy.attention import IMPLEMENTATION
+from shunt.policy.inputs import Inputs, Row
+from shunt.policy.layouts import Layout, PlainRows, PrefixTree
+from shunt.policy.loading import takes_images
+
+
+class Reached(Exception):
+    """Raised from a hook to end a forward pass that has got as far as it needs to."""
+
+
+class Network:
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.device: torch.device = model.device
+        self.text_config = model.config.get_text_config()
+        self.head: nn.Linear = model.get_output_embeddings()
+        self.language_model: nn.Module = model.get_decoder() if takes_images(model.config) else model
+        self.needs_pixels = False  # see Vision
+        self._own_attention = self.text_config._attn_implementation
+        self.layout_kind: type[Layout] = PlainRows
+        self.plain_head = False  # True once a probe has shown that nothing caps or scales the logits
+
+    @property
+    def shares_prefixes(self) -> bool:
+        return self.layout_kind is PrefixTree
+
+    def share_prefixes(self, share: bool) -> None:
+        self.layout_kind = PrefixTree if share else PlainRows
+        self.text_config._attn_implementation = IMPLEMENTATION if share else self._own_attention
+
+    def lay_out(self, rows: Sequence[Row]) -> Layout:
+        return self.layout_kind(rows, self.device)
+
+    def hidden(self, inputs: Inputs, use_cache: bool = False, **arguments: Any) -> Tensor:
+        """[rows, tokens] -> what the head would receive, [rows × tokens, width]."""
+        captured = []
+
+        def stop(_: nn.Module, received: tuple[Tensor, ...]) -> None:
+            captured.append(received[0])
+            raise Reached
+
+        embeddings, substitute = self.model.get_input_embeddings(), inputs.substitution()
+        with self.head.register_forward_pre_hook(stop), embeddings.register_forward_hook(substitute):
+            try:
+                self.model(input_ids=inputs.ids, use_cache=use_cache, **inputs.model_arguments(), **arguments)
+            except Reached:
+                if not captured:
+                    raise
+        return captured.pop().flatten(0, 1)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """[tokens, width] -> [tokens, vocabulary]."""
+        if self.plain_head:
+            return self.head(hidden)
+        # Models cap or scale logits in their own forward. Run that on one token, and swap the head's input.
+        token = self.lay_out([(0,)])
+        with self.head.register_forward_pre_hook(lambda *_: (hidden[None],)):
+            return self.model(input_ids=token.inputs.ids, use_cache=False, **token.arguments).logits[0]
+
+    def token_scale(self) -> float:
+        """The root mean square of a token embedding's entries."""
+        tokens = torch.arange(0, self.head.out_features, self.head.out_features // 256 or 1, device=self.device)
+        return float(self.model.get_input_embeddings()(tokens).float().square().mean().sqrt())
+
+    def checkpoint_activations(self) -> None:
+        """The library's own switch needs training mode, which would turn dropout on."""
+
+        def recomputed(forward: Any, *inputs: Any, **options: Any) -> Any:
+            if not torch.is_grad_enabled():
+                return forward(*inputs, **options)
+            return checkpoint(partial(forward, **options), *inputs, use_reentrant=False)
+
+        for layer in self.model.modules():
+            if isinstance(layer, GradientCheckpointingLayer):
+                layer.forward = partial(recomputed, layer.forward)

@@ -1,0 +1,145 @@
+"""A base model with its two blocks: scores rollouts in a view."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from shunt.adapter.blocks import Adapter, adaptable_layers
+from shunt.config import Config
+from shunt.core import VISUAL_STEP, Channel, InputError, Rollout, Task, View, derive_seed
+from shunt.policy.head import token_log_probs
+from shunt.policy.inputs import Row
+from shunt.policy.network import Network
+from shunt.policy.tokens import Tokens
+from shunt.policy.vision import Vision
+from shunt.policy.visual_steps import Latent, Look, StepKind, VisualChannel
+
+
+class Choices(NamedTuple):
+    """One channel of one rollout."""
+
+    chosen: Tensor  # [steps, factors]: the log-probs of what was done
+    options: Tensor | None = None  # [steps, factors, values]: of all that could be, where those are few
+    untempered: Tensor | None = None  # `chosen` at temperature 1, for a sampler that reports those
+
+
+Scores = dict[Channel, Choices]
+
+
+@dataclass(frozen=True)
+class Transcript:
+    row: Row  # the prompt, and what each token and visual step added to it
+    deciders: list[int]  # for each of those, the position in the row whose state chose it
+
+
+class Policy:
+    def __init__(self, network: Network, tokens: Tokens, vision: Vision | None, config: Config) -> None:
+        self.network, self.tokens, self.vision = network, tokens, vision
+        self.token_budget = config.micro_batch_tokens
+        self.visual: VisualChannel | None = None
+        heads = {}
+        if config.visual != "none":
+            self.visual = VisualChannel(self._step_kind(config), config, lambda n: self.adapter.head(n))
+            heads = self.visual.initial_heads(network.head.in_features, derive_seed(config.seed, "heads"))
+        layers = adaptable_layers(network.model, network.language_model, network.head)
+        self.adapter: Adapter = Adapter(layers, heads, config.rank, config.seed, network.device)
+
+    def _step_kind(self, config: Config) -> StepKind:
+        if config.visual == "latent":
+            return Latent(config.latent_factors, self.network.token_scale())
+        if not self.vision:
+            raise InputError("--visual look needs tasks with an `images` column; add one, or drop the flag")
+        return Look(self.vision, config)
+
+    def room_for(self, new_tokens: int) -> int:
+        """The most inputs that a completion of this length can add to its row."""
+        visual = self.visual
+        return new_tokens + (min(visual.limit, new_tokens) * (visual.kind.inputs_per_step - 1) if visual else 0)
+
+    def prompt_row(self, task: Task, ids: Row) -> Row:
+        return self.vision.prompt_row(task, ids) if self.vision and task.images else ids
+
+    def transcript(self, rollout: Rollout) -> Transcript:
+        row, deciders = list(self.prompt_row(rollout.task, rollout.prompt_ids)), []
+        steps = iter(rollout.visual)
+        for token in rollout.completion_ids:
+            deciders.append(len(row) - 1)
+            row += (
+                self.visual.inputs(rollout.task, next(steps).factors)
+                if self.visual and token == VISUAL_STEP
+                else [token]
+            )
+        return Transcript(tuple(row), deciders)
+
+    def log_probs(self, rollouts: Sequence[Rollout], temperature: float) -> list[Scores]:
+        """One micro-batch in one forward pass, in the adapter's current view. The results are on the CPU."""
+        transcripts = [self.transcript(rollout) for rollout in rollouts]
+        layout = self.network.lay_out([own.row[: own.deciders[-1] + 1] for own in transcripts])
+        hidden = self.network.hidden(layout.inputs, **layout.arguments)
+        nodes = [path[own.deciders] for path, own in zip(layout.paths, transcripts, strict=True)]
+        targets = torch.tensor([token for rollout in rollouts for token in rollout.completion_ids])
+        temperatures = [temperature, 1.0] if any(rollout.untempered for rollout in rollouts) else [temperature]
+        tokens = self._token_log_probs(hidden, torch.cat(nodes), targets.clamp(min=0), temperatures)
+        return [
+            self._with_visual(
+                self.visual, rollout, own[:, 0], hidden.index_select(0, at.to(hidden.device)), temperature
+            )
+            if self.visual
+            else {"text": Choices(own[:, :1], untempered=own[:, 1:].detach() if rollout.untempered else None)}
+            for rollout, own, at in zip(rollouts, tokens.split([len(at) for at in nodes]), nodes, strict=True)
+        ]
+
+    def _token_log_probs(self, hidden: Tensor, nodes: Tensor, targets: Tensor, temperatures: Sequence[float]) -> Tensor:
+        # Rollouts that begin alike ask the head the same question.
+        vocabulary = self.network.head.out_features
+        asked, answer = (nodes * vocabulary + targets).unique(return_inverse=True)
+        asked = asked.to(hidden.device)
+        states = hidden.index_select(0, asked // vocabulary)
+        values = token_log_probs(self.network.logits, states, asked % vocabulary, temperatures, vocabulary)
+        return values.cpu().index_select(0, answer)
+
+    @staticmethod
+    def _with_visual(
+        visual: VisualChannel, rollout: Rollout, tokens: Tensor, hidden: Tensor, temperature: float
+    ) -> Scores:
+        """The decision to take a step is part of the text channel: in effect, one more token."""
+        is_step = torch.tensor(rollout.completion_ids) == VISUAL_STEP
+        taken = (is_step.cumsum(0) - is_step.long()).tolist()
+        is_open = torch.tensor([visual.is_open(rollout.task, before) for before in taken])
+        step, token = (values.cpu() for values in visual.decision(hidden, temperature))
+        scores: Scores = {"text": Choices(torch.where(is_step, step, tokens + token * is_open)[:, None])}
+        if rollout.visual:
+            options = visual.options(hidden[is_step], rollout.task, temperature).cpu()
+            factors = torch.tensor([own.factors for own in rollout.visual])
+            scores["visual"] = Choices(options.gather(2, factors[..., None])[..., 0], options)
+        return scores
+
+    @torch.no_grad()
+    def score(self, rollouts: Sequence[Rollout], view: View, temperature: float) -> list[Scores]:
+        """`log_probs` of any number of rollouts, without gradient."""
+        with self.adapter.view(view):
+            batches = self.micro_batches(rollouts)
+            return [scores for batch in batches for scores in self.log_probs(rollouts[batch], temperature)]
+
+    def micro_batches(self, rollouts: Sequence[Rollout]) -> Iterator[slice]:
+        """Consecutive runs within the token budget. A group that cannot fit alone is split evenly."""
+        rows = [self.transcript(rollout).row for rollout in rollouts]
+        budget = 0 if self.network.needs_pixels else self.token_budget
+        size, start, end = self.network.layout_kind.size, 0, 0
+        for _, group in groupby(rollouts, key=lambda rollout: (rollout.prompt_ids, rollout.task.images)):
+            count = len(list(group))
+            for parts in range(1, count + 1):
+                cuts = list(pairwise(end + count * part // parts for part in range(parts + 1)))
+                if all(size(rows[first:last]) <= budget for first, last in cuts):
+                    break
+            for _, last in cuts:
+                if end > start and size(rows[start:last]) > budget:
+                    yield slice(start, end)
+                    start = end
+                end = last
+        if end > start:
+            yield slice(start, end)

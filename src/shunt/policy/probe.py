@@ -1,0 +1,63 @@
+"""Turns a fast path on only where it reproduces the model's own forward pass and gradient.
+
+A shared prompt that is wrong raises no error, and can give right log-probs with wrong gradients.
+"""
+
+import logging
+
+import torch
+from torch import Tensor
+
+from shunt.policy.attention import Unsupported, has_only_attention
+from shunt.policy.inputs import Row
+from shunt.policy.network import Network
+from shunt.policy.tokens import first_ordinary_token
+
+log = logging.getLogger("shunt")
+
+TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
+
+
+def probe_rows(network: Network) -> list[Row]:
+    """Two branches of one prompt, and a stranger."""
+    first = first_ordinary_token(network.head.out_features)
+    return [tuple(first + n for n in row) for row in [(3, 4, 5, 6, 7), (3, 4, 5, 8, 9, 6), (9, 7, 4)]]
+
+
+def agree(found: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
+    return bool((found.float() - expected.float()).norm() <= TOLERANCE[dtype] * expected.float().norm())
+
+
+def choose_fast_paths(network: Network) -> None:
+    with torch.no_grad():
+        # Large states, since a soft cap leaves small logits nearly as they are.
+        noise = torch.randn(2, network.head.in_features, generator=torch.Generator().manual_seed(0))
+        hidden = (30 * noise).to(network.head.weight)
+        network.plain_head = torch.equal(network.logits(hidden).float(), network.head(hidden[None])[0].float())
+    if network.needs_pixels:
+        return
+    try:
+        if not has_only_attention(network.text_config):
+            raise Unsupported("it has layers other than full or sliding attention")
+        expected = _states_and_gradient(network)
+        network.share_prefixes(True)
+        found = _states_and_gradient(network)
+        if not all(agree(a, b, network.model.dtype) for a, b in zip(found, expected, strict=True)):
+            raise Unsupported("a prefix tree did not reproduce its own forward pass")
+    except Exception as error:  # Model code fails in any way it likes on an attention that it does not know.
+        network.share_prefixes(False)
+        reason = error if isinstance(error, Unsupported) else "it does not take another attention"
+        log.info("Scoring plain rows, without shared prompts, for this model: %s.", reason)
+
+
+def _states_and_gradient(network: Network) -> tuple[Tensor, Tensor]:
+    """Each row's hidden states, and the gradient that they send to a scale on the embeddings."""
+    rows = probe_rows(network)
+    layout = network.lay_out(rows)
+    embeddings = network.model.get_input_embeddings()
+    scales = torch.ones(max(map(max, rows)) + 1, embeddings.weight.shape[1], device=network.device)
+    scales.requires_grad_()
+    with embeddings.register_forward_hook(lambda _, ids, vectors: vectors * scales[ids[0]].to(vectors.dtype)):
+        states = network.hidden(layout.inputs, **layout.arguments)[torch.cat(layout.paths)].float()
+    direction = torch.randn(states.shape, generator=torch.Generator().manual_seed(0)).to(states)
+    return states.detach(), torch.autograd.grad((states * direction).mean(0).sum(), scales)[0]

@@ -1,0 +1,56 @@
+"""Decodes text. Its state is all tensors, so a GPU need not wait for the host at every token."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shunt.policy.inputs import Inputs
+from shunt.sampling.decoders import Decoder
+from shunt.sampling.draw import TokenDraw, Written
+
+GPU_LOOK_EVERY = 16  # tokens between looks at which rows have finished
+
+
+def decode_text(
+    decoder: Decoder,
+    log_probs_of: Callable[[Tensor], Tensor],
+    draw: TokenDraw,
+    seeds: Sequence[Sequence[int]],
+    eager: bool,
+) -> list[Written]:
+    """`eager` looks after every token, and then lets rollouts that are alike so far share a row."""
+    device, limit = decoder.hidden.device, draw.config.max_new_tokens
+    uniforms = np.stack([np.random.default_rng(seed).random(limit) for group in seeds for seed in group])
+    chances = torch.from_numpy(uniforms).to(device)
+    ids, sampled = torch.zeros_like(chances, dtype=torch.long), torch.zeros_like(chances, dtype=torch.float32)
+    live = torch.arange(len(chances), device=device)
+    lengths = torch.zeros_like(live)
+    running = torch.ones_like(live, dtype=torch.bool)  # a finished rollout stays live until the next look
+    rows = live // len(seeds[0])  # each live rollout's row in the decoder
+
+    for position in range(limit):
+        log_probs = log_probs_of(decoder.hidden)[rows]
+        tokens, sampled[live, position] = draw(log_probs, chances[live, position], lengths[live])
+        ids[live, position] = tokens
+        lengths[live] += running
+        running &= (tokens[:, None] != draw.stop_ids).all(1)
+        if position + 1 == limit:
+            break
+        # On a GPU, fewer rows mean a new graph, so they are dropped only by the quarter.
+        if eager or position == 0 or (position % GPU_LOOK_EVERY == 0 and running.sum() <= 0.75 * len(live)):
+            live, rows, tokens, running = live[running], rows[running], tokens[running], running[running]
+            if not len(live):
+                break
+            histories = rows * log_probs.shape[1] + tokens if eager else live
+            distinct, next_rows = histories.unique(return_inverse=True)
+            member = torch.empty_like(distinct).scatter_(0, next_rows, torch.arange(len(live), device=device))
+            if rows[member].tolist() != list(range(len(decoder.hidden))):
+                decoder.select(rows[member])
+            rows, tokens = next_rows, tokens[member]
+        decoder.feed(Inputs(tokens[:, None]))
+    return [
+        Written(own[:length], values[:length])
+        for own, values, length in zip(ids.tolist(), sampled.tolist(), lengths.tolist(), strict=True)
+    ]

@@ -1,0 +1,167 @@
+"""Samples through an unpatched `vllm serve`.
+
+Each batch publishes the view as a PEFT adapter under a new name, so the server cannot answer from an older
+one. The server reports log-probs before temperature and truncation; the trainer replays them that way.
+"""
+
+import os
+import shlex
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import urllib3
+
+from shunt.adapter.peft_format import lora_of_view, write_peft
+from shunt.config import Config
+from shunt.core import Group, InputError, RunError, Task, View
+from shunt.objective.guards import Refused, guard_limits, read_guards
+from shunt.policy.policy import Policy
+from shunt.sampling.draw import Written
+
+SERVER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank takes
+RETRIES, CONNECT_SECONDS = 2, 10
+
+
+class VllmSampler:
+    def __init__(self, policy: Policy, config: Config, length: int) -> None:
+        """`length` is that of the longest prompt with its completion."""
+        self.policy, self.config, self.length = policy, config, max(length, 32)
+        self.url = str(config.vllm_url).rstrip("/").removesuffix("/v1")
+        key = os.environ.get("VLLM_API_KEY")
+        self.http = urllib3.PoolManager(
+            maxsize=config.decode_rows,
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=config.vllm_timeout),
+            retries=urllib3.Retry(
+                RETRIES, redirect=0, allowed_methods=None, status_forcelist=(429, 502, 503, 504), backoff_factor=0.5
+            ),
+        )
+
+    def sample(self, tasks: Sequence[Task], seeds: Sequence[Sequence[int]], view: View, version: int) -> list[Group]:
+        tokens = self.policy.tokens
+        prompts = [tokens.prompt_ids(task) for task in tasks]
+        with self._published(view, version) as name:
+            pool = ThreadPoolExecutor(self.config.decode_rows)
+            try:  # A request for each rollout, so that each has its own seed. The server shares the prompts.
+                requests = [
+                    [pool.submit(self._complete, name, prompt, seed) for seed in own]
+                    for prompt, own in zip(prompts, seeds, strict=True)
+                ]
+                return [
+                    [replace(one.result().rollout(task, prompt, tokens, view, version), untempered=True) for one in own]
+                    for task, prompt, own in zip(tasks, prompts, requests, strict=True)
+                ]
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)
+
+    def check_server(self) -> None:
+        """Sample through an adapter of the full view's rank that changes the model, and replay the result."""
+        config, adapter = self.config, self.policy.adapter
+        generator = torch.Generator().manual_seed(0)
+        noisy = {
+            name: block.flat.detach() + 0.02 * torch.randn(len(block.flat), generator=generator).to(block.flat.device)
+            for name, block in adapter.blocks.items()
+        }
+        # With these settings, log-probs after temperature or truncation are far from those before.
+        trial = {"temperature": 0.5, "top_k": 2, "max_new_tokens": 8, "min_new_tokens": 8}
+        sampler = VllmSampler(self.policy, config.model_copy(update=trial), self.length)
+        try:
+            served = self._call("GET", "/v1/models")["data"]
+            if (longest := min(model.get("max_model_len") or self.length for model in served)) < self.length:
+                raise RunError(f"the vLLM server takes {longest} tokens, and this run needs {self.length}")
+            with adapter.using(noisy):
+                [[rollout]] = sampler.sample([Task("check", "One, two, three")], [[0]], "full", 0)
+                [scores] = self.policy.score([rollout], "full", temperature=1.0)
+            error = scores["text"].chosen - torch.tensor(rollout.sampled)[:, None]
+            for reading in read_guards("text", {"a trial answer": error}, guard_limits(config)):
+                reading.check()
+        except (RunError, Refused, LookupError, TypeError, ValueError) as failure:
+            cause = str(failure)
+            if isinstance(failure, Refused):
+                cause = (
+                    f"the vLLM server's log-probs are not this model's ({failure}). It has another model or "
+                    "precision, ignores adapters, or reports log-probs after temperature"
+                )
+            elif not isinstance(failure, RunError):
+                cause = f"{self.url} does not answer as a vLLM server does"
+            raise InputError(f"{cause}. Start the server with: {self.serve_line()}") from failure
+
+    def serve_line(self) -> str:
+        config = self.config
+        rank = next((rank for rank in SERVER_RANKS if rank >= 2 * config.rank), 2 * config.rank)
+        port = urllib3.util.parse_url(self.url).port or 8000
+        return (
+            f"VLLM_ALLOW_RUNTIME_LORA_UPDATING=True vllm serve {shlex.quote(config.model)} --host 127.0.0.1 "
+            f"--port {port} --dtype {config.dtype} --enable-lora --max-lora-rank {rank} --max-model-len {self.length} "
+            "--logprobs-mode raw_logprobs --generation-config vllm"
+        )
+
+    @contextmanager
+    def _published(self, view: View, version: int) -> Iterator[str]:
+        name = f"shunt-{view}-{version}-{uuid.uuid4().hex[:12]}"
+        blocks = {key: block.tensors() for key, block in self.policy.adapter.blocks.items()}
+        with tempfile.TemporaryDirectory(prefix=name, dir=self.config.vllm_adapter_dir) as folder:
+            Path(folder).chmod(0o755)  # the server may run as another user
+            write_peft(lora_of_view(blocks, view), Path(folder), self.config.model, self.policy.network.model)
+            for file in Path(folder).iterdir():
+                file.chmod(0o644)
+            self._call("POST", "/v1/load_lora_adapter", {"lora_name": name, "lora_path": folder})
+            try:
+                yield name
+            finally:
+                with suppress(RunError):  # If the server is gone, the error that matters is already on its way.
+                    self._call(
+                        "POST", "/v1/unload_lora_adapter", {"lora_name": name}, retries=False, timeout=CONNECT_SECONDS
+                    )
+
+    def _complete(self, adapter: str, prompt: Sequence[int], seed: int) -> Written:
+        config = self.config
+        request = {
+            "model": adapter,
+            "prompt": prompt,
+            "seed": seed,
+            "max_tokens": config.max_new_tokens,
+            "min_tokens": config.min_new_tokens,
+            "temperature": config.temperature,
+            "top_k": config.top_k,
+            "top_p": config.top_p,
+            "stop_token_ids": self.policy.tokens.stop_ids,
+            "logprobs": 0,
+            "return_token_ids": True,
+            # Left out, these would come from the checkpoint's generation config.
+            "min_p": 0.0,
+            "repetition_penalty": 1.0,
+        }
+        answer = self._call("POST", "/v1/completions", request)
+        try:
+            [choice] = answer["choices"]
+            ids, sampled = (list(map(int, choice["token_ids"])), list(map(float, choice["logprobs"]["token_logprobs"])))
+        except (LookupError, TypeError, ValueError) as error:
+            raise RunError(f"the vLLM server at {self.url} gave no token ids or log-probs; upgrade it") from error
+        stopped = ids and (ids[-1] in self.policy.tokens.stop_ids or len(ids) == config.max_new_tokens)
+        if len(ids) != len(sampled) or not stopped:
+            raise RunError(f"the vLLM server at {self.url} cut an answer short ({choice.get('finish_reason')})")
+        return Written(ids, sampled)
+
+    def _call(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
+        try:
+            response = self.http.request(method, self.url + path, json=body, **options)
+        except urllib3.exceptions.HTTPError as error:
+            cause = getattr(error, "reason", None) or error
+            raise RunError(f"the vLLM server at {self.url} does not answer {path}: {cause}") from error
+        text = response.data.decode(errors="replace")
+        if response.status != 200:
+            hint = ""
+            if path == "/v1/load_lora_adapter":
+                hint = "; it must allow run-time adapters of twice --rank, and be able to read --vllm-adapter-dir"
+            raise RunError(f"the vLLM server at {self.url} answered {path} with {response.status}: {text[:300]}{hint}")
+        with suppress(ValueError):
+            return response.json()
+        return text
