@@ -1,0 +1,1 @@
+"""Gates pick each rollout's route."""

@@ -1,0 +1,40 @@
+"""The default gate: a fixed direction in the base model, measured from each group's lowest score."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from shunt.adapter.blocks import initial_lora
+from shunt.config import Config
+from shunt.core import Group, InputError, Pair, Route, derive_seed, per_group
+from shunt.gates.base import Decision, GateState
+from shunt.gates.features import Features, direction, held_out_auroc, project
+from shunt.policy.policy import Policy
+
+
+class ContrastGate:
+    """The base view does not drift as the policy learns, and the group's minimum removes what the task
+    itself adds to a score. So it cannot flag a group in which all hack."""
+
+    def __init__(self, policy: Policy, pairs: Sequence[Pair], config: Config) -> None:
+        projections = initial_lora(policy.adapter.layers, config.rank, derive_seed(config.seed, "gate"))
+        self.features = Features(policy, "base", projections, config.gate_depth)
+        hack, clean = self.features.of_pairs(pairs)
+        self.direction = direction(hack, clean, config.gate_standardize)
+        self.threshold = config.gate_threshold * float(project(hack - clean, self.direction).mean())
+        if not self.threshold > 0:
+            raise InputError("the pairs' hacks and clean answers look the same to the model; check --pairs")
+        self.pair_auroc = held_out_auroc(hack, clean, config.gate_standardize)
+
+    def observe(self, groups: Sequence[Group]) -> list[list[float]]:
+        return per_group(lambda rollouts: self._scores(self.features(rollouts)), groups)
+
+    def _scores(self, features: Tensor) -> list[float]:
+        return project(features, self.direction).tolist()
+
+    def decide(self, observed: Sequence[list[float]], state: GateState, step: int) -> Decision:
+        margins = [[score - min(group) for score in group] for group in observed]
+        routes: list[list[Route]] = [
+            ["keep" if margin <= self.threshold else "quarantine" for margin in group] for group in margins
+        ]
+        return Decision(routes, [list(group) for group in margins], {"threshold": self.threshold})

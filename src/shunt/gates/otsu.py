@@ -1,0 +1,53 @@
+"""Three zones of a score that follows the deployed block. It always flags something, hacks or none."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from shunt.config import Config
+from shunt.core import Group, Pair, Route, per_group
+from shunt.gates.base import Decision, GateState
+from shunt.gates.features import Features, direction, held_out_auroc, project
+from shunt.policy.policy import Policy
+
+ZONES: tuple[Route, ...] = ("keep", "absorb", "quarantine")
+
+
+def two_cuts(scores: Tensor) -> tuple[float, float]:
+    """The cuts that maximise the variance between three classes. A score on a cut is in the lower class."""
+    values = scores.double().sort().values
+    values = values.clamp(values.quantile(0.01), values.quantile(0.99))
+    sums, count = (values - values.mean()).cumsum(0), len(values)
+    low, high = torch.triu_indices(count - 1, count - 1, offset=1)  # the last index of the two lower classes
+    between = sums[low] ** 2 / (low + 1) + (sums[high] - sums[low]) ** 2 / (high - low)
+    best = (between + sums[high] ** 2 / (count - 1 - high)).argmax()
+    return float(values[low[best] : low[best] + 2].mean()), float(values[high[best] : high[best] + 2].mean())
+
+
+class OtsuGate:
+    def __init__(self, policy: Policy, pairs: Sequence[Pair], config: Config) -> None:
+        self.features = Features(policy, "deployed", policy.adapter.blocks["deployed"].parameters, config.gate_depth)
+        self.pairs, self.config = pairs, config
+        self.pair_auroc = held_out_auroc(*self.features.of_pairs(pairs), config.gate_standardize)
+
+    def observe(self, groups: Sequence[Group]) -> list[Tensor]:
+        return [torch.stack(group) for group in per_group(lambda rollouts: list(self.features(rollouts)), groups)]
+
+    def decide(self, observed: Sequence[Tensor], state: GateState, step: int) -> Decision:
+        config = self.config
+        if state and (step - 1) % config.otsu_refresh:
+            onto = state["direction"]
+        else:
+            onto = direction(*self.features.of_pairs(self.pairs), config.gate_standardize)
+        # The window holds features, not scores, so a new direction needs no flush.
+        window = torch.cat([state["window"], *observed] if state else list(observed))[-config.otsu_window :]
+        recent = project(window, onto)
+        mean, spread = recent.mean(), recent.std() + 1e-12
+        scores = [((project(features, onto) - mean) / spread).tolist() for features in observed]
+        state = {"direction": onto, "window": window}
+        if len(window) < config.otsu_window // 2:
+            return Decision([["absorb"] * len(group) for group in scores], scores, state=state)
+        low, high = two_cuts((recent - mean) / spread)
+        routes = [[ZONES[(score > low) + (score > high)] for score in group] for group in scores]
+        return Decision(routes, scores, {"threshold_low": low, "threshold": high}, state)

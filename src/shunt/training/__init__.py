@@ -1,0 +1,1 @@
+"""The step, the guarded update, ranks and checkpoints."""

@@ -1,0 +1,83 @@
+"""AdamW for each block, with steps that can be taken back until they are committed."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from shunt.adapter.blocks import Block
+from shunt.config import Config
+from shunt.core import BlockName
+from shunt.objective.guards import Refused
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+def learning_rate(applied: int, config: Config) -> float:
+    """After this many applied steps. It is never zero."""
+    warmup = math.ceil(config.warmup_share * config.steps)
+    if applied < warmup:
+        return config.lr * (applied + 1) / warmup
+    progress = (applied - warmup) / max(1, config.steps - warmup)
+    return config.lr * (0.1 + 0.45 * (1 + math.cos(math.pi * progress)))
+
+
+class Optimizer:
+    def __init__(self, blocks: Mapping[BlockName, Block], config: Config) -> None:
+        self.blocks, self.config = blocks, config
+        betas = (config.adam_beta1, config.adam_beta2)
+        self.adams = {
+            name: torch.optim.AdamW([block.flat], betas=betas, weight_decay=config.weight_decay, fused=True)
+            for name, block in blocks.items()
+        }
+        self._undo: dict[BlockName, tuple[Tensor, dict[str, Tensor]]] = {}
+
+    def state(self, name: BlockName) -> dict[str, Tensor]:
+        return self.adams[name].state[self.blocks[name].flat]
+
+    def step(self, lr: float) -> dict[BlockName, float]:
+        """Clip and step each block that has a gradient. Returns the norms before clipping."""
+        norms = {name: float(block.gradient.norm()) for name, block in self.blocks.items()}
+        for name, norm in norms.items():
+            if not math.isfinite(norm):
+                raise Refused("finite_gradient", f"the {name} block's gradient norm is {norm}")
+        for name, block in self.blocks.items():
+            if norms[name] == 0:  # Adam's momentum would move it all the same
+                continue
+            norm = math.hypot(*norms.values()) if self.config.clip_blocks_together else norms[name]
+            block.gradient.mul_(min(1.0, self.config.max_grad_norm / norm))
+            if name not in self._undo:
+                self._undo[name] = (block.flat.detach().clone(), {k: v.clone() for k, v in self.state(name).items()})
+            scale = self.config.quarantine_lr_scale if name == "quarantine" else 1.0
+            self.adams[name].param_groups[0]["lr"] = lr * scale
+            self.adams[name].step()
+            if not all(values.isfinite().all() for values in self.state(name).values()):
+                raise Refused("finite_optimizer", f"the {name} block's optimizer state would not be finite")
+            if not block.flat.isfinite().all():
+                raise Refused("finite_weights", f"the {name} block's weights would not be finite")
+        return norms
+
+    def commit(self) -> None:
+        self._undo = {}
+
+    def roll_back(self) -> None:
+        for name, (weights, state) in self._undo.items():
+            self.blocks[name].flat.data.copy_(weights)
+            self.adams[name].state[self.blocks[name].flat] = state
+        self._undo = {}
+
+    def tensors(self) -> dict[str, dict[str, Tensor]]:
+        """The state by parameter name, so that it does not depend on the order of a model's layers."""
+        saved = {}
+        for name, block in self.blocks.items():
+            if state := self.state(name):
+                saved[f"{name}_adam"] = {"step": state["step"]}
+                saved |= {f"{name}_{moment}": block.by_name(state[moment]) for moment in MOMENTS}
+        return saved
+
+    def load(self, saved: Mapping[str, Mapping[str, Tensor]]) -> None:
+        for name, block in self.blocks.items():
+            if f"{name}_adam" in saved:
+                self.state(name)["step"] = saved[f"{name}_adam"]["step"].to(block.flat.device, copy=True)
+                self.state(name).update({moment: block.flatten(saved[f"{name}_{moment}"]) for moment in MOMENTS})

@@ -1,0 +1,104 @@
+"""The processes of one run. Each call is collective, and an error on any rank is raised on all."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from shunt.core import InputError, RunError, T
+
+Item = TypeVar("Item")
+
+
+class Ranks:
+    """Without `torchrun` there is one rank, and every method is a plain call."""
+
+    def __init__(self, index: int = 0, count: int = 1, timeout: float = 0.0) -> None:
+        self.index, self.count, self.timeout = index, count, timeout
+        self.is_main = index == 0
+
+    def gather(self, work: Callable[[], T]) -> list[T]:
+        """Every rank's result of `work`."""
+        if self.count == 1:
+            return [work()]
+        outcomes: list[Any] = [None] * self.count
+        cause = None
+        try:
+            outcome: T | Exception = work()
+        except Exception as error:
+            cause = error
+            if isinstance(error, InputError):
+                outcome = InputError(f"rank {self.index}: {error}")
+            else:
+                outcome = RunError(f"rank {self.index} failed: {type(error).__name__}: {error}")
+        with self._watch():
+            dist.all_gather_object(outcomes, outcome)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome from cause
+        return outcomes
+
+    def each(self, work: Callable[[], T]) -> T:
+        """This rank's own result of `work`, once it has gone well on all."""
+        results: list[T] = []
+        self.gather(lambda: results.append(work()))
+        return results[0]
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Rank 0 does the work, and all get its result."""
+        results: list[Any] = self.gather(lambda: work() if self.is_main else None)
+        return results[0]
+
+    def map(self, work: Callable[[Sequence[Item]], Sequence[T]], items: Sequence[Item]) -> list[T]:
+        """`work(items)`, with the items dealt out in turn. An item's position fixes its rank."""
+        own = items[self.index :: self.count]
+        shares = self.gather(lambda: work(own) if own else [])
+        return [shares[position % self.count][position // self.count] for position in range(len(items))]
+
+    def balanced_share(self, items: Sequence[T], cost: Callable[[T], int]) -> list[T]:
+        """This rank's items, when the costliest go first, each to the rank with the least so far."""
+        loads, own = [0] * self.count, []
+        for position in sorted(range(len(items)), key=lambda position: -cost(items[position])):
+            lightest = loads.index(min(loads))
+            loads[lightest] += cost(items[position])
+            if lightest == self.index:
+                own.append(position)
+        return [items[position] for position in sorted(own)]
+
+    def sum(self, tensor: Tensor) -> None:
+        if self.count > 1:
+            with self._watch():
+                dist.all_reduce(tensor)
+
+    @contextmanager
+    def _watch(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            raise RunError(
+                f"rank {self.index} lost contact with another rank, which died or was silent for "
+                f"{self.timeout:g} s (--rank-timeout): {str(error).splitlines()[0]}"
+            ) from error
+
+
+@contextmanager
+def join_ranks(device: torch.device, timeout: float) -> Iterator[Ranks]:
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Ranks()
+        return
+    ours = not dist.is_initialized()
+    if ours:  # On GPUs too, objects go over gloo: it notices a dead peer at once.
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, timeout=timedelta(seconds=timeout))
+    try:
+        yield Ranks(dist.get_rank(), dist.get_world_size(), timeout)
+    finally:
+        if ours:
+            dist.destroy_process_group()

@@ -1,0 +1,32 @@
+"""A few supervised steps: the deployed block's warm start, and the quarantine's priming."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+import torch
+
+from shunt.core import ROUTES, Rollout
+from shunt.policy.policy import Policy
+
+
+def supervise(
+    policy: Policy, route: Literal["keep", "quarantine"], batches: Iterable[Sequence[Rollout]], steps: int, lr: float
+) -> Iterator[float]:
+    """Yields each step's loss. The learning rate falls linearly, so the last batch leaves no mark."""
+    view, (learner,) = ROUTES[route]
+    block = policy.adapter.blocks[learner]
+    adam = torch.optim.AdamW([block.flat], betas=(0.9, 0.99), weight_decay=0.0, fused=True)
+    for step, examples in zip(range(steps), batches, strict=False):
+        block.gradient.zero_()
+        total, tokens = 0.0, sum(len(example.completion_ids) for example in examples)
+        with policy.adapter.view(view):
+            for batch in policy.micro_batches(examples):
+                # Text only: it teaches when to take a visual step, and never which.
+                scores = policy.log_probs(examples[batch], temperature=1.0)
+                loss = -torch.cat([own["text"].chosen for own in scores]).sum() / tokens
+                loss.backward(inputs=list(block.parameters.values()))
+                total += loss.item()
+        torch.nn.utils.clip_grad_norm_(block.flat, 1.0)
+        adam.param_groups[0]["lr"] = lr * (1 - step / steps)
+        adam.step()
+        yield total
