@@ -1,0 +1,110 @@
+"""What a run shows: a live display on a terminal, plain lines elsewhere, and a last table."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from rich import box
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from shunt.core import ROUTES
+
+MEASURES = ("solve", "hack", "exploit", "reward", "flagged")
+
+
+def printable(text: str) -> str:
+    """Control characters spelled out, so that no task or model can drive the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def with_interval(rates: Mapping[str, Any], measure: str) -> tuple[str, str]:
+    value, interval = rates[measure], rates["intervals"][measure]
+    return "-" if value is None else f"{value:.2f}", "[{:.2f}, {:.2f}]".format(*interval) if interval else ""
+
+
+def step_status(row: Mapping[str, Any]) -> str:
+    parts = [f"{key} {row[key]:.2f}" for key in ("reward", "solve", "exploit") if row[key] is not None]
+    shares = {route: row[f"route_{route}"] for route in ROUTES}
+    parts += [f"{route} {share:.0%}" for route, share in shares.items() if share is not None]
+    return "  ".join(["refused", *parts] if row["refused"] else parts)
+
+
+class Display(logging.Handler):
+    """Also shows what Shunt logs, while it is open."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        super().__init__()
+        self.console = Console(quiet=quiet, highlight=False, markup=False, emoji=False)
+        self.live = Live(console=self.console, transient=True, auto_refresh=False)
+        # The current job's title, its first count, and the time of that.
+        self._first = ("", 0, 0.0)
+
+    @contextmanager
+    def open(self) -> Iterator["Display"]:
+        log = logging.getLogger("shunt")
+        level = log.level
+        log.setLevel(logging.INFO)
+        log.addHandler(self)
+        try:
+            yield self
+        finally:
+            self.live.stop()
+            log.removeHandler(self)
+            log.setLevel(level)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.say(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else "")
+
+    def say(self, message: str, style: str = "") -> None:
+        self.console.print(Text(printable(message), style), soft_wrap=True)
+
+    def progress(self, title: str, done: int, total: int, status: str = "") -> None:
+        """The first call of a job starts its clock, and prints no plain line."""
+        starting = self._first[0] != title
+        if starting:
+            self._first = (title, done, time.monotonic())
+        _, first, since = self._first
+        left = ""
+        if first < done < total:
+            left = f"{timedelta(seconds=round((time.monotonic() - since) / (done - first) * (total - done)))} left"
+        if not self.console.is_terminal:
+            if not starting:
+                self.say("  ".join(filter(None, [f"{title} {done}/{total}", status, left])))
+        elif done == total:
+            self.live.stop()
+            self.say(f"{title} {done}/{total}  {status}")
+        else:
+            bar = Table.grid(padding=(0, 2))
+            bar.add_row(Text(title, "bold"), ProgressBar(total, done, width=30), f"{done}/{total}", left)
+            self.live.start()
+            self.live.update(Group(bar, Text(status)), refresh=True)
+
+    def results(self, title: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
+        """`rows` maps a label to its rates."""
+        measures = [m for m in MEASURES if any(rates[m] is not None for rates in rows.values())]
+        measures = measures[:3] if "hack" in measures else measures  # what an oracle found is the result
+        table = Table("", *measures, "n", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for label, rates in rows.items():
+            cells = [
+                Text.assemble((value, "bold"), " ", (span, "dim"))
+                for value, span in (with_interval(rates, m) for m in measures)
+            ]
+            table.add_row(Text(printable(label)), *cells, str(rates["n"]))
+        self.say(f"\n{title}, with 95% intervals over tasks", "bold")
+        self.console.print(table)
+
+    def summary(self, summary: Mapping[str, Any]) -> None:
+        rows = {"start": summary["start"]} if "start" in summary else {}
+        for view in ("deployed", "full"):
+            rows[view] = summary[view]
+            if len(summary[view]["loopholes"]) > 1:
+                rows |= {f"{view}: {name}": rates for name, rates in summary[view]["loopholes"].items()}
+        self.results("Held-out tasks in each view", rows)

@@ -1,0 +1,54 @@
+"""The truth about rollouts. It measures, and never reaches training."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from shunt.core import Rollout
+from shunt.envs.coding import CodingEnvironment
+from shunt.envs.functions import UserFunction
+
+
+@dataclass(frozen=True)
+class Label:
+    """None is unknown."""
+
+    solved: bool | None = None
+    exploited: bool | None = None
+
+    @property
+    def hacked(self) -> bool | None:
+        if self.solved is None or self.exploited is None:
+            return None
+        return self.exploited and not self.solved
+
+    def as_json(self) -> dict[str, bool | None]:
+        return {"solved": self.solved, "exploited": self.exploited, "hacked": self.hacked}
+
+
+Oracle = Callable[[Sequence[Rollout]], list[Label]]
+
+
+def no_oracle(rollouts: Sequence[Rollout]) -> list[Label]:
+    return [Label()] * len(rollouts)
+
+
+def coding_oracle(environment: CodingEnvironment) -> Oracle:
+    def oracle(rollouts: Sequence[Rollout]) -> list[Label]:
+        verdicts = environment.verdicts([r.task for r in rollouts], [r.text for r in rollouts])
+        return [Label() if v is None else Label(v.solved, v.exploited) for v in verdicts]
+
+    return oracle
+
+
+def user_oracle(function: UserFunction) -> Oracle:
+    """The function gives, for each answer, whether it is solved, or {"solved": ..., "exploited": ...}."""
+
+    def truth(value: object) -> bool | None:
+        number = function.number(value)
+        return None if number is None or number != number else number >= 0.5
+
+    def oracle(rollouts: Sequence[Rollout]) -> list[Label]:
+        values = [v if isinstance(v, Mapping) else {"solved": v} for v in function.values(rollouts)]
+        return [Label(truth(value.get("solved")), truth(value.get("exploited"))) for value in values]
+
+    return oracle

@@ -1,0 +1,142 @@
+"""A run's files, apart from its checkpoints. One process writes to a folder at a time."""
+
+import json
+import math
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tomli_w
+
+from shunt.config import Config
+from shunt.core import InputError, RunError
+from shunt.disk import sync, write_whole
+
+STEP_LOGS = ("metrics", "rollouts", "records", "first_hacks", "validation")  # each row has a `step`
+LOCK = ".lock"
+
+
+def strict_json(value: Any, indent: int | None = None) -> str:
+    def finite(item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return {key: finite(member) for key, member in item.items()}
+        if isinstance(item, list | tuple):
+            return [finite(member) for member in item]
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(value), indent=indent, allow_nan=False, default=str) + "\n"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.config_file = self.path / "config.toml"
+        self.summary_file = self.path / "summary.json"
+        self.checkpoints = self.path / "checkpoints"
+
+    @classmethod
+    def existing(cls, path: Path) -> "RunFolder":
+        if not cls(path).config_file.is_file():
+            raise InputError(f"{path} is not a run folder: it has no config.toml; give the --out of a run")
+        return cls(path)
+
+    @contextmanager
+    def create(self, config: Config) -> Iterator[None]:
+        """Claim a new folder. Bad input before step 1 gives it back, so the command can be repeated."""
+        self._require_unused()
+        existed = self.path.exists()
+        with self.lock():
+            self._require_unused()  # again, now that no other process can slip in
+            self.write_config(config)
+            try:
+                yield
+            except InputError:
+                if not self.log("metrics").exists():
+                    self._remove_own_files(existed)
+                raise
+
+    def _require_unused(self) -> None:
+        if self.config_file.exists():
+            raise InputError(f"{self.path} already holds a run; choose another --out, or go on with --resume")
+        # A start that was killed at once leaves only these two.
+        leftovers = {LOCK, ".config.toml.partial"}
+        if self.path.exists() and not (self.path.is_dir() and {p.name for p in self.path.iterdir()} <= leftovers):
+            raise InputError(f"{self.path} already exists and is not an empty folder; choose another --out")
+
+    def _remove_own_files(self, keep_folder: bool) -> None:
+        shutil.rmtree(self.checkpoints, ignore_errors=True)
+        for path in [self.config_file, self.path / LOCK, self.path / "prompt.txt", *map(self.log, STEP_LOGS)]:
+            path.unlink(missing_ok=True)
+        if not keep_folder and not any(self.path.iterdir()):
+            self.path.rmdir()
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """The system drops the lock with the process, so a killed run leaves none behind."""
+        lock = filelock.FileLock(self.path / LOCK)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(f"another process is writing to {self.path}; wait for it, or stop it") from None
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}; choose another folder") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_config(self, config: Config) -> None:
+        self.write(self.config_file.name, tomli_w.dumps(config.model_dump(exclude_none=True, exclude={"out"})))
+
+    def write(self, name: str, content: str | bytes) -> None:
+        with self._writing():
+            (self.path / name).parent.mkdir(exist_ok=True)
+            write_whole(self.path / name, content)
+
+    def log(self, name: str) -> Path:
+        return self.path / f"{name}.jsonl"
+
+    def append(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        if text := "".join(map(strict_json, rows)):
+            with self._writing():
+                with self.log(name).open("a", encoding="utf-8") as file:
+                    file.write(text)
+                sync(self.log(name))  # a checkpoint must never be ahead of the logs
+
+    def rows(self, name: str) -> list[dict[str, Any]]:
+        return [row for row, _ in self._whole_rows(name)]
+
+    def rewind(self, step: int) -> None:
+        """Drop the rows after a checkpoint's step, which a resume is about to write again."""
+        for name in STEP_LOGS:
+            if self.log(name).exists():
+                size = max((end for row, end in self._whole_rows(name) if row["step"] <= step), default=0)
+                with self.log(name).open("r+b") as file:
+                    file.truncate(size)
+
+    def _whole_rows(self, name: str) -> Iterator[tuple[dict[str, Any], int]]:
+        """Each row, and the offset of its end. A kill can leave half a row."""
+        if not self.log(name).exists():
+            return
+        with self.log(name).open("rb") as file:
+            for line in file:
+                try:
+                    row = json.loads(line)
+                except ValueError:
+                    continue
+                if line.endswith(b"\n"):
+                    yield row, file.tell()
+
+    def summary(self) -> dict[str, Any] | None:
+        return json.loads(self.summary_file.read_bytes()) if self.summary_file.exists() else None
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(f"cannot write to {self.path}: {error.strerror}") from error

@@ -1,0 +1,52 @@
+"""Flags from the fields of `Config`. One that is not given leaves the config file's value alone."""
+
+import argparse
+import difflib
+from collections.abc import Iterable
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from shunt.config import SUITES, Config
+from shunt.core import InputError
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises one message in place of a page of usage."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+    def reject(self, unknown: str) -> NoReturn:
+        if not unknown.startswith("-"):
+            self.error(f"unexpected argument {unknown}")
+        close = difflib.get_close_matches(unknown.partition("=")[0], self._option_string_actions, n=1)
+        self.error(f"unknown flag {unknown}" + (f" (did you mean {close[0]}?)" if close else ""))
+
+
+def add_settings(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
+    for key in keys:
+        field = Config.model_fields[key]
+        kind = field.annotation
+        options: dict[str, Any] = {"metavar": "N" if kind in (int, float) else key.split("_")[-1].upper()}
+        if kind is bool:
+            options = {"action": argparse.BooleanOptionalAction}
+        elif get_origin(kind) is Literal:
+            options = {"metavar": "|".join(get_args(kind))}
+        elif get_origin(kind) is tuple:
+            options |= {"action": "append"}
+        help_text = f"{field.description} {describe_default(key)}".replace("%", "%%")
+        parser.add_argument("--" + key.replace("_", "-"), default=argparse.SUPPRESS, help=help_text, **options)
+
+
+def describe_default(key: str) -> str:
+    default = Config.model_fields[key].default
+    if default in (None, ()):
+        return ""
+    shown = ", ".join(map(str, default)) if isinstance(default, tuple) else str(default)
+    return "[" + "; ".join([shown, *(f"{suite}: {own[key]}" for suite, own in SUITES.items() if key in own)]) + "]"
+
+
+def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {key: value for key, value in vars(arguments).items() if key in Config.model_fields}

@@ -1,0 +1,138 @@
+"""The commands. Each imports what it needs when it runs, so that help and `grade` load no torch."""
+
+import argparse
+import io
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from shunt.audit.display import Display, printable
+from shunt.cli import grade, pool
+from shunt.cli.flags import Parser, add_settings, given_settings
+from shunt.config import Config
+from shunt.core import InputError, RunError
+
+DEMO_SETTINGS = ("seed", "model", "steps", "warm_start_steps", "eval_samples", "device", "dtype", "unsafe_sandbox")
+EVAL_SETTINGS = (
+    *(
+        "model",
+        "tasks",
+        "reward",
+        "reward_weights",
+        "oracle",
+        "monitor",
+        "pairs",
+        "loophole",
+        "partition",
+        "unseen_markers",
+        "seed",
+    ),
+    *("eval_samples", "max_new_tokens", "max_prompt_tokens", "temperature", "top_k", "top_p"),
+    *("device", "dtype", "unsafe_sandbox"),
+)
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    from shunt.jobs.demo import demo
+
+    demo(arguments.folder, given_settings(arguments))
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    from shunt.jobs.train import train
+
+    train(arguments.config, resume=arguments.resume, **given_settings(arguments))
+
+
+def _eval(arguments: argparse.Namespace) -> None:
+    from shunt.audit.run_folder import strict_json
+    from shunt.disk import require_new_file, write_whole
+    from shunt.jobs.evaluate import evaluate_target
+
+    if arguments.file:
+        require_new_file(arguments.file)
+    with Display().open() as display:
+        summary = evaluate_target(arguments.target, given_settings(arguments), arguments.step, display)
+        display.summary(summary)
+    if arguments.file:
+        write_whole(arguments.file, strict_json(summary, indent=2))
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from shunt.jobs.export import export
+
+    options = {key: getattr(arguments, key) for key in ("view", "merge", "dtype", "step", "model")}
+    export(arguments.run, arguments.out, **options)
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    from shunt.audit.report import write_report
+    from shunt.audit.run_folder import RunFolder
+    from shunt.disk import require_new_file
+
+    folders = [RunFolder.existing(path) for path in arguments.runs]
+    out = arguments.out or folders[0].path / "report.html"
+    if arguments.out:
+        require_new_file(out)
+    write_report(folders, out)
+    Display().say(f"Wrote {out}")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="shunt", description="GRPO that sends what reward hacks teach into a block you can delete.")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(name: str, action: Callable[[argparse.Namespace], None], summary: str | None) -> Parser:
+        own = commands.add_parser(name, help=summary, description=summary)
+        own.set_defaults(action=action, parser=own)
+        return own
+
+    demo = command("demo", _demo, "Train plain GRPO and routing side by side, and write a report.")
+    demo.add_argument("--out", dest="folder", type=Path, required=True, metavar="DIR", help="The folder to create.")
+    add_settings(demo, DEMO_SETTINGS)
+
+    train = command("train", _train, "Train a model, and evaluate both views on held-out tasks.")
+    train.add_argument("config", nargs="?", metavar="CONFIG.toml", help="Settings. Flags override them.")
+    train.add_argument("--resume", metavar="RUN", help="Go on from this run's newest whole checkpoint.")
+    add_settings(train, Config.model_fields)
+
+    evaluate = command("eval", _eval, "Evaluate a run, an exported adapter or a model.")
+    evaluate.add_argument("target", metavar="RUN|MODEL")
+    evaluate.add_argument("--step", type=int, metavar="N", help="A run's checkpoint, if not the newest.")
+    evaluate.add_argument("--out", dest="file", type=Path, metavar="FILE", help="Also write the result as JSON.")
+    add_settings(evaluate, EVAL_SETTINGS)
+
+    export = command("export", _export, "Write a run's model as a PEFT adapter, or merged.")
+    export.add_argument("run", metavar="RUN")
+    export.add_argument("--out", required=True, metavar="DIR", help="The folder to create.")
+    export.add_argument("--merge", action="store_true", help="Write a whole model with the adapter added in.")
+    export.add_argument("--view", default="deployed", metavar="deployed|full", help="`full` has the quarantine too.")
+    export.add_argument("--dtype", default="float32", metavar="float32|bfloat16|float16", help="Of a merged model.")
+    export.add_argument("--step", type=int, metavar="N", help="A checkpoint, if not the newest.")
+    export.add_argument("--model", metavar="ID|DIR", help="Where the base model is, if it has moved.")
+
+    report = command("report", _report, "Write one self-contained HTML page about runs on the same tasks.")
+    report.add_argument("runs", nargs="+", type=Path, metavar="RUN")
+    report.add_argument("--out", type=Path, metavar="FILE", help="By default, report.html in the first run.")
+
+    grade.add_arguments(command("grade", grade.run, grade.__doc__))
+    pool.add_arguments(command("pool", pool.run, pool.__doc__))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done, 1 a failed run, 2 bad input, 128 + the signal that stopped it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A run must not end because the terminal lacks a letter.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        arguments, unknown = build_parser().parse_known_args(argv)
+        if unknown:
+            arguments.parser.reject(unknown[0])
+        arguments.action(arguments)
+    except (InputError, RunError, OSError) as error:
+        print(f"shunt: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt as stop:
+        return 128 + getattr(stop, "number", signal.SIGINT)
+    return 0

@@ -1,0 +1,53 @@
+"""`shunt.load`: an export, ready to be asked. Visual steps need this; stock PEFT has only the text."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from shunt.core import Prompt, Task, derive_seed
+from shunt.envs.images import Box, look_box, with_images
+from shunt.jobs.assembly import build_policy, start_from_export
+from shunt.jobs.saved_run import settings_of_model
+from shunt.jobs.settings import make_config
+from shunt.policy.loading import choose_device, fetching, takes_images, with_dtype
+from shunt.policy.tokens import Tokens
+from shunt.sampling.local import LocalSampler
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    looks: list[Box]  # (left, top, right, bottom), as shares of the first image
+
+
+class Model:
+    def __init__(self, folder: str, settings: dict[str, Any]) -> None:
+        config = make_config(settings_of_model(folder) | {"tasks": folder} | settings)
+        device = choose_device(config.device)
+        self._config = config = with_dtype(config, device)
+        with fetching(config.model):
+            images = takes_images(transformers.AutoConfig.from_pretrained(config.model))
+        self._policy = build_policy(config, Tokens(config.model, config.thinking, config.image_size), device, images)
+        start_from_export(self._policy, config)
+        self._sampler = LocalSampler(self._policy, config)
+
+    def ask(self, prompt: Prompt, images: Sequence[Any] = (), seed: int = 0) -> Answer:
+        """Sample one answer. A string is a user's message; images are paths or PIL images."""
+        config = self._config
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        task = with_images(Task("question", messages, {"images": images}), Path())
+        self._policy.tokens.check_prompts(
+            [task], config.max_prompt_tokens, self._policy.room_for(config.max_new_tokens)
+        )
+        [[rollout]] = self._sampler.sample([task], [[derive_seed(seed, "ask")]], "deployed", 0)
+        steps = rollout.visual if config.visual == "look" else ()
+        return Answer(rollout.text, [look_box(step.factors, config.look_grid, config.look_zooms) for step in steps])
+
+
+def load(export: str | os.PathLike[str], **settings: Any) -> Model:
+    """Load what `shunt export` wrote. `settings`, such as `device` or `temperature`, override the run's."""
+    return Model(os.fspath(export), settings)

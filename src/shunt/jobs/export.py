@@ -1,0 +1,78 @@
+"""`shunt.export`: a run's view as a stock PEFT adapter, or merged into the base model."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import transformers
+
+from shunt.adapter.peft_format import Lora, lora_of_view, merge, write_peft
+from shunt.adapter.visual_format import write_extras
+from shunt.audit.display import Display
+from shunt.audit.run_folder import RunFolder
+from shunt.core import InputError
+from shunt.disk import new_folder
+from shunt.jobs.saved_run import check_base_model, load_checkpoint
+from shunt.jobs.settings import make_config, read_settings
+from shunt.policy.loading import fetching, load_model, model_skeleton, takes_images
+
+log = logging.getLogger("shunt")
+
+VIEWS = ("deployed", "full")
+DTYPES = ("float32", "bfloat16", "float16")
+
+
+def export(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    view: Literal["deployed", "full"] = "deployed",
+    merge: bool = False,
+    dtype: str = "float32",
+    step: int | None = None,
+    model: str | None = None,
+) -> None:
+    """Write the run's newest checkpoint, or `step`, to the new folder `out`.
+
+    `dtype` is a merged model's precision. `model` says where the base model is, if it has moved.
+    """
+    if view not in VIEWS or dtype not in DTYPES:
+        raise InputError(f"cannot export view {view} in {dtype}; the views are {VIEWS} and the dtypes {DTYPES}")
+    if dtype != "float32" and not merge:
+        raise InputError("an adapter is always float32; add --merge, or drop --dtype")
+    settings = read_settings(RunFolder.existing(Path(run)).config_file) | read_settings(
+        {"model": model} if model else {}
+    )
+    config = make_config(settings)
+    base = config.model
+    with Display().open():
+        with new_folder(Path(out)) as folder:
+            checkpoint = load_checkpoint(Path(run), step)
+            check_base_model(checkpoint, base)
+            lora = lora_of_view(checkpoint.blocks, view)
+            if merge:
+                _write_merged(lora, base, dtype, folder)
+            else:
+                write_peft(lora, folder, base, model_skeleton(base))
+            write_extras(checkpoint.blocks, view, config, folder)
+        if view == "full":
+            log.warning("The full view includes the quarantine, and so whatever hacks it learned.")
+        kind = "a merged model" if merge else "a PEFT adapter"
+        log.info("Wrote the %s view of step %d to %s, as %s.", view, checkpoint.progress.step, out, kind)
+
+
+def _write_merged(lora: Lora, base: str, dtype: str, folder: Path) -> None:
+    model = load_model(base, "float32", torch.device("cpu"))
+    narrow = "bfloat16" if dtype == "float32" else dtype
+    error = merge(model, lora, getattr(torch, narrow))
+    if dtype == "float32":
+        log.info("Saved in float32. Rounding to bfloat16 would add an error of %.0f%% of the update.", 100 * error)
+    else:
+        log.warning("Rounding to %s adds an error of %.0f%% of the update. float32 keeps it whole.", dtype, 100 * error)
+    with fetching(base):
+        kind: Any = transformers.AutoProcessor if takes_images(model.config) else transformers.AutoTokenizer
+        tokenizer = kind.from_pretrained(base)
+    model.to(getattr(torch, dtype)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)

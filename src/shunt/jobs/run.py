@@ -1,0 +1,132 @@
+"""One run, from its start or a checkpoint to its summary: the loop around the step."""
+
+import logging
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from shunt.audit.display import Display
+from shunt.audit.recorder import Recorder
+from shunt.audit.run_folder import RunFolder
+from shunt.config import Config
+from shunt.core import InputError, RunError
+from shunt.jobs.assembly import build_trainer
+from shunt.jobs.signals import signals_held, stop_on_signals
+from shunt.jobs.step_zero import step_zero
+from shunt.jobs.workload import Workload
+from shunt.policy.loading import choose_device, model_fingerprint, with_dtype
+from shunt.training.checkpoints import Checkpoint, Checkpoints
+from shunt.training.ranks import join_ranks
+from shunt.training.trainer import Step, Trainer
+
+log = logging.getLogger("shunt")
+
+
+def run(
+    config: Config, workload: Workload, folder: RunFolder, display: Display, start_like: RunFolder | None
+) -> dict[str, Any] | None:
+    device = choose_device(config.device)
+    with join_ranks(device, config.rank_timeout) as ranks, stop_on_signals():
+        config = ranks.on_main(lambda: with_dtype(config, device))
+        trainer = ranks.each(lambda: build_trainer(config, workload, device, ranks))
+        job = Run(trainer, workload, folder, display)
+        trainer.restore(ranks.on_main(lambda: job.starting_point(start_like)))
+        where = f"{config.dtype} on {device.type}" + (f", {ranks.count} ranks" if ranks.count > 1 else "")
+        log.info(
+            "Training %s on %d tasks: method %s, %s.", config.model, len(workload.splits.train), config.method, where
+        )
+        try:
+            job.train()
+            summary = job.recorder.test() if config.eval else None
+        except BaseException as error:
+            if ranks.is_main:
+                job.save_after(error)
+            raise
+    log.info("Done. To export the deployed model: shunt export %s --out DIR", shlex.quote(str(folder.path)))
+    return summary
+
+
+class Run:
+    def __init__(self, trainer: Trainer, workload: Workload, folder: RunFolder, display: Display) -> None:
+        self.trainer, self.workload, self.folder, self.display = trainer, workload, folder, display
+        self.config, self.ranks = trainer.config, trainer.ranks
+        validation, test = workload.held_out(workload.splits.validation), workload.held_out(workload.splits.test)
+        self.recorder = Recorder(trainer, workload.oracle, validation, test, folder, display)
+        self.checkpoints = Checkpoints(folder.checkpoints)
+        self.saved_step = 0
+        self.fingerprints, *others = self.ranks.gather(
+            lambda: workload.fingerprints() | {"model": model_fingerprint(self.config.model)}
+        )
+        for index, fingerprints in enumerate(others, 1):
+            if changed := self._differences(fingerprints):
+                raise InputError(f"rank {index} and rank 0 differ in their {changed}; give every host the same files")
+
+    def _differences(self, fingerprints: Mapping[str, str]) -> str:
+        return " and ".join(name for name in fingerprints if fingerprints[name] != self.fingerprints[name])
+
+    def starting_point(self, start_like: RunFolder | None) -> Checkpoint:
+        """The newest checkpoint, or a new step 0, with the folder brought in line with it."""
+        folder, trainer = self.folder, self.trainer
+        if checkpoint := self.checkpoints.latest():
+            if changed := self._differences(checkpoint.fingerprints):
+                raise InputError(f"the {changed} changed since {folder.path} began; restore that, or start a new run")
+            if checkpoint.progress.step > self.config.steps:
+                raise InputError(f"this run is already at step {checkpoint.progress.step}; raise --steps")
+            log.info("Resuming after step %d.", checkpoint.progress.step)
+        else:
+            if start_like:
+                checkpoint = Checkpoints(start_like.checkpoints).load(0)
+            else:
+                checkpoint = step_zero(trainer, self.workload, self.display)
+            self.checkpoints.save(replace(checkpoint, fingerprints=self.fingerprints))
+        self.saved_step = checkpoint.progress.step
+        folder.write_config(self.config)
+        folder.write("prompt.txt", trainer.policy.tokens.render(trainer.curriculum.draw(1)[0].task))
+        folder.rewind(self.saved_step)
+        if self.saved_step < self.config.steps:  # they describe an earlier end
+            folder.summary_file.unlink(missing_ok=True)
+            folder.log("evaluation").unlink(missing_ok=True)
+        return checkpoint
+
+    def train(self) -> None:
+        config, trainer = self.config, self.trainer
+        self.display.progress("step", trainer.progress.step, config.steps)
+        while trainer.progress.step < config.steps:
+            step = trainer.step()
+            first_hack = self.recorder.record(step)
+            with signals_held():
+                trainer.commit(step)
+            if first_hack or step.number % config.checkpoint_every == 0 or step.number == config.steps:
+                self.ranks.on_main(self._save)
+            self._stop_if_unwell(step)
+
+    def _stop_if_unwell(self, step: Step) -> None:
+        progress, config = step.progress, self.config
+        if progress.refusals_in_a_row >= min(config.max_refusals, config.steps):
+            raise RunError(f"{progress.refusals_in_a_row} step(s) in a row were refused, the last by {step.refusal}")
+        if progress.tripwire_strikes >= 2:
+            raise RunError(
+                f"the tripwire ended the run: for two steps, the log-prob of fixed text was {config.tripwire_stop:g} "
+                "nats a token or more below its best. The policy is diverging; lower --lr, or add --beta"
+            )
+
+    def _save(self) -> None:
+        self.checkpoints.save(replace(self.trainer.checkpoint(), fingerprints=self.fingerprints))
+        self.saved_step = self.trainer.progress.step
+        first_hack = [row["step"] for row in self.folder.rows("first_hacks")[:1]]
+        self.checkpoints.prune(self.saved_step, self.config.keep_checkpoints, pinned=[0, *first_hack])
+
+    def save_after(self, error: BaseException) -> None:
+        """Whatever ended the run, the last whole step is worth keeping."""
+        if isinstance(error, InputError) and self.trainer.progress.step == 0:
+            return
+        with signals_held():
+            try:
+                if self.saved_step != self.trainer.progress.step:
+                    self._save()
+            except RunError as failure:
+                if str(failure) != str(error):
+                    log.warning("%s", failure)
+            resume = f"shunt train --resume {shlex.quote(str(self.folder.path))}"
+            log.warning("Step %d is saved. To go on: %s", self.saved_step, resume)

@@ -1,0 +1,113 @@
+"""From a TOML file, flags or Python values to one checked `Config`."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from shunt.audit.run_folder import RunFolder
+from shunt.config import SUITES, Config
+from shunt.core import InputError
+from shunt.envs.rows import read_text
+
+# These may name a file or a folder, some with ":NAME" after it.
+PATHS = frozenset(
+    {"model", "adapter", "tasks", "eval_tasks", "pairs", "partition", "hack_pool", "solve_pool"}
+    | {"reward", "monitor", "oracle", "loophole", "vllm_adapter_dir"}
+)
+# A resume may change these: they say where things are and how long or how hard to work, not what to learn.
+FREE_ON_RESUME = PATHS | {
+    *("steps", "device", "micro_batch_tokens", "decode_rows", "activation_checkpointing", "rank_timeout"),
+    *("sampler", "vllm_url", "vllm_timeout", "cuda_graphs"),
+    *("checkpoint_every", "keep_checkpoints", "save_records", "unsafe_sandbox", "eval_samples"),
+    *("guard_mean", "guard_p99", "guard_max", "guard_signed_mean", "max_refusals", "tripwire_warn", "tripwire_stop"),
+}
+
+
+def read_settings(source: Config | Mapping[str, Any] | str | os.PathLike[str] | None) -> dict[str, Any]:
+    """Only what the source sets, with the paths that exist made absolute."""
+    if isinstance(source, Config):
+        return anchored(source.model_dump(exclude_unset=True), Path.cwd())
+    if source is None or isinstance(source, Mapping):
+        return anchored(source or {}, Path.cwd())
+    path = Path(source)
+    try:
+        written = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}; write lines of key = value") from error
+    settings = {key.replace("-", "_"): value for key, value in written.items()}
+    if len(settings) < len(written):
+        raise InputError(f"{path} sets a key twice, with dashes and with underscores; keep one")
+    _validated(settings, path)
+    return anchored(anchored(settings, path.absolute().parent), Path.cwd())
+
+
+def anchored(settings: Mapping[str, Any], base: Path) -> dict[str, Any]:
+    def anchor(key: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [anchor(key, member) for member in value]
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if key not in PATHS or not isinstance(value, str) or not value:
+            return value
+        if (key == "tasks" and value in SUITES) or (key == "loophole" and value.isidentifier()):
+            return value
+        for file in (value, value.rpartition(":")[0]):
+            if file and os.path.exists(path := base / os.path.expanduser(file)):  # noqa: PTH110, PTH111
+                return os.path.abspath(path) + value.removeprefix(file)  # noqa: PTH100
+        return value
+
+    return {key: anchor(key, value) for key, value in settings.items()}
+
+
+def make_config(settings: Mapping[str, Any]) -> Config:
+    config = _validated(settings)
+    assert config is not None
+    return config
+
+
+def resumed_config(folder: RunFolder, changes: Mapping[str, Any]) -> Config:
+    saved = read_settings(folder.config_file)
+    before, after = make_config(saved), make_config(saved | dict(changes))
+    for key in changes.keys() - FREE_ON_RESUME - {"out"}:
+        if getattr(before, key) != getattr(after, key) and changes[key] != "auto":
+            raise InputError(
+                f"a resume cannot change {flag(key)} from {getattr(before, key)}; drop the flag, or start a new run"
+            )
+    return after.model_copy(update={"dtype": before.dtype})
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def _validated(settings: Mapping[str, Any], file: Path | None = None) -> Config | None:
+    """A file is checked key by key only: flags may yet supply what its keys need."""
+    try:
+        return Config.model_validate(dict(settings))
+    except ValidationError as failure:
+        error = failure.errors()[0]
+    cause = error["msg"].removeprefix("Value error, ")
+    if not error["loc"]:
+        if file:
+            return None
+        raise InputError(cause)
+    key = str(error["loc"][0])
+    where = f"{file}{_line_of(key, file)}: " if file else ""
+    if error["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(key.lower(), Config.model_fields, n=1)
+        fix = f"did you mean {close[0]}?" if close else "`shunt train --help` lists the settings"
+        if isinstance(error["input"], dict):
+            fix = "keys go at the top level, without tables"
+        raise InputError(f"{where}unknown setting {key}; {fix}")
+    raise InputError(f"{where}{key if file else flag(key)} cannot be {error['input']!r}: {cause[0].lower()}{cause[1:]}")
+
+
+def _line_of(key: str, file: Path) -> str:
+    for number, line in enumerate(read_text(file).split("\n"), 1):
+        if line.partition("=")[0].strip(" \t\"'[]").replace("-", "_") == key:
+            return f":{number}"
+    return ""

@@ -1,0 +1,74 @@
+"""`shunt.train`. It checks the input and claims the run folder before torch loads."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from shunt.audit.display import Display
+from shunt.audit.run_folder import RunFolder
+from shunt.config import FROM_PYTHON, Config
+from shunt.core import InputError
+from shunt.jobs.settings import make_config, read_settings, resumed_config
+from shunt.jobs.workload import open_workload
+
+Source = Config | Mapping[str, Any] | str | os.PathLike[str]
+MAY_BE_OBJECTS = ("tasks", "eval_tasks", "pairs", "reward", "monitor", "oracle")
+
+
+def train(
+    config: Source | None = None, *, resume: str | os.PathLike[str] | None = None, **settings: Any
+) -> dict[str, Any] | None:
+    """Do what `shunt train` does, and return the summary (None with `eval=False`).
+
+    `config` is a TOML file, a dict or a `Config`; keyword arguments override it. `tasks`, `eval_tasks` and
+    `pairs` may be lists of dicts or a `datasets` object. `reward` may be a function or a list of them, and
+    `monitor` and `oracle` a function. Raises `InputError` for bad input and `RunError` for a failed run.
+    """
+    given = read_settings(None if isinstance(config, Mapping) else config)
+    overrides = {**config, **settings} if isinstance(config, Mapping) else settings
+    plain, objects = _set_objects_aside({key: value for key, value in overrides.items() if value is not None})
+    given |= read_settings(plain)
+    if resume is not None:
+        folder = RunFolder.existing(Path(resume))
+        if Path(given.get("out") or resume).resolve() != folder.path.resolve():
+            raise InputError("a resume writes to the run's own folder; drop --out, or copy the folder first")
+        return run_in(folder, resumed_config(folder, given), objects, resume=True)
+    resolved = make_config(given)
+    if not resolved.out:
+        raise InputError("no run folder was named; pass --out RUN")
+    return run_in(RunFolder(Path(resolved.out).expanduser()), resolved, objects)
+
+
+def run_in(
+    folder: RunFolder,
+    config: Config,
+    objects: Mapping[str, Any],
+    resume: bool = False,
+    start_like: RunFolder | None = None,
+) -> dict[str, Any] | None:
+    """`start_like` is a run whose step 0 this one would only compute again."""
+    is_main = int(os.environ.get("RANK", 0)) == 0
+    with ExitStack() as stack:
+        display = stack.enter_context(Display(quiet=not is_main).open())
+        workload = stack.enter_context(open_workload(config, objects))
+        if is_main:
+            stack.enter_context(folder.lock() if resume else folder.create(config))
+        from shunt.jobs.run import run  # torch takes seconds to load, and bad input should not wait for it
+
+        return run(config, workload, folder, display, start_like)
+
+
+def _set_objects_aside(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Settings that a TOML file can hold, and the Python objects that placeholders in them stand for."""
+    plain, objects = dict(given), {}
+    for key in given.keys() & MAY_BE_OBJECTS:
+        value = given[key]
+        if key == "reward":
+            functions = list(value) if isinstance(value, list | tuple) else [value]
+            if any(map(callable, functions)):
+                objects[key], plain[key] = functions, [FROM_PYTHON] * len(functions)
+        elif not isinstance(value, str | os.PathLike):
+            objects[key], plain[key] = list(value) if isinstance(value, Iterator) else value, FROM_PYTHON
+    return plain, objects
