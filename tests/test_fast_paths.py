@@ -1,0 +1,163 @@
+"""Each fast path against the model's own forward pass, on one row at a time."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import (
+    ARCHITECTURES,
+    config_for,
+    own_log_probs,
+    policy_for,
+    random_rollouts,
+    rollout,
+    rows_of,
+    save_model,
+    text_of,
+)
+
+import shunt
+from shunt.core import Task
+from shunt.jobs.assembly import build_policy
+from shunt.policy import head, layouts
+from shunt.policy.layouts import PrefixTree
+from shunt.policy.loading import with_dtype
+from shunt.policy.tokens import Tokens
+from shunt.sampling import graphs
+from shunt.sampling.decoders import LibraryDecoder, SharedDecoder, UncachedDecoder
+from shunt.sampling.local import LocalSampler
+
+PLAIN_ROWS = {"qwen3_5_text", "mamba", "bloom"}
+TASKS = [Task(0, "a"), Task(1, "a longer prompt"), Task(2, "a long one")]
+
+
+def gradient_of(policy, log_probs):
+    blocks = policy.adapter.blocks.values()
+    for block in blocks:
+        block.gradient.zero_()
+    sum((n - 2.5) * values.sum() for n, values in enumerate(log_probs)).backward()
+    return torch.cat([block.gradient for block in blocks]).clone()
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_scores_and_gradients_are_the_models_own(tiny_model, monkeypatch, architecture, checkpointing):
+    monkeypatch.setattr(layouts, "QUERY_BLOCK", 5)
+    monkeypatch.setattr(head, "CHUNK_LOGITS", 1000)
+    policy = policy_for(config_for(tiny_model(architecture), activation_checkpointing=checkpointing))
+    plain = policy_for(config_for(tiny_model(architecture)))
+    plain.network.share_prefixes(False)
+    assert policy.network.shares_prefixes == (architecture not in PLAIN_ROWS)
+    assert policy.network.plain_head == (architecture not in ("gemma2", "cohere", "granite"))
+
+    rollouts = random_rollouts(seed=3)
+    with policy.adapter.view("full"), plain.adapter.view("full"):
+        found = text_of(policy.log_probs(rollouts, 0.7))
+        expected = [own_log_probs(plain.network.model, one, 0.7) for one in rollouts]
+        torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
+        found, expected = gradient_of(policy, found), gradient_of(plain, expected)
+    assert (found - expected).norm() < 1e-5 * expected.norm()
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_sampler_reports_the_models_own_log_probs(tiny_model, architecture):
+    config = config_for(tiny_model(architecture), max_new_tokens=18, top_k=0)
+    policy = policy_for(config)
+    policy.tokens.stop_ids = list(range(2, 20))  # so that rows finish, and are dropped, at different times
+    sampler = LocalSampler(policy, config)
+    assert sampler.decoder_kind is (LibraryDecoder if architecture in PLAIN_ROWS else SharedDecoder)
+    groups = sampler.sample(TASKS, [[1, 2, 3], [4, 5, 6], [7, 8, 9]], "full", 0)
+
+    rollouts = [one for group in groups for one in group]
+    assert len({len(one.completion_ids) for one in rollouts}) > 2
+    policy.network.share_prefixes(False)
+    with policy.adapter.view("full"), torch.no_grad():
+        for one in rollouts:
+            expected = own_log_probs(policy.network.model, one, config.temperature)[:, 0]
+            torch.testing.assert_close(torch.tensor(one.sampled), expected, atol=2e-5, rtol=0)
+
+
+def test_a_rollout_depends_on_its_seed_alone(llama):
+    config = config_for(llama, max_new_tokens=20)
+    policy = policy_for(config)
+
+    def last_answer(sampler, tasks, seeds):
+        return sampler.sample(tasks, seeds, "deployed", 0)[-1][-1].completion_ids
+
+    together = last_answer(LocalSampler(policy, config), TASKS, [[1, 2], [3, 4], [5, 6]])
+    in_turns = LocalSampler(policy, config.model_copy(update={"decode_rows": 2}))
+    uncached = LocalSampler(policy, config)
+    uncached.decoder_kind = UncachedDecoder
+    assert last_answer(in_turns, TASKS, [[1, 2], [3, 4], [5, 6]]) == together
+    assert last_answer(uncached, TASKS[2:], [[6]]) == together
+    assert last_answer(uncached, TASKS[2:], [[7]]) != together
+
+
+def test_a_tree_with_right_values_and_wrong_gradients_is_not_used(llama, monkeypatch):
+    attend = PrefixTree.attend
+    monkeypatch.setattr(PrefixTree, "attend", lambda tree, n, q, k, v, o: attend(tree, n, q, k.detach(), v.detach(), o))
+    assert not policy_for(config_for(llama)).network.shares_prefixes
+
+
+def test_a_window_that_the_model_does_not_pass_on_is_not_guessed(tmp_path):
+    config = config_for(save_model(tmp_path, sliding_window=100))
+    assert not build_policy(config, Tokens(config.model), torch.device("cpu")).network.shares_prefixes
+
+
+rows = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6).map(tuple), min_size=1, max_size=8)
+
+
+@given(rows)
+def test_a_tree_holds_each_prefix_once(rows):
+    tree = PrefixTree(rows, torch.device("cpu"))
+    prefixes = {row[: n + 1] for row in rows for n in range(len(row))}
+    assert tree.inputs.ids.numel() == PrefixTree.size(rows) == len(prefixes)
+    assert [tuple(tree.inputs.ids[0, path].tolist()) for path in tree.paths] == rows
+
+
+@pytest.mark.parametrize("budget", [1, 9, 20, 1000])
+def test_micro_batches_cover_the_rollouts_within_the_budget(llama, budget):
+    policy = policy_for(config_for(llama, micro_batch_tokens=budget))
+    rollouts = random_rollouts(seed=budget, groups=4)
+    batches = [rollouts[batch] for batch in policy.micro_batches(rollouts)]
+    assert [one for batch in batches for one in batch] == rollouts
+    for batch in batches:
+        assert len(batch) == 1 or PrefixTree.size([one.prompt_ids + one.completion_ids for one in batch]) <= budget
+
+
+def test_a_group_that_fits_is_not_split(llama):
+    policy = policy_for(config_for(llama, micro_batch_tokens=9))
+    rollouts = [rollout([prompt] * 4, [token]) for prompt in (3, 4) for token in (5, 6)]
+    assert list(policy.micro_batches(rollouts)) == [slice(0, 2), slice(2, 4)]
+    rollouts = [rollout([3] * 4, [token]) for token in range(6)]
+    assert list(policy.micro_batches(rollouts)) == [slice(0, 3), slice(3, 6)]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma3_text"])
+def test_the_gpus_way_of_decoding_gives_the_same_rollouts(tiny_model, monkeypatch, architecture):
+    """Fixed shapes and late dropping of rows, with a plain call in place of the CUDA graph."""
+    monkeypatch.setattr(graphs, "capture", lambda forward: (forward(), forward)[1])
+    monkeypatch.setattr(graphs, "SPAN", 7)
+    config = config_for(tiny_model(architecture), max_new_tokens=40, top_k=0)
+    policy = policy_for(config)
+    policy.tokens.stop_ids = list(range(2, 12))
+    usual, fixed = LocalSampler(policy, config), LocalSampler(policy, config)
+    fixed.decoder_kind, fixed.eager = graphs.GraphDecoder, False
+    seeds = [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
+    expected, found = ([one for group in s.sample(TASKS, seeds, "full", 0) for one in group] for s in (usual, fixed))
+    assert [one.completion_ids for one in found] == [one.completion_ids for one in expected]
+    for one, other in zip(found, expected, strict=True):
+        assert one.sampled == pytest.approx(other.sampled, abs=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_narrow_types_keep_the_fast_paths_and_pass_their_guards(job, tmp_path, capsys, dtype):
+    shunt.train(job, dtype=dtype, eval=False)
+    assert [row["refused"] for row in rows_of(tmp_path / "run/metrics.jsonl")] == [None] * 3
+    assert "plain rows" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("native", "dtype"), [(True, "bfloat16"), (False, "float32")])
+def test_auto_is_bfloat16_only_where_the_hardware_has_it(monkeypatch, native, dtype):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    assert with_dtype(shunt.Config(), torch.device("cpu")).dtype == dtype
