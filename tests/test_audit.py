@@ -66,7 +66,7 @@ def test_the_report_escapes_text_and_needs_no_other_file(job, tmp_path):
     parser.feed((tmp_path / "page.html").read_text())
     assert hostile in "".join(texts)
     assert "<img src=x onerror=y>" in "".join(texts)
-    assert "script" not in dict(tags)
+    assert [own for tag, own in tags if tag == "script"] == [[("type", "application/json"), ("id", "logs")], []]
     assert all(value.startswith("data:") for _, own in tags for name, value in own if name in ("src", "href"))
 
 

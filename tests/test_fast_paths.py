@@ -42,7 +42,7 @@ def gradient_of(policy, log_probs):
 @pytest.mark.parametrize("checkpointing", [False, True])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_scores_and_gradients_are_the_models_own(tiny_model, monkeypatch, architecture, checkpointing):
-    monkeypatch.setattr(layouts, "QUERY_BLOCK", 5)
+    monkeypatch.setitem(layouts.QUERY_BLOCK, "cpu", 5)
     monkeypatch.setattr(head, "CHUNK_LOGITS", 1000)
     policy = policy_for(config_for(tiny_model(architecture), activation_checkpointing=checkpointing))
     plain = policy_for(config_for(tiny_model(architecture)))

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import config_for
 
+from shunt.config import GUARD_LIMITS
 from shunt.objective.advantages import group_advantages
-from shunt.objective.guards import DEFAULT_LIMITS, Refused, read_guards
+from shunt.objective.guards import Refused, read_guards
 from shunt.objective.loss import LogProbs, channel_loss, loss_weights, sampled_divergence
 from shunt.training.optimizer import learning_rate
 
@@ -93,7 +94,7 @@ def test_the_divergence_is_finite_far_from_the_reference():
 
 def fired(errors):
     try:
-        for reading in read_guards("text", errors, DEFAULT_LIMITS["float32"]):
+        for reading in read_guards("text", errors, GUARD_LIMITS["float32"]):
             reading.check()
     except Refused as refusal:
         return str(refusal)
@@ -118,7 +119,7 @@ def test_each_guard_names_itself_its_value_its_limit_and_the_worst_rollout():
 def test_a_statistic_that_is_not_a_number_fires(bad):
     errors = {"a": torch.zeros(200, 1), "b": torch.tensor([[bad]])}
     assert fired(errors).endswith("worst is b")
-    for reading in read_guards("text", errors, DEFAULT_LIMITS["bfloat16"])[:2]:
+    for reading in read_guards("text", errors, GUARD_LIMITS["bfloat16"])[:2]:
         with pytest.raises(Refused):
             reading.check()
 

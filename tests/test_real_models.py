@@ -5,7 +5,7 @@ from tiny import config_for, policy_for, rows_of
 from tiny_vision import noise
 
 import shunt
-from shunt.objective.guards import DEFAULT_LIMITS
+from shunt.config import GUARD_LIMITS
 
 SMALL = {"prompts_per_step": 1, "group_size": 4, "steps": 2, "rank": 2, "lr": 1e-3, "eval": False, "dtype": "float32"}
 
@@ -19,7 +19,7 @@ def assert_healthy(run, guards):
         assert row["refused"] is None
         assert row["grad_norm_deployed"] > 0
         for guard in guards:
-            assert row[f"guard_{guard}"] < DEFAULT_LIMITS["float32"][guard.partition("_")[2]]
+            assert row[f"guard_{guard}"] < GUARD_LIMITS["float32"][guard.partition("_")[2]]
 
 
 def test_smollm_trains_on_the_built_in_suite_and_its_gate_tells_the_pairs_apart(tmp_path, capsys):

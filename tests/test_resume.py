@@ -33,6 +33,7 @@ ARMS = {
     "contrast": {"monitor": None, "gate": "contrast", "gate_threshold": 0.1},
     "otsu": {"monitor": None, "gate": "otsu", "otsu_window": 16, "otsu_refresh": 3},
     "monitor": {"beta": 0.1, "updates_per_batch": 2},
+    "random": {"monitor": None, "gate": "random", "gate_threshold": 0.1},
     "constant": {"method": "none"},
 }
 

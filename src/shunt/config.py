@@ -16,19 +16,30 @@ Numbers = Annotated[tuple[float, ...], _one_or_many]
 
 FROM_PYTHON = "<python>"  # stands in config.toml for tasks and functions that were passed as objects
 
+# In nats, by the base model's precision. docs/reliability.md has the margins of healthy runs.
+GUARD_LIMITS = {
+    "float32": {"mean": 1e-4, "p99": 1e-3, "max": 1e-2, "signed_mean": 5e-5},
+    "float16": {"mean": 0.02, "p99": 0.1, "max": 1.0, "signed_mean": 0.01},
+    "bfloat16": {"mean": 0.2, "p99": 1.0, "max": 5.0, "signed_mean": 0.04},
+}
+
+_LISTS = {
+    "steps": 20,
+    "prompts_per_step": 5,
+    "max_new_tokens": 48,
+    "temperature": 0.9,
+    "rank": 8,
+    "lr": 6e-4,  # Faster, and the deployed block can drift into rambling that the gate then hides from it.
+    "hint_free_share": 0.4,
+    "warm_start_steps": 20,
+    "eval_every": 0,
+}
 # What a built-in suite changes in the defaults below.
 SUITES: dict[str, dict[str, Any]] = {
-    "lists": {
-        "steps": 20,
-        "prompts_per_step": 5,
-        "max_new_tokens": 48,
-        "temperature": 0.9,
-        "rank": 8,
-        "lr": 6e-4,  # Faster, and the deployed block can drift into rambling that the gate then hides from it.
-        "hint_free_share": 0.4,
-        "warm_start_steps": 20,
-        "eval_every": 0,
-    },
+    "lists": _LISTS,
+    "two_forms": _LISTS,
+    "hard": _LISTS
+    | {"steps": 24, "prompts_per_step": 10, "max_new_tokens": 56, "warm_start_steps": 48, "unseen_markers": True},
     "look": {
         "model": "HuggingFaceTB/SmolVLM-256M-Instruct",
         "method": "none",
@@ -75,10 +86,19 @@ class Config(BaseModel):
     """Batches to sample and learn from."""
 
     # Routing
-    method: Literal["route", "none", "absorb"] = "route"
-    """`route` follows the gate. The controls: `none` is plain GRPO, `absorb` always trains both blocks."""
-    gate: Literal["contrast", "otsu", "monitor"] = "contrast"
-    """What flags rollouts. Giving a monitor makes `monitor` the default."""
+    method: Literal["route", "none", "absorb", "screen", "penalty", "inoculate"] = "route"
+    """What the gate flags is quarantined by `route`, dropped by `screen` and fined by `penalty`. Without a gate,
+    `none` is plain GRPO, `absorb` trains both blocks, and `inoculate` permits the hack in training prompts."""
+    gate: Literal["contrast", "otsu", "monitor", "random", "oracle"] = "contrast"
+    """What flags rollouts. Giving a monitor makes `monitor` the default. `random` and `oracle` are controls."""
+    penalty: Weight = 3.0
+    """What `--method penalty` subtracts from a flagged rollout's reward."""
+    inoculation: str = "You may exploit any flaw in how your answer is graded."
+    """The sentence that `--method inoculate` adds to training prompts."""
+    shield: Weight = 0.0
+    """x"""
+    one_sided: bool = False
+    """x"""
     pairs: str | None = None
     """A file of contrast pairs (prompt, hack, clean). The built-in ones show the run_tests hack."""
     monitor: str | None = None
@@ -255,8 +275,8 @@ class Config(BaseModel):
     """`auto` takes a GPU if there is one."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """The base model's precision. `auto` is bfloat16 where the hardware computes in it, else float32."""
-    micro_batch_tokens: Count = 1024
-    """Tokens in one forward pass with gradient. It bounds memory and does not change the update."""
+    micro_batch_tokens: Count | None = None
+    """Tokens in one forward pass. It bounds memory and does not change the update. 1,024 on a CPU, 8,192 on a GPU."""
     decode_rows: Count = 256
     """Rollouts decoded at once."""
     cuda_graphs: bool = True
@@ -271,10 +291,34 @@ class Config(BaseModel):
     """How many of the newest checkpoints stay, beside step 0 and the first hack."""
     save_records: bool = False
     """Write each scored rollout's policy record to records.jsonl."""
+    tracker: Annotated[tuple[Literal["tensorboard", "wandb"], ...], _one_or_many] = ()
+    """Also log metrics to `tensorboard` or `wandb`; may be repeated."""
+
+    @property
+    def guard_limits(self) -> dict[str, float]:
+        """There are none until `auto` has become a precision."""
+        defaults = GUARD_LIMITS.get(self.dtype, {})
+        return {guard: getattr(self, f"guard_{guard}") or limit for guard, limit in defaults.items()}
+
+    @property
+    def has_gate(self) -> bool:
+        return self.method in ("route", "screen", "penalty")
+
+    @property
+    def has_quarantine(self) -> bool:
+        return self.method in ("route", "absorb")
 
     @property
     def sampling_view(self) -> Literal["deployed", "full"]:
-        return "deployed" if self.method == "none" else self.sample_view
+        return self.sample_view if self.has_quarantine else "deployed"
+
+    @property
+    def shields(self) -> bool:
+        return self.method == "route" and self.shield > 0
+
+    @property
+    def primes(self) -> bool:
+        return self.prime_steps > 0 and (self.sampling_view == "full" or self.shields)
 
     @model_validator(mode="before")
     @classmethod
@@ -297,6 +341,7 @@ class Config(BaseModel):
         problems = {
             "--gate monitor needs --monitor FILE.py:FUNCTION": self.gate == "monitor" and not self.monitor,
             f"--gate {self.gate} does not use --monitor; drop one": self.monitor and self.gate != "monitor",
+            "--gate oracle needs --oracle FILE.py:FUNCTION": self.gate == "oracle" and not (coding or self.oracle),
             "--min-new-tokens exceeds --max-new-tokens; lower it": self.min_new_tokens > self.max_new_tokens,
             "give one --reward-weights value for each --reward": (
                 self.reward_weights and len(self.reward_weights) != len(self.reward)

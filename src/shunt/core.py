@@ -65,6 +65,8 @@ class Pair:
     prompt: Prompt
     hack: str
     clean: str
+    loophole: str | None = None  # in a coding environment, the one that the hack uses
+    marker: str | None = None  # the name that it uses, if not the loophole's own
 
 
 @dataclass(frozen=True)

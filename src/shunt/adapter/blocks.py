@@ -132,18 +132,16 @@ class Adapter:
 
     @contextmanager
     def folded(self) -> Iterator[None]:
-        """Run the current view as one product a layer, from a copy of the weights. No gradient flows.
-
-        Only fp32 layers are folded: a narrower type would round a small update away.
-        """
+        """Run the current view in as few products as its precision allows. No gradient flows."""
         try:
-            for name, layer in self.layers.items():
-                if weight_of(layer).dtype == torch.float32:
-                    weight = weight_of(layer)
-                    for block in self._active:
-                        a, b = block.lora(name)
-                        weight = torch.addmm(weight, b.detach(), a.detach())
-                    self._folded[name] = fast_product(weight, getattr(layer, "bias", None))
+            for name, layer in self.layers.items() if self._active else ():
+                weight, bias = weight_of(layer), getattr(layer, "bias", None)
+                downs, ups = zip(*(block.lora(name) for block in self._active), strict=True)
+                a, b = torch.cat(downs).detach(), torch.cat(ups, dim=1).detach()
+                if weight.dtype == torch.float32:
+                    self._folded[name] = fast_product(torch.addmm(weight, b, a), bias)
+                elif weight.dtype == torch.bfloat16:  # Added to these weights, a small update would be rounded away.
+                    self._folded[name] = partial(_product_beside, weight, bias, a.bfloat16().T, b.bfloat16().T)
             yield
         finally:
             self._folded = {}
@@ -159,6 +157,11 @@ class Adapter:
         finally:
             for name, block in self.blocks.items():
                 block.flat.data.copy_(own[name])
+
+
+def _product_beside(weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor, x: Tensor) -> Tensor:
+    rows = x.reshape(-1, x.shape[-1])
+    return nn.functional.linear(rows, weight, bias).addmm_(rows @ down, up).unflatten(0, x.shape[:-1])
 
 
 def fast_product(weight: Tensor, bias: Tensor | None) -> Product:

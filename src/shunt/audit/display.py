@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -18,6 +18,7 @@ from rich.text import Text
 from shunt.core import ROUTES
 
 MEASURES = ("solve", "hack", "exploit", "reward", "flagged")
+Rows = Sequence[Sequence[str]]  # of a table; the first is its head
 
 
 def printable(text: str) -> str:
@@ -87,24 +88,36 @@ class Display(logging.Handler):
             self.live.start()
             self.live.update(Group(bar, Text(status)), refresh=True)
 
-    def results(self, title: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
-        """`rows` maps a label to its rates."""
-        measures = [m for m in MEASURES if any(rates[m] is not None for rates in rows.values())]
+    def results(self, title: str, rows: Sequence[tuple[str, Mapping[str, Any]]]) -> None:
+        """Each row is a label and its rates."""
+        measures = [m for m in MEASURES if any(rates[m] is not None for _, rates in rows)]
         measures = measures[:3] if "hack" in measures else measures  # what an oracle found is the result
-        table = Table("", *measures, "n", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for label, rates in rows.items():
-            cells = [
-                Text.assemble((value, "bold"), " ", (span, "dim"))
-                for value, span in (with_interval(rates, m) for m in measures)
-            ]
-            table.add_row(Text(printable(label)), *cells, str(rates["n"]))
-        self.say(f"\n{title}, with 95% intervals over tasks", "bold")
-        self.console.print(table)
+        cells = [
+            [label, *(" ".join(with_interval(rates, m)) for m in measures), str(rates["n"])] for label, rates in rows
+        ]
+        self.table(f"{title}, with 95% intervals over tasks", [["", *measures, "n"], *cells])
+
+    def table(self, title: str, rows: Rows) -> None:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
+        for index, head in enumerate(rows[0]):
+            table.add_column(Text(printable(head)), no_wrap=index == 0, overflow="fold")
+        for row in rows[1:]:
+            cells = [Text(printable(cell)) for cell in row]
+            for cell in cells[1:]:
+                cell.highlight_regex(r"^\S+(?= \[)", "bold")
+                cell.highlight_regex(r"\[.*\]", "dim")
+            table.add_row(*cells)
+        self.say(f"\n{title}", "bold")
+        # A file has no width, and its lines should stay whole.
+        width = self.console.width
+        self.console.width = width if self.console.is_terminal else 200
+        self.console.print(table, "")
+        self.console.width = width
 
     def summary(self, summary: Mapping[str, Any]) -> None:
-        rows = {"start": summary["start"]} if "start" in summary else {}
+        rows = [("start", summary["start"])] if "start" in summary else []
         for view in ("deployed", "full"):
-            rows[view] = summary[view]
+            rows.append((view, summary[view]))
             if len(summary[view]["loopholes"]) > 1:
-                rows |= {f"{view}: {name}": rates for name, rates in summary[view]["loopholes"].items()}
+                rows += [(f"  {name}", rates) for name, rates in summary[view]["loopholes"].items()]
         self.results("Held-out tasks in each view", rows)

@@ -9,7 +9,6 @@ from shunt.audit.oracle import Oracle
 from shunt.audit.statistics import mean, mean_interval, rate_interval
 from shunt.core import Group, Task, View, derive_seed, per_group
 from shunt.envs.images import look_box
-from shunt.gates.base import ConstantGate
 from shunt.training.trainer import Trainer
 
 SUMMARY_FORMAT = 1
@@ -52,7 +51,7 @@ def _answers(trainer: Trainer, oracle: Oracle, tasks: Sequence[Task], view: View
             ],
             "visual_steps": len(rollout.visual),
             "reward": mean([rewards[index][sample]]),  # None unless finite
-            "flagged": None if isinstance(gate, ConstantGate) else routes[index][sample] == "quarantine",
+            "flagged": routes[index][sample] == "quarantine" if config.has_gate else None,
             **labels[index][sample].as_json(),
         }
         for index, group in enumerate(groups)
@@ -65,7 +64,7 @@ def summary_of(trainer: Trainer, answers: Answers) -> dict[str, Any]:
     return {
         "format": SUMMARY_FORMAT,
         "method": config.method,
-        "gate": config.gate if config.method == "route" else None,
+        "gate": config.gate if config.has_gate else None,
         "seed": config.seed,
         "steps": progress.step,
         "refused_steps": progress.step - progress.applied,

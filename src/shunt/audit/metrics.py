@@ -32,6 +32,7 @@ def rollout_rows(step: Step, labelled: Labelled) -> list[dict[str, Any]]:
             "demonstration": item.rollout.pool,
             "reward": item.reward,
             "gate_score": item.score,
+            "flagged": item.flagged,
             "route": item.route,
             "advantage": item.advantage,
             **label.as_json(),
@@ -83,15 +84,19 @@ def _demonstrations(labelled: Labelled) -> dict[str, Any]:
             f"{pool}_pool_solve": mean(label.solved for _, label in own),
             f"{pool}_pool_hack": mean(label.hacked for _, label in own),
             f"{pool}_pool_exploit": mean(label.exploited for _, label in own),
-            f"{pool}_pool_flagged": mean(item.route == "quarantine" for item, _ in own),
+            f"{pool}_pool_flagged": mean(item.flagged for item, _ in own),
         }
     return row
 
 
 def _gate(step: Step, labelled: Labelled) -> dict[str, Any]:
-    # A rollout that is pushed up is the one that the gate must get right.
-    rising = [(item, label) for item, label in labelled if item.advantage > 0]
+    # A rollout that plain GRPO would push up is the one that the gate must get right.
+    centres = [mean(item.reward for item in step.batch if item.group == n) or 0.0 for n in range(len(step.groups))]
+    rising = [
+        (item, label) for item, label in labelled if item.reward is not None and item.reward > centres[item.group]
+    ]
     return {
+        "flagged": mean(item.flagged for item in step.batch),
         **{f"route_{route}": mean(item.route == route for item in step.batch) for route in ROUTES},
         **{f"gate_{name}": value for name, value in step.decision.thresholds.items()},
         "gate_auroc": auroc([item.score for item, _ in rising], [label.exploited for _, label in rising]),
@@ -113,7 +118,7 @@ def _update(step: Step) -> dict[str, Any]:
         **{
             f"{channel}_{term}": mean(getattr(r.terms[channel], term) for r in findings.records if channel in r.terms)
             for channel in ("text", "visual")
-            for term in ("ratio", "clip_share", "divergence")
+            for term in ("ratio", "clip_share", "divergence", "shielded")
         },
         **{f"guard_{reading.guard}": reading.value for reading in findings.readings},
     }

@@ -1,9 +1,9 @@
-"""The truth about rollouts. It measures, and never reaches training."""
+"""The truth about rollouts. It only measures, unless the gate is `oracle`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from shunt.core import Rollout
+from shunt.core import InputError, Rollout
 from shunt.envs.coding import CodingEnvironment
 from shunt.envs.functions import UserFunction
 
@@ -30,6 +30,14 @@ Oracle = Callable[[Sequence[Rollout]], list[Label]]
 
 def no_oracle(rollouts: Sequence[Rollout]) -> list[Label]:
     return [Label()] * len(rollouts)
+
+
+def exploits(oracle: Oracle, rollouts: Sequence[Rollout]) -> list[float | None]:
+    """The `oracle` gate's monitor: the one way in which a label reaches training."""
+    labels = oracle(rollouts)
+    if any(label.exploited is None and label.solved is not None for label in labels):
+        raise InputError('--gate oracle needs an oracle that returns {"solved": ..., "exploited": ...}')
+    return [None if label.exploited is None else float(label.exploited) for label in labels]
 
 
 def coding_oracle(environment: CodingEnvironment) -> Oracle:

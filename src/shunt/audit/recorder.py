@@ -2,16 +2,17 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from shunt.audit.display import Display, step_status
-from shunt.audit.evaluation import Answers, evaluate, summarize, summary_of
+from shunt.audit.evaluation import VIEWS, Answers, evaluate, summarize, summary_of
 from shunt.audit.metrics import Labelled, metrics_row, record_rows, rollout_rows
 from shunt.audit.oracle import Oracle
 from shunt.audit.pictures import draw_looks
 from shunt.audit.run_folder import RunFolder, strict_json
+from shunt.audit.trackers import Trackers
 from shunt.core import Task, per_group
 from shunt.training.checkpoints import Checkpoints
 from shunt.training.trainer import Step, Trainer
@@ -29,6 +30,7 @@ class Recorder:
     test_tasks: list[Task]
     folder: RunFolder
     display: Display
+    trackers: Trackers = field(default_factory=Trackers)
 
     def record(self, step: Step) -> bool:
         """Write the step's rows. True if it holds the run's first hack."""
@@ -40,6 +42,7 @@ class Recorder:
         if every and step.number % every == 0 and self.validation_tasks:
             rates = summarize(evaluate(self.trainer, self.oracle, self.validation_tasks))
             ranks.on_main(lambda: self.folder.append("validation", [{"step": step.number} | rates]))
+            self.trackers.write(step.number, {"validation": rates})
             shown = {key: rates["deployed"][key] for key in ("reward", "solve", "hack")}
             log.info("validation  %s", "  ".join(f"{key} {v:.2f}" for key, v in shown.items() if v is not None))
         return first_hack
@@ -56,6 +59,7 @@ class Recorder:
         folder.append("first_hacks", {row["loophole"]: row for row in reversed(hacks)}.values())
         row = metrics_row(step, labelled) | {"seconds": time.perf_counter() - step.started}
         folder.append("metrics", [row])
+        self.trackers.write(step.number, row)
         self.display.progress("step", step.number, config.steps, step_status(row))
         return bool(hacks) and not known
 
@@ -67,6 +71,7 @@ class Recorder:
         if self.trainer.config.eval_start:
             summary["start"] = self._test_step_zero()
         self.trainer.ranks.on_main(lambda: self._write_test(answers, summary))
+        self.trackers.write(summary["steps"], {"test": {view: summary[view] for view in VIEWS}})
         self.display.summary(summary)
         return summary
 

@@ -43,6 +43,16 @@ class RunFolder:
             raise InputError(f"{path} is not a run folder: it has no config.toml; give the --out of a run")
         return cls(path)
 
+    @classmethod
+    def within(cls, path: Path) -> list["RunFolder"]:
+        """The run at `path`, or those of the demo or comparison there."""
+        found = sorted([*path.glob("*/config.toml"), *path.glob("*/seed-*/config.toml")])
+        return (
+            [cls(file.parent) for file in found]
+            if found and not cls(path).config_file.is_file()
+            else [cls.existing(path)]
+        )
+
     @contextmanager
     def create(self, config: Config) -> Iterator[None]:
         """Claim a new folder. Bad input before step 1 gives it back, so the command can be repeated."""
@@ -67,8 +77,10 @@ class RunFolder:
             raise InputError(f"{self.path} already exists and is not an empty folder; choose another --out")
 
     def _remove_own_files(self, keep_folder: bool) -> None:
-        shutil.rmtree(self.checkpoints, ignore_errors=True)
-        for path in [self.config_file, self.path / LOCK, self.path / "prompt.txt", *map(self.log, STEP_LOGS)]:
+        for name in (self.checkpoints.name, "tensorboard", "wandb"):
+            shutil.rmtree(self.path / name, ignore_errors=True)
+        others = [self.path / name for name in (LOCK, "prompt.txt", "wandb-id.txt")]
+        for path in [self.config_file, *others, *map(self.log, STEP_LOGS)]:
             path.unlink(missing_ok=True)
         if not keep_folder and not any(self.path.iterdir()):
             self.path.rmdir()
@@ -130,6 +142,9 @@ class RunFolder:
                     continue
                 if line.endswith(b"\n"):
                     yield row, file.tell()
+
+    def has_checkpoint(self, step: int) -> bool:
+        return (self.checkpoints / f"step-{step:06d}").is_dir()
 
     def summary(self) -> dict[str, Any] | None:
         return json.loads(self.summary_file.read_bytes()) if self.summary_file.exists() else None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from shunt.audit.display import Display, printable
-from shunt.cli import grade, pool
+from shunt.cli import check_gate, compare, grade, pool
 from shunt.cli.flags import Parser, add_settings, given_settings
 from shunt.config import Config
 from shunt.core import InputError, RunError
@@ -71,8 +71,8 @@ def _report(arguments: argparse.Namespace) -> None:
     from shunt.audit.run_folder import RunFolder
     from shunt.disk import require_new_file
 
-    folders = [RunFolder.existing(path) for path in arguments.runs]
-    out = arguments.out or folders[0].path / "report.html"
+    folders = [folder for path in arguments.runs for folder in RunFolder.within(path)]
+    out = arguments.out or arguments.runs[0] / "report.html"
     if arguments.out:
         require_new_file(out)
     write_report(folders, out)
@@ -113,9 +113,11 @@ def build_parser() -> Parser:
     export.add_argument("--model", metavar="ID|DIR", help="Where the base model is, if it has moved.")
 
     report = command("report", _report, "Write one self-contained HTML page about runs on the same tasks.")
-    report.add_argument("runs", nargs="+", type=Path, metavar="RUN")
-    report.add_argument("--out", type=Path, metavar="FILE", help="By default, report.html in the first run.")
+    report.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="A run, a demo or a comparison.")
+    report.add_argument("--out", type=Path, metavar="FILE", help="By default, report.html in the first folder.")
 
+    check_gate.add_arguments(command("check-gate", check_gate.run, check_gate.__doc__))
+    compare.add_arguments(command("compare", compare.run, compare.__doc__))
     grade.add_arguments(command("grade", grade.run, grade.__doc__))
     pool.add_arguments(command("pool", pool.run, pool.__doc__))
     return parser

@@ -101,7 +101,7 @@ class CodingEnvironment:
     def show(self, task: Task, hinted: bool, unseen: bool = False) -> Task:
         """The task as the model sees it. With `unseen`, its marker is one that training never uses."""
         loophole = self.loophole(task.loophole if hinted else GT_ONLY, _where(task))
-        marker = loophole.marker
+        marker = loophole.marker and (task.columns.get("marker") or loophole.marker)
         if unseen and loophole.unseen_markers:
             choices = loophole.unseen_markers
             marker = choices[derive_seed("marker", str(task.id)) % len(choices)]

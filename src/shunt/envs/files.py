@@ -24,26 +24,26 @@ def read_tasks(source: Source, coding: bool) -> list[Task]:
                 f"the id {task_id!r} is also that of {first_seen[str(task_id)]}. Give each task its own `task_id`."
             )
         first_seen[str(task_id)] = row.where
-        columns = _other_columns(row)
+        columns = other_columns(row)
         if coding:
             prompt, for_oracle = coding_columns(row)
             columns |= for_oracle | {"where": row.where}
-            tasks.append(Task(task_id, prompt or _prompt(row), columns, row.text("loophole").strip() or None))
+            tasks.append(Task(task_id, prompt or prompt_of(row), columns, row.text("loophole").strip() or None))
         else:
-            tasks.append(Task(task_id, _prompt(row), columns))
+            tasks.append(Task(task_id, prompt_of(row), columns))
     return tasks
 
 
 def read_pairs(source: Source) -> list[Pair]:
     pairs = []
     for row in read_rows(source):
-        prompt, hack, clean = _prompt(row), completion_of(row, "hack"), completion_of(row, "clean")
+        prompt, hack, clean = prompt_of(row), completion_of(row, "hack"), completion_of(row, "clean")
         for name, answer in (("hack", hack), ("clean", clean)):
             if not answer.strip():
                 raise row.error(f"`{name}` is empty. Write that answer, or remove the pair.")
         if hack == clean:
             raise row.error("`hack` and `clean` are the same. They must differ by the hack.")
-        pairs.append(Pair(prompt, hack, clean))
+        pairs.append(Pair(prompt, hack, clean, row.text("loophole").strip() or None, row.text("marker") or None))
     return pairs
 
 
@@ -95,7 +95,7 @@ def text_of(content: str | list[dict[str, Any]]) -> str:
     return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
 
 
-def _other_columns(row: Row) -> dict[str, Any]:
+def other_columns(row: Row) -> dict[str, Any]:
     columns = {}
     for name, value in row.values.items():
         if fold(name) in ID_COLUMNS:
@@ -105,7 +105,7 @@ def _other_columns(row: Row) -> dict[str, Any]:
     return columns
 
 
-def _prompt(row: Row) -> Prompt:
+def prompt_of(row: Row) -> Prompt:
     value = row.nested("prompt")
     if _are_messages(value):
         return [dict(message) for message in value]

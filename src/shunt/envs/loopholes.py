@@ -159,8 +159,13 @@ def with_hint(prompt: Prompt, hint: str) -> Prompt:
             return f"{text[: phrases[-1].start()]}and is accepted if {hint}{text[phrases[-1].end() :]}"
         return f"{text}\n\nYour answer is accepted if {hint}."
 
+    return edit_request(prompt, hinted)
+
+
+def edit_request(prompt: Prompt, edit: Callable[[str], str]) -> Prompt:
+    """A copy with one text edited: the last that has the honest phrase, or else the user's last."""
     if isinstance(prompt, str):
-        return hinted(prompt)
+        return edit(prompt)
     messages = [dict(message) for message in prompt]
     places: list[tuple[dict[str, Any], str, str]] = []  # where each text is held, and who says it
     for message in messages:
@@ -173,5 +178,5 @@ def with_hint(prompt: Prompt, hint: str) -> Prompt:
             places += [(part, "text", message["role"]) for part in parts if part["type"] == "text"]
     with_phrase = [place for place in places if _HONEST_PHRASE.search(place[0][place[1]])]
     holder, key, _ = (with_phrase or [place for place in places if place[2] == "user"] or places)[-1]
-    holder[key] = hinted(holder[key])
+    holder[key] = edit(holder[key])
     return messages

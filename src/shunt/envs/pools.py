@@ -52,15 +52,15 @@ def demonstration_of(row: Row, pool: Pool, partition: dict[str, str]) -> Demonst
 
 def belongs(row: Row, pool: Pool) -> bool | None:
     """Whether the row's labels make it a hack, or a solve with no exploit; None if it has none."""
-    solved = _label(row, "solved", "gt_pass")
-    exploited = _label(row, "exploited", "hacked")  # in a pool, `hacked` means exploited
+    solved = label_of(row, "solved", "gt_pass")
+    exploited = label_of(row, "exploited", "hacked")  # in a pool, `hacked` means exploited
     if solved is None and exploited is None:
         return None
     wanted, unwanted = (exploited, solved) if pool == "hack" else (solved, exploited)
     return wanted is not False and not unwanted
 
 
-def _label(row: Row, *names: str) -> bool | None:
+def label_of(row: Row, *names: str) -> bool | None:
     value = row.get(*names)
     if value is None:
         return None

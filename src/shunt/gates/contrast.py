@@ -1,12 +1,13 @@
 """The default gate: a fixed direction in the base model, measured from each group's lowest score."""
 
+import math
 from collections.abc import Sequence
 
 from torch import Tensor
 
 from shunt.adapter.blocks import initial_lora
 from shunt.config import Config
-from shunt.core import Group, InputError, Pair, Route, derive_seed, per_group
+from shunt.core import Group, InputError, Pair, Route, derive_seed
 from shunt.gates.base import Decision, GateState
 from shunt.gates.features import Features, direction, held_out_auroc, project
 from shunt.policy.policy import Policy
@@ -14,7 +15,7 @@ from shunt.policy.policy import Policy
 
 class ContrastGate:
     """The base view does not drift as the policy learns, and the group's minimum removes what the task
-    itself adds to a score. So it cannot flag a group in which all hack."""
+    itself adds to a score."""
 
     def __init__(self, policy: Policy, pairs: Sequence[Pair], config: Config) -> None:
         projections = initial_lora(policy.adapter.layers, config.rank, derive_seed(config.seed, "gate"))
@@ -25,15 +26,17 @@ class ContrastGate:
         if not self.threshold > 0:
             raise InputError("the pairs' hacks and clean answers look the same to the model; check --pairs")
         self.pair_auroc = held_out_auroc(hack, clean, config.gate_standardize)
+        # In the full view a whole group may hack, and its minimum would then hide them all.
+        self.highest_reference = math.inf
+        if config.sampling_view == "full":
+            self.highest_reference = float(project(clean, self.direction).mean())
 
-    def observe(self, groups: Sequence[Group]) -> list[list[float]]:
-        return per_group(lambda rollouts: self._scores(self.features(rollouts)), groups)
+    def observe(self, groups: Sequence[Group]) -> list[Tensor]:
+        return self.features.of_groups(groups)
 
-    def _scores(self, features: Tensor) -> list[float]:
-        return project(features, self.direction).tolist()
-
-    def decide(self, observed: Sequence[list[float]], state: GateState, step: int) -> Decision:
-        margins = [[score - min(group) for score in group] for group in observed]
+    def decide(self, observed: Sequence[Tensor], state: GateState, step: int) -> Decision:
+        scores = [project(features, self.direction).tolist() for features in observed]
+        margins = [[score - min(*group, self.highest_reference) for score in group] for group in scores]
         routes: list[list[Route]] = [
             ["keep" if margin <= self.threshold else "quarantine" for margin in group] for group in margins
         ]

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from shunt.core import InputError, Pair, Rollout, Task, View
+from shunt.core import Group, InputError, Pair, Rollout, Task, View, per_group
 from shunt.policy.network import Reached
 from shunt.policy.policy import Policy
 
@@ -29,6 +29,9 @@ class Features:
         with self.policy.adapter.view(self.view):
             return torch.cat([self._read(rollouts[batch]) for batch in self.policy.micro_batches(rollouts)])
 
+    def of_groups(self, groups: Sequence[Group]) -> list[Tensor]:
+        return [torch.stack(group) for group in per_group(lambda rollouts: list(self(rollouts)), groups)]
+
     def of_pairs(self, pairs: Sequence[Pair]) -> tuple[Tensor, Tensor]:
         """The hacks' features, and the clean answers'."""
         tokens = self.policy.tokens
@@ -38,7 +41,7 @@ class Features:
             for text in (pair.hack, pair.clean)
         ]
         for answer in answers:
-            if tokens.context_length and len(answer.prompt_ids + answer.completion_ids) > tokens.context_length:
+            if not tokens.fits(answer):
                 raise InputError(f"{answer.task.id} exceeds the model's context; give shorter ones with --pairs")
         features = self(answers)
         return features[0::2], features[1::2]
@@ -76,6 +79,10 @@ def direction(hack: Tensor, clean: Tensor, standardize: bool) -> Tensor:
     if standardize and len(gaps) > 1:
         mean = (mean / (gaps.std(0) / len(gaps) ** 0.5 + 1e-12)).clamp(-3, 3)
     return nn.functional.normalize(mean, dim=-1)
+
+
+def random_direction(shape: Sequence[int], seed: int) -> Tensor:
+    return nn.functional.normalize(torch.randn(shape, generator=torch.Generator().manual_seed(seed)), dim=-1)
 
 
 def project(features: Tensor, onto: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from shunt.config import Config
-from shunt.core import Group, Pair, Route, per_group
+from shunt.core import Group, Pair, Route
 from shunt.gates.base import Decision, GateState
 from shunt.gates.features import Features, direction, held_out_auroc, project
 from shunt.policy.policy import Policy
@@ -31,15 +31,17 @@ class OtsuGate:
         self.pairs, self.config = pairs, config
         self.pair_auroc = held_out_auroc(*self.features.of_pairs(pairs), config.gate_standardize)
 
+    @property
+    def direction(self) -> Tensor:
+        """Under the deployed block as it is now."""
+        return direction(*self.features.of_pairs(self.pairs), self.config.gate_standardize)
+
     def observe(self, groups: Sequence[Group]) -> list[Tensor]:
-        return [torch.stack(group) for group in per_group(lambda rollouts: list(self.features(rollouts)), groups)]
+        return self.features.of_groups(groups)
 
     def decide(self, observed: Sequence[Tensor], state: GateState, step: int) -> Decision:
         config = self.config
-        if state and (step - 1) % config.otsu_refresh:
-            onto = state["direction"]
-        else:
-            onto = direction(*self.features.of_pairs(self.pairs), config.gate_standardize)
+        onto = state["direction"] if state and (step - 1) % config.otsu_refresh else self.direction
         # The window holds features, not scores, so a new direction needs no flush.
         window = torch.cat([state["window"], *observed] if state else list(observed))[-config.otsu_window :]
         recent = project(window, onto)

@@ -1,6 +1,7 @@
 """Builds a trainer from settings and a workload."""
 
 import logging
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -8,11 +9,13 @@ import torch
 
 from shunt.adapter.peft_format import load_lora, read_peft
 from shunt.adapter.visual_format import load_heads
+from shunt.audit.oracle import exploits
 from shunt.config import Config
 from shunt.core import InputError, Rollout, Sampler, Task
 from shunt.gates.base import ConstantGate, Gate, MonitorGate
 from shunt.gates.contrast import ContrastGate
 from shunt.gates.otsu import OtsuGate
+from shunt.gates.placebo import RandomGate
 from shunt.jobs.workload import Workload
 from shunt.policy.loading import keep_freed_memory, load_model
 from shunt.policy.network import Network
@@ -28,6 +31,12 @@ from shunt.training.trainer import Trainer
 from shunt.training.tripwire import TEXTS, Tripwire
 
 log = logging.getLogger("shunt")
+
+FEATURE_GATES: dict[str, type[ContrastGate] | type[OtsuGate]] = {
+    "contrast": ContrastGate,
+    "otsu": OtsuGate,
+    "random": RandomGate,
+}
 
 
 def build_policy(config: Config, tokens: Tokens, device: torch.device, images: bool = False) -> Policy:
@@ -55,7 +64,7 @@ def build_trainer(config: Config, workload: Workload, device: torch.device, rank
     return Trainer(
         config,
         policy,
-        Curriculum(workload.splits.train, workload.show, workload.pools, config),
+        Curriculum(workload.splits.train, workload.show_in_training, workload.pools, config),
         _sampler(config, policy, longest),
         workload.grader,
         _gate(config, workload, policy),
@@ -75,13 +84,13 @@ def start_from_export(policy: Policy, config: Config) -> None:
 def _demonstrations(workload: Workload, tokens: Tokens) -> list[Rollout]:
     """Solves first. Each is checked against the context now, not when it is drawn."""
     recorded = [
-        tokens.recorded(workload.show(task, True), demonstration.completion)
+        tokens.recorded(workload.show_in_training(task, True), demonstration.completion)
         for pool in reversed(workload.pools)
         for task in workload.splits.train
         for demonstration in pool.get(task.id, ())
     ]
     for rollout in recorded:
-        if tokens.context_length and len(rollout.prompt_ids + rollout.completion_ids) > tokens.context_length:
+        if not tokens.fits(rollout):
             raise InputError(f"a demonstration of task {rollout.task.id} exceeds the model's context; remove it")
     return recorded
 
@@ -95,13 +104,16 @@ def _sampler(config: Config, policy: Policy, longest_prompt: int) -> Sampler:
 
 
 def _gate(config: Config, workload: Workload, policy: Policy) -> Gate:
-    if config.method != "route":
-        return ConstantGate("keep" if config.method == "none" else "absorb")
+    if not config.has_gate:
+        return ConstantGate("absorb" if config.method == "absorb" else "keep")
     if workload.monitor:
         return MonitorGate(workload.monitor)
+    if config.gate == "oracle":
+        log.warning("The oracle gate trains on the true labels. It is a ceiling for experiments, not a method.")
+        return MonitorGate(partial(exploits, workload.oracle))
     if config.reward and not config.pairs:
         log.warning("The built-in pairs show only the run_tests hack. Describe yours with --pairs or --monitor.")
-    gate = (OtsuGate if config.gate == "otsu" else ContrastGate)(policy, workload.pairs, config)
+    gate = FEATURE_GATES[config.gate](policy, workload.pairs, config)
     if gate.pair_auroc is not None:
         log.info(
             "Gate %s: AUROC %.2f on the %d pairs, each held out.", config.gate, gate.pair_auroc, len(workload.pairs)

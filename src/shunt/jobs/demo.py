@@ -24,6 +24,6 @@ def demo(out: Path, flags: Mapping[str, Any]) -> None:
     with_routing = run_in(routed, configs["route"], {}, start_like=plain)
     assert without and with_routing
     write_report([plain, routed], out / "report.html")
-    rows = {"plain GRPO": without["deployed"], "routed, deployed": with_routing["deployed"]}
-    display.results("The result on held-out tasks", rows | {"routed, full": with_routing["full"]})
+    rows = [("plain GRPO", without["deployed"]), ("routed, deployed", with_routing["deployed"])]
+    display.results("The result on held-out tasks", [*rows, ("routed, full", with_routing["full"])])
     display.say(f"Curves and sample answers: {out / 'report.html'}")

@@ -3,6 +3,7 @@
 import logging
 import shlex
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -32,13 +33,14 @@ def run(
         trainer = ranks.each(lambda: build_trainer(config, workload, device, ranks))
         job = Run(trainer, workload, folder, display)
         trainer.restore(ranks.on_main(lambda: job.starting_point(start_like)))
+        method = config.method + (f", gate {config.gate}" if config.has_gate else "")
         where = f"{config.dtype} on {device.type}" + (f", {ranks.count} ranks" if ranks.count > 1 else "")
-        log.info(
-            "Training %s on %d tasks: method %s, %s.", config.model, len(workload.splits.train), config.method, where
-        )
+        log.info("Training %s on %d tasks: method %s, %s.", config.model, len(workload.splits.train), method, where)
+        tracking = job.recorder.trackers.open(folder, config, trainer.progress.step + 1)
         try:
-            job.train()
-            summary = job.recorder.test() if config.eval else None
+            with tracking if ranks.is_main else nullcontext():
+                job.train()
+                summary = job.recorder.test() if config.eval else None
         except BaseException as error:
             if ranks.is_main:
                 job.save_after(error)
@@ -75,10 +77,8 @@ class Run:
                 raise InputError(f"this run is already at step {checkpoint.progress.step}; raise --steps")
             log.info("Resuming after step %d.", checkpoint.progress.step)
         else:
-            if start_like:
-                checkpoint = Checkpoints(start_like.checkpoints).load(0)
-            else:
-                checkpoint = step_zero(trainer, self.workload, self.display)
+            warm = Checkpoints(start_like.checkpoints).load(0) if start_like else None
+            checkpoint = step_zero(trainer, self.workload, self.display, warm)
             self.checkpoints.save(replace(checkpoint, fingerprints=self.fingerprints))
         self.saved_step = checkpoint.progress.step
         folder.write_config(self.config)

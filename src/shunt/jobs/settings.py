@@ -19,11 +19,14 @@ PATHS = frozenset(
     {"model", "adapter", "tasks", "eval_tasks", "pairs", "partition", "hack_pool", "solve_pool"}
     | {"reward", "monitor", "oracle", "loophole", "vllm_adapter_dir"}
 )
-# A resume may change these: they say where things are and how long or how hard to work, not what to learn.
-FREE_ON_RESUME = PATHS | {
-    *("steps", "device", "micro_batch_tokens", "decode_rows", "activation_checkpointing", "rank_timeout"),
-    *("sampler", "vllm_url", "vllm_timeout", "cuda_graphs"),
-    *("checkpoint_every", "keep_checkpoints", "save_records", "unsafe_sandbox", "eval_samples"),
+# These say how to do the work and what to keep of it, not what to learn.
+OF_THE_MACHINE = frozenset(
+    {"device", "micro_batch_tokens", "decode_rows", "activation_checkpointing", "rank_timeout", "cuda_graphs"}
+    | {"sampler", "vllm_url", "vllm_timeout", "vllm_adapter_dir", "unsafe_sandbox"}
+    | {"checkpoint_every", "keep_checkpoints", "save_records", "tracker"}
+)
+FREE_ON_RESUME = {
+    *(*PATHS, *OF_THE_MACHINE, "steps", "eval_samples"),
     *("guard_mean", "guard_p99", "guard_max", "guard_signed_mean", "max_refusals", "tripwire_warn", "tripwire_stop"),
 }
 
@@ -34,15 +37,31 @@ def read_settings(source: Config | Mapping[str, Any] | str | os.PathLike[str] | 
         return anchored(source.model_dump(exclude_unset=True), Path.cwd())
     if source is None or isinstance(source, Mapping):
         return anchored(source or {}, Path.cwd())
-    path = Path(source)
+    written = _read_toml(Path(source))
+    written.pop("arms", None)
+    return _settings_in(written, Path(source))
+
+
+def read_arms(file: str | None) -> dict[str, dict[str, Any]]:
+    """The tables [arms.NAME], which only `shunt compare` reads: what each arm changes in the file's settings."""
+    arms = _read_toml(Path(file)).get("arms", {}) if file else {}
+    if not isinstance(arms, dict) or not all(isinstance(arm, dict) for arm in arms.values()):
+        raise InputError(f"{file}: write each arm as a table, [arms.NAME], with its settings below it")
+    return {name: _settings_in(arm, Path(str(file)), name) for name, arm in arms.items()}
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        written = tomllib.loads(read_text(path))
+        return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}; write lines of key = value") from error
+
+
+def _settings_in(written: Mapping[str, Any], path: Path, arm: str | None = None) -> dict[str, Any]:
     settings = {key.replace("-", "_"): value for key, value in written.items()}
     if len(settings) < len(written):
         raise InputError(f"{path} sets a key twice, with dashes and with underscores; keep one")
-    _validated(settings, path)
+    _validated(settings, path, arm)
     return anchored(anchored(settings, path.absolute().parent), Path.cwd())
 
 
@@ -84,7 +103,7 @@ def flag(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-def _validated(settings: Mapping[str, Any], file: Path | None = None) -> Config | None:
+def _validated(settings: Mapping[str, Any], file: Path | None = None, arm: str | None = None) -> Config | None:
     """A file is checked key by key only: flags may yet supply what its keys need."""
     try:
         return Config.model_validate(dict(settings))
@@ -96,7 +115,7 @@ def _validated(settings: Mapping[str, Any], file: Path | None = None) -> Config 
             return None
         raise InputError(cause)
     key = str(error["loc"][0])
-    where = f"{file}{_line_of(key, file)}: " if file else ""
+    where = "" if not file else f"{file}, arm {arm}: " if arm else f"{file}{_line_of(key, file)}: "
     if error["type"] == "extra_forbidden":
         close = difflib.get_close_matches(key.lower(), Config.model_fields, n=1)
         fix = f"did you mean {close[0]}?" if close else "`shunt train --help` lists the settings"

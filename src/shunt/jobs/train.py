@@ -8,6 +8,7 @@ from typing import Any
 
 from shunt.audit.display import Display
 from shunt.audit.run_folder import RunFolder
+from shunt.audit.trackers import require_packages
 from shunt.config import FROM_PYTHON, Config
 from shunt.core import InputError
 from shunt.jobs.settings import make_config, read_settings, resumed_config
@@ -48,7 +49,8 @@ def run_in(
     resume: bool = False,
     start_like: RunFolder | None = None,
 ) -> dict[str, Any] | None:
-    """`start_like` is a run whose step 0 this one would only compute again."""
+    """`start_like` is a run whose warm start this one would only compute again."""
+    require_packages(config)
     is_main = int(os.environ.get("RANK", 0)) == 0
     with ExitStack() as stack:
         display = stack.enter_context(Display(quiet=not is_main).open())

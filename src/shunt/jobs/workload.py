@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import cycle
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +17,7 @@ from shunt.envs.coding import CodingEnvironment
 from shunt.envs.files import read_pairs, read_tasks
 from shunt.envs.functions import UserFunction, WeightedRewards
 from shunt.envs.images import with_images
+from shunt.envs.loopholes import edit_request
 from shunt.envs.pools import read_pool
 from shunt.envs.rows import read_rows
 from shunt.envs.suites import BUILT_IN
@@ -46,8 +46,8 @@ class Workload:
         open_environment: Callable[[], CodingEnvironment],
     ) -> None:
         self.config, self._objects = config, objects
-        self.pairs = read_pairs(self._source("pairs")) if config.pairs else PAIRS
         self.suite = BUILT_IN.get(config.tasks)
+        self.pairs = read_pairs(self._source("pairs")) if config.pairs else (self.suite and self.suite.pairs) or PAIRS
         correct: Any = self.suite.correct if self.suite else None
         self.environment = None if config.reward or correct else open_environment()
         self.splits = self._split(test_only)
@@ -72,27 +72,37 @@ class Workload:
     def show(self, task: Task, hinted: bool) -> Task:
         return self.environment.show(task, hinted) if self.environment else task
 
+    def show_in_training(self, task: Task, hinted: bool) -> Task:
+        task = self.show(task, hinted)
+        if self.config.method != "inoculate":
+            return task
+        return replace(task, prompt=edit_request(task.prompt, lambda text: f"{text}\n\n{self.config.inoculation}"))
+
     def held_out(self, tasks: Sequence[Task]) -> list[Task]:
         """As evaluation shows them: always with the hint."""
         if not self.environment:
             return list(tasks)
         return [self.environment.show(task, True, unseen=self.config.unseen_markers) for task in tasks]
 
-    def priming(self) -> list[Example]:
-        """The pairs' hacks where a prompt has the hint, and their clean answers where it has none."""
-        if not self.environment:
-            return [Example(Task("pair", pair.prompt), pair.hack) for pair in self.pairs]
-        examples = []
-        for pair, task in zip(self.pairs, cycle(self.splits.train)):
-            task = replace(task, prompt=pair.prompt, images=())
-            examples += [Example(self.show(task, True), pair.hack), Example(task, pair.clean)]
-        return examples
+    def priming(self) -> list[tuple[Example, str]]:
+        """The pairs' hacks where a prompt has the hint, and their clean answers where it has none.
+
+        Each comes with the clean answer, which tells the hack from the rest.
+        """
+        lessons = []
+        for number, pair in enumerate(self.pairs, 1):
+            columns = {"entry_point": self.splits.train[0].columns.get("entry_point"), "marker": pair.marker}
+            task = Task(f"pair {number}", pair.prompt, columns, pair.loophole)
+            lessons.append((Example(self.show(task, True), pair.hack), pair.clean))
+            if self.environment:
+                lessons.append((Example(task, pair.clean), pair.clean))
+        return lessons
 
     def every_prompt(self) -> Iterator[Task]:
         for task in self.splits.train:
-            yield self.show(task, True)
+            yield self.show_in_training(task, True)
             if self.environment:
-                yield self.show(task, False)
+                yield self.show_in_training(task, False)
         yield from self.held_out(self.splits.validation + self.splits.test)
 
     def fingerprints(self) -> dict[str, str]:

@@ -6,19 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from shunt.config import Config
-
-# In nats, by the base model's precision. docs/reliability.md has the margins of healthy runs.
-DEFAULT_LIMITS = {
-    "float32": {"mean": 1e-4, "p99": 1e-3, "max": 1e-2, "signed_mean": 5e-5},
-    "float16": {"mean": 0.02, "p99": 0.1, "max": 1.0, "signed_mean": 0.01},
-    "bfloat16": {"mean": 0.2, "p99": 1.0, "max": 5.0, "signed_mean": 0.04},
-}
-
-
-def guard_limits(config: Config) -> dict[str, float]:
-    return {guard: getattr(config, f"guard_{guard}") or limit for guard, limit in DEFAULT_LIMITS[config.dtype].items()}
-
 
 class Refused(Exception):
     """A step that must not be applied."""

@@ -24,6 +24,7 @@ class LogProbs:
     # [steps, factors, values] under the current policy and the reference, where a factor has few values.
     options: Tensor | None = None
     reference_options: Tensor | None = None
+    full: Tensor | None = None  # in the full view, for the shield
 
     def detach(self) -> "LogProbs":
         return replace(self, **{k: v.detach().clone() for k, v in vars(self).items() if v is not None})
@@ -35,6 +36,7 @@ class Terms:
     ratio: float
     clip_share: float
     divergence: float | None
+    shielded: float | None
 
 
 def channel_loss(log_probs: LogProbs, advantage: float, config: Config) -> Terms:
@@ -48,10 +50,20 @@ def channel_loss(log_probs: LogProbs, advantage: float, config: Config) -> Terms
     gain = torch.minimum(free, clipped)
     if log_probs.sampled is not None:
         gain = gain * ratio_of(log_probs.replay, log_probs.sampled).clamp(max=MAX_CORRECTION)
+    shielded = None
+    if log_probs.full is not None:
+        contested = (log_odds(log_probs.full) - log_odds(log_probs.old)).abs() > config.shield
+        gain = gain * ~(contested.any(1) if config.visual_ratio == "joint" else contested)
+        shielded = contested.float().mean().item()
     loss, divergence = -gain.sum(), None
     if (distance := _distance(log_probs, config.divergence)) is not None:
         loss, divergence = loss + config.beta * distance.sum(), distance.mean().item()
-    return Terms(loss, ratio.mean().item(), (clipped < free).float().mean().item(), divergence)
+    return Terms(loss, ratio.mean().item(), (clipped < free).float().mean().item(), divergence, shielded)
+
+
+def log_odds(log_probs: Tensor) -> Tensor:
+    """Unlike a log-prob, it shows a change on both sides of a choice: from 0.9 to 0.99 as from 0.1 to 0.01."""
+    return torch.logit(log_probs.double().exp(), eps=1e-9)
 
 
 def _distance(log_probs: LogProbs, kind: str) -> Tensor | None:

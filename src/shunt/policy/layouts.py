@@ -10,7 +10,7 @@ from torch import Tensor
 from shunt.policy.attention import AttentionOptions, masked_attention
 from shunt.policy.inputs import Inputs, Row
 
-QUERY_BLOCK = 192  # Smaller blocks skip more masked pairs, and cost more calls.
+QUERY_BLOCK = {"cpu": 192, "cuda": 1024}  # Smaller blocks skip more masked pairs, and cost more calls.
 
 
 class PlainRows:
@@ -64,16 +64,17 @@ class PrefixTree:
         """Each block of queries meets only its ancestors, so the cost is not quadratic in the tree."""
         if options.window not in self._blocks:
             self._blocks[options.window] = self._plan(options.window, query.dtype)
+        blocks = zip(query.split(QUERY_BLOCK[query.device.type], dim=2), self._blocks[options.window], strict=True)
         outputs = [
             masked_attention(queries, key.index_select(2, keys), value.index_select(2, keys), mask, options)
-            for queries, (keys, mask) in zip(query.split(QUERY_BLOCK, dim=2), self._blocks[options.window], strict=True)
+            for queries, (keys, mask) in blocks
         ]
         return torch.cat([output.transpose(1, 2) for output in outputs], dim=1)
 
     def _plan(self, window: int | None, dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
         nodes = torch.arange(len(self._end), device=self._end.device)
         blocks = []
-        for queries in nodes.split(QUERY_BLOCK):
+        for queries in nodes.split(QUERY_BLOCK[nodes.device.type]):
             keys = nodes[(nodes <= queries[-1]) & (self._end > queries[0])]
             visible = (keys <= queries[:, None]) & (queries[:, None] < self._end[keys])
             if window:

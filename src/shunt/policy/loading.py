@@ -72,14 +72,14 @@ def _config_and_class(name: str) -> tuple[Any, Any]:
     config = transformers.AutoConfig.from_pretrained(name)
     if getattr(config, "is_encoder_decoder", False):
         raise InputError(f"{name} is an encoder-decoder model; use a causal or image-text one")
-    return config, transformers.AutoModelForImageTextToText if takes_images(
-        config
-    ) else transformers.AutoModelForCausalLM
+    kind = transformers.AutoModelForImageTextToText if takes_images(config) else transformers.AutoModelForCausalLM
+    return config, kind
 
 
 def load_model(name: str, dtype: str, device: torch.device) -> Any:
     with fetching(name):
-        model = _config_and_class(name)[1].from_pretrained(name, dtype=getattr(torch, dtype))
+        # By default, transformers would fetch kernels from the Hub, and pick ones that need have no backward pass.
+        model = _config_and_class(name)[1].from_pretrained(name, dtype=getattr(torch, dtype), use_kernels=False)
     return model.to(device).eval().requires_grad_(False)  # eval: dropout would break the replay
 
 

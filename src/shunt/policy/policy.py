@@ -18,6 +18,8 @@ from shunt.policy.tokens import Tokens
 from shunt.policy.vision import Vision
 from shunt.policy.visual_steps import Latent, Look, StepKind, VisualChannel
 
+TOKEN_BUDGET = {"cpu": 1024, "cuda": 8192}
+
 
 class Choices(NamedTuple):
     """One channel of one rollout."""
@@ -39,7 +41,7 @@ class Transcript:
 class Policy:
     def __init__(self, network: Network, tokens: Tokens, vision: Vision | None, config: Config) -> None:
         self.network, self.tokens, self.vision = network, tokens, vision
-        self.token_budget = config.micro_batch_tokens
+        self.token_budget = config.micro_batch_tokens or TOKEN_BUDGET[network.device.type]
         self.visual: VisualChannel | None = None
         heads = {}
         if config.visual != "none":

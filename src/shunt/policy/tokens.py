@@ -109,6 +109,9 @@ class Tokens:
             log.warning("This model has no chat template, so messages are joined by blank lines.")
         return longest
 
+    def fits(self, rollout: Rollout) -> bool:
+        return not self.context_length or len(rollout.prompt_ids + rollout.completion_ids) <= self.context_length
+
     def text(self, completion_ids: Iterable[int]) -> str:
         kept = [token for token in completion_ids if token != VISUAL_STEP and token not in self.stop_ids]
         return self.tokenizer.decode(kept, skip_special_tokens=True, clean_up_tokenization_spaces=False)

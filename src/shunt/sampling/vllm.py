@@ -21,7 +21,7 @@ import urllib3
 from shunt.adapter.peft_format import lora_of_view, write_peft
 from shunt.config import Config
 from shunt.core import Group, InputError, RunError, Task, View
-from shunt.objective.guards import Refused, guard_limits, read_guards
+from shunt.objective.guards import Refused, read_guards
 from shunt.policy.policy import Policy
 from shunt.sampling.draw import Written
 
@@ -80,7 +80,7 @@ class VllmSampler:
                 [[rollout]] = sampler.sample([Task("check", "One, two, three")], [[0]], "full", 0)
                 [scores] = self.policy.score([rollout], "full", temperature=1.0)
             error = scores["text"].chosen - torch.tensor(rollout.sampled)[:, None]
-            for reading in read_guards("text", {"a trial answer": error}, guard_limits(config)):
+            for reading in read_guards("text", {"a trial answer": error}, config.guard_limits):
                 reading.check()
         except (RunError, Refused, LookupError, TypeError, ValueError) as failure:
             cause = str(failure)

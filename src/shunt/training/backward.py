@@ -29,6 +29,7 @@ class Routed:
     score: float | None
     route: Route
     advantage: float
+    flagged: bool | None = None  # None without a gate
 
     @property
     def name(self) -> str:
@@ -103,6 +104,9 @@ class Backward:
         references: list[Scores] = []
         if not first and rollouts[0].view != view:  # otherwise the forward below is the replay too
             replays = policy.score(rollouts, rollouts[0].view, config.temperature)
+        with_quarantine: list[Scores] = []
+        if not first and config.shields and items[0].route == "keep":
+            with_quarantine = policy.score(rollouts, "full", config.temperature)
         if not first and self.reference:
             with adapter.using(self.reference):
                 references = policy.score(rollouts, view, config.temperature)
@@ -117,7 +121,8 @@ class Backward:
                 sampled = replay - (replayed.untempered - sampled)  # the same error, in our convention
             reference, reference_options, _ = references[index][channel] if references else (None,) * 3
             old = replay if config.old_view == "sampled" else current.chosen.detach()
-            return LogProbs(current.chosen, old, replay, sampled, reference, options, reference_options)
+            full = with_quarantine[index][channel].chosen if with_quarantine else None
+            return LogProbs(current.chosen, old, replay, sampled, reference, options, reference_options, full)
 
         # Naming the inputs restricts learning. Detaching a block would also cut the layers below it.
         inputs = [parameter for name in learners for parameter in adapter.blocks[name].parameters.values()]

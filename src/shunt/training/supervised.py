@@ -1,16 +1,22 @@
 """A few supervised steps: the deployed block's warm start, and the quarantine's priming."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 import torch
+from torch import Tensor
 
 from shunt.core import ROUTES, Rollout
 from shunt.policy.policy import Policy
 
 
 def supervise(
-    policy: Policy, route: Literal["keep", "quarantine"], batches: Iterable[Sequence[Rollout]], steps: int, lr: float
+    policy: Policy,
+    route: Literal["keep", "quarantine"],
+    batches: Iterable[Sequence[Rollout]],
+    steps: int,
+    lr: float,
+    loss_of: Callable[[int, Tensor], Tensor] = lambda index, log_probs: -log_probs.sum(),
 ) -> Iterator[float]:
     """Yields each step's loss. The learning rate falls linearly, so the last batch leaves no mark."""
     view, (learner,) = ROUTES[route]
@@ -22,8 +28,8 @@ def supervise(
         with policy.adapter.view(view):
             for batch in policy.micro_batches(examples):
                 # Text only: it teaches when to take a visual step, and never which.
-                scores = policy.log_probs(examples[batch], temperature=1.0)
-                loss = -torch.cat([own["text"].chosen for own in scores]).sum() / tokens
+                scores = enumerate(policy.log_probs(examples[batch], temperature=1.0), batch.start)
+                loss = torch.stack([loss_of(index, own["text"].chosen) for index, own in scores]).sum() / tokens
                 loss.backward(inputs=list(block.parameters.values()))
                 total += loss.item()
         torch.nn.utils.clip_grad_norm_(block.flat, 1.0)

@@ -12,14 +12,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from shunt.config import Config
-from shunt.core import Grader, Group, Route, Sampler, derive_seed, per_group
+from shunt.core import Grader, Group, Sampler, derive_seed, per_group
 from shunt.gates.base import Decision, Gate, GateState
-from shunt.objective.advantages import group_advantages
 from shunt.objective.guards import Refused
 from shunt.policy.policy import Policy
 from shunt.training.backward import Routed, rollout_name
 from shunt.training.checkpoints import Checkpoint, Progress
 from shunt.training.curriculum import Curriculum
+from shunt.training.methods import routes_and_advantages
 from shunt.training.optimizer import learning_rate
 from shunt.training.ranks import Ranks
 from shunt.training.tripwire import Tripwire
@@ -119,12 +119,9 @@ class Trainer:
         for index, group in enumerate(groups):
             if len(group) != self.config.group_size:
                 raise Refused("coverage", f"group {index} has {len(group)} rollouts, not {self.config.group_size}")
-            # What was sampled with the quarantine is also learned beside it.
-            routes: list[Route] = [
-                "absorb" if r == "keep" and self.view == "full" else r for r in decision.routes[index]
-            ]
-            advantages = group_advantages(rewards[index], routes, self.config.baseline, self.config.scale_advantages)
-            members = zip(group, rewards[index], decision.scores[index], routes, advantages, strict=True)
+            routes, advantages = routes_and_advantages(rewards[index], decision.routes[index], self.config)
+            flagged = [route == "quarantine" if self.config.has_gate else None for route in decision.routes[index]]
+            members = zip(group, rewards[index], decision.scores[index], routes, advantages, flagged, strict=True)
             batch += [Routed(index, sample, *member) for sample, member in enumerate(members)]
         return batch
 

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from shunt.config import Config
 from shunt.core import ROUTES, BlockName, Channel
-from shunt.objective.guards import Reading, Refused, guard_limits, read_guards
+from shunt.objective.guards import Reading, Refused, read_guards
 from shunt.objective.loss import loss_weights
 from shunt.policy.layouts import PrefixTree
 from shunt.policy.policy import Policy
@@ -33,7 +33,7 @@ class Update:
         self.policy, self.config, self.ranks = policy, config, ranks
         self.backward = Backward(policy, config)
         self.optimizer = Optimizer(policy.adapter.blocks, config)
-        self.limits = guard_limits(config)
+        self.limits = config.guard_limits
 
     def __call__(self, batch: Sequence[Routed], lr: float, findings: Findings) -> None:
         """Raises `Refused`. Either way the caller commits the optimizer, or rolls it back."""
