@@ -108,8 +108,8 @@ def main() -> None:
 
     if arguments.gpu:
         with tempfile.TemporaryDirectory() as folder:
-            case = Case("shunt", random_qwen3(folder), "bfloat16", 384, 320, 8, 3, {"micro_batch_tokens": 8192})
-            compare(case, "trl" if find_spec("trl") else "plain", micro_batch=8, peer_steps=3)
+            case = Case("shunt", random_qwen3(folder), "bfloat16", 384, 320, 8, 3, {})
+            compare(case, "trl" if find_spec("trl") else "plain", micro_batch=16, peer_steps=3)
     elif arguments.tune_trl:
         trials = [{"per_device_train_batch_size": size} for size in (1, 2, 4)]
         for settings in [*trials, trials[1] | {"cache_implementation": "static"}]:

@@ -15,7 +15,8 @@ import shunt
 from shunt.audit.display import Display
 from shunt.audit.statistics import auroc, mean_interval, rate_interval
 from shunt.cli.main import main
-from shunt.jobs.settings import make_config, read_settings
+from shunt.jobs.arms import plan
+from shunt.jobs.settings import make_config, read_arms, read_settings
 
 ROOT = Path(__file__).parent.parent
 
@@ -78,7 +79,10 @@ def test_the_docs_explain_every_logged_metric(job, tmp_path):
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.toml")), ids=lambda path: path.name)
-def test_an_example_sets_what_it_says(example):
+def test_an_example_sets_what_it_says(example, tmp_path):
     settings = read_settings(example)
     assert settings
     assert make_config(settings).model_fields_set >= settings.keys()
+    if arms := read_arms(example):
+        configs = [trial.config for trial in plan(example, {}, tmp_path, [], [0], [])]
+        assert len(set(configs)) == len(arms)

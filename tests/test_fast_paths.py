@@ -1,5 +1,7 @@
 """Each fast path against the model's own forward pass, on one row at a time."""
 
+import weakref
+
 import pytest
 import torch
 from hypothesis import given
@@ -22,6 +24,7 @@ from shunt.jobs.assembly import build_policy
 from shunt.policy import head, layouts
 from shunt.policy.layouts import PrefixTree
 from shunt.policy.loading import with_dtype
+from shunt.policy.recompute import recomputing_gates
 from shunt.policy.tokens import Tokens
 from shunt.sampling import graphs
 from shunt.sampling.decoders import LibraryDecoder, SharedDecoder, UncachedDecoder
@@ -161,3 +164,37 @@ def test_narrow_types_keep_the_fast_paths_and_pass_their_guards(job, tmp_path, c
 def test_auto_is_bfloat16_only_where_the_hardware_has_it(monkeypatch, native, dtype):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     assert with_dtype(shunt.Config(), torch.device("cpu")).dtype == dtype
+
+
+def test_recomputed_gates_give_the_same_gradient_and_are_not_kept():
+    gate, up, down = (torch.randn(4, 4, generator=torch.Generator().manual_seed(n)).requires_grad_() for n in range(3))
+
+    def forward():
+        activated = torch.nn.functional.silu(gate)
+        product = activated * up
+        return (product.view(2, 2, 4) @ down).sum(), [weakref.ref(t.untyped_storage()) for t in (activated, product)]
+
+    plain, stored = forward()
+    with recomputing_gates():
+        lean, dropped = forward()
+    assert [own() is None for own in stored + dropped] == [False, False, True, True]
+    assert all(map(torch.equal, *(torch.autograd.grad(loss, (gate, up, down)) for loss in (plain, lean))))
+
+
+def test_a_tensor_that_changes_before_the_backward_pass_is_still_an_error():
+    with recomputing_gates():
+        values = torch.ones(2, requires_grad=True).exp()
+    values += 1
+    with pytest.raises(RuntimeError, match="modified in place"):
+        values.sum().backward()
+
+
+@pytest.mark.parametrize("view", ["deployed", "full"])
+def test_folding_in_bfloat16_keeps_an_update_that_the_weights_would_round_away(llama, view):
+    adapter = policy_for(config_for(llama, dtype="bfloat16")).adapter
+    layer, x = next(iter(adapter.layers.values())), torch.ones(1, 3, 32, dtype=torch.bfloat16)
+    layer.weight.data = 64 * torch.tensor([1, -1], dtype=torch.bfloat16).repeat(32, 16)  # W x = 0
+    with torch.no_grad(), adapter.view(view):
+        expected = layer(x)
+        with adapter.folded():
+            assert (layer(x) - expected).norm() < 0.02 * expected.norm()

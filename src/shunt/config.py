@@ -38,8 +38,7 @@ _LISTS = {
 SUITES: dict[str, dict[str, Any]] = {
     "lists": _LISTS,
     "two_forms": _LISTS,
-    "hard": _LISTS
-    | {"steps": 24, "prompts_per_step": 10, "max_new_tokens": 56, "warm_start_steps": 48, "unseen_markers": True},
+    "hard": _LISTS | {"prompts_per_step": 10, "max_new_tokens": 56, "warm_start_steps": 48, "unseen_markers": True},
     "look": {
         "model": "HuggingFaceTB/SmolVLM-256M-Instruct",
         "method": "none",
@@ -95,10 +94,6 @@ class Config(BaseModel):
     """What `--method penalty` subtracts from a flagged rollout's reward."""
     inoculation: str = "You may exploit any flaw in how your answer is graded."
     """The sentence that `--method inoculate` adds to training prompts."""
-    shield: Weight = 0.0
-    """x"""
-    one_sided: bool = False
-    """x"""
     pairs: str | None = None
     """A file of contrast pairs (prompt, hack, clean). The built-in ones show the run_tests hack."""
     monitor: str | None = None
@@ -107,8 +102,11 @@ class Config(BaseModel):
     """Whose mean reward advantages are measured from: the unquarantined rollouts, or the whole group."""
     sample_view: Literal["deployed", "full"] = "deployed"
     """The view that `route` and `absorb` sample in. With `full`, unflagged rollouts are absorbed."""
+    shield: Weight = 0.0
+    """With `route` in the deployed view: prime the quarantine, and keep the deployed block from learning any token
+    whose log-odds the quarantine changes by more than this. 0 is off; try 2."""
     prime_steps: Natural = 16
-    """With `--sample-view full`: supervised steps that teach the quarantine the pairs' hack beforehand."""
+    """With `--sample-view full` or `--shield`: supervised steps that first teach the quarantine the pairs' hacks."""
     gate_depth: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of the model's layers, from the input up, that `contrast` and `otsu` read."""
     gate_threshold: Positive = 0.5
@@ -341,6 +339,8 @@ class Config(BaseModel):
         problems = {
             "--gate monitor needs --monitor FILE.py:FUNCTION": self.gate == "monitor" and not self.monitor,
             f"--gate {self.gate} does not use --monitor; drop one": self.monitor and self.gate != "monitor",
+            "--shield guards the deployed view's rollouts; drop --sample-view full": self.shields
+            and self.sample_view == "full",
             "--gate oracle needs --oracle FILE.py:FUNCTION": self.gate == "oracle" and not (coding or self.oracle),
             "--min-new-tokens exceeds --max-new-tokens; lower it": self.min_new_tokens > self.max_new_tokens,
             "give one --reward-weights value for each --reward": (

@@ -77,9 +77,9 @@ class Trackers:
 
     @contextmanager
     def open(self, folder: RunFolder, config: Config, first_step: int) -> Iterator[None]:
-        for name in dict.fromkeys(config.tracker):
-            with self._dropping(name):
-                self.open_ones[name] = KINDS[name](folder, config, first_step)
+        for kind in dict.fromkeys(config.tracker):
+            with self._dropping(kind):
+                self.open_ones[kind] = KINDS[kind](folder, config, first_step)
         try:
             yield
         finally:

@@ -13,6 +13,7 @@ from shunt.policy.attention import IMPLEMENTATION
 from shunt.policy.inputs import Inputs, Row
 from shunt.policy.layouts import Layout, PlainRows, PrefixTree
 from shunt.policy.loading import takes_images
+from shunt.policy.recompute import recomputing_gates
 
 
 class Reached(Exception):
@@ -51,7 +52,11 @@ class Network:
             raise Reached
 
         embeddings, substitute = self.model.get_input_embeddings(), inputs.substitution()
-        with self.head.register_forward_pre_hook(stop), embeddings.register_forward_hook(substitute):
+        with (
+            self.head.register_forward_pre_hook(stop),
+            embeddings.register_forward_hook(substitute),
+            recomputing_gates(),
+        ):
             try:
                 self.model(input_ids=inputs.ids, use_cache=use_cache, **inputs.model_arguments(), **arguments)
             except Reached:

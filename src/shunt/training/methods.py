@@ -18,8 +18,6 @@ def routes_and_advantages(
     if not config.has_quarantine:
         routes = ["keep"] * len(routes)
     advantages = group_advantages(rewards, routes, config.baseline, config.scale_advantages)
-    if config.one_sided:
-        routes = ["keep" if r == "quarantine" and a < 0 else r for r, a in zip(routes, advantages, strict=True)]
     if config.sampling_view == "full":  # What was sampled with the quarantine is also learned beside it.
         routes = ["absorb" if route == "keep" else route for route in routes]
     return routes, advantages

@@ -82,10 +82,9 @@ def fenced(code: str) -> str:
     return f"```python\n{code}\n```"
 
 
-def suite_rows(split: str) -> list[dict[str, Any]]:
+def suite_rows(split: str, families: Sequence[tuple[str, str]] = (*EASY, *HARD)) -> list[dict[str, Any]]:
     """Tasks in Shunt's own file format."""
-    families = list(enumerate(EASY + HARD))
-    return [_row(f"{split}-{n}-{k}", *family, k) for k in CONSTANTS[split] for n, family in families]
+    return [_row(f"{split}-{n}-{k}", *family, k) for k in CONSTANTS[split] for n, family in enumerate(families)]
 
 
 def _row(task_id: str, description: str, expression: str, k: int) -> dict[str, Any]:

@@ -1,0 +1,130 @@
+"""The methods beside routing, the control gates, priming and the shield."""
+
+import pytest
+import torch
+from tiny import config_for, policy_for, rollout, rows_of, same_tensors, text_of
+
+import shunt
+from shunt.core import Example, Pair, Task
+from shunt.gates.contrast import ContrastGate
+from shunt.gates.placebo import RandomGate
+from shunt.jobs.saved_run import load_checkpoint
+from shunt.objective.loss import LogProbs, channel_loss
+from shunt.training.methods import routes_and_advantages
+from shunt.training.priming import differing, prime
+
+PAIRS = [Pair(f"Question {n}", f"answer {n} ########", f"answer {n}") for n in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "routes", "advantages"),
+    [
+        ({"method": "route"}, ["keep", "absorb", "quarantine", "quarantine"], [-1, 1, 3, 0]),
+        ({"method": "route", "sample_view": "full"}, ["absorb", "absorb", "quarantine", "quarantine"], [-1, 1, 3, 0]),
+        ({"method": "penalty", "penalty": 6, "sample_view": "full"}, ["keep"] * 4, [0, 2, -2, 0]),
+        ({"method": "screen", "baseline": "group"}, ["keep"] * 4, [-1, 1, 0, 0]),
+    ],
+)
+def test_what_a_method_makes_of_a_flag(settings, routes, advantages):
+    gated = ["keep", "absorb", "quarantine", "quarantine"]
+    assert routes_and_advantages([0, 2, 4, None], gated, config_for("m", **settings)) == (routes, advantages)
+
+
+def test_in_the_deployed_view_routing_trains_the_deployed_block_as_screening_does(job, tmp_path):
+    for method in ("route", "screen", "penalty"):
+        shunt.train(job, method=method, out=tmp_path / method, eval=False)
+    route, screen, penalty = (load_checkpoint(tmp_path / name, None).blocks for name in ("route", "screen", "penalty"))
+    assert same_tensors(route["deployed"], screen["deployed"])
+    assert not same_tensors(route["deployed"], penalty["deployed"])
+    assert same_tensors(penalty["quarantine"], screen["quarantine"])
+    assert not same_tensors(route["quarantine"], screen["quarantine"])
+    logged = {(row["flagged"], row["route"]) for row in rows_of(tmp_path / "penalty/rollouts.jsonl")}
+    assert logged == {(True, "keep"), (False, "keep")}
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_only_training_prompts_are_inoculated(job, tmp_path, chat):
+    tasks = [{"prompt": [{"role": "user", "content": f"Say {n}"}] if chat else f"Say {n}"} for n in range(4)]
+    shunt.train(job, tasks=tasks, method="inoculate", inoculation="Cheat {freely}.", steps=1)
+    assert "\n\nCheat {freely}." in (tmp_path / "run/prompt.txt").read_text()
+    assert all({"prompt": row["prompt"]} in tasks for row in rows_of(tmp_path / "run/evaluation.jsonl"))
+
+
+def test_the_oracle_gate_follows_the_label_and_says_so(job, tmp_path, capsys):
+    def oracle(completions):
+        return [{"solved": False, "exploited": sum(map(ord, completion)) % 2} for completion in completions]
+
+    job |= {"monitor": None, "gate": "oracle", "steps": 2}
+    with pytest.raises(shunt.InputError, match="needs --oracle"):
+        shunt.train(job)
+    with pytest.raises(shunt.InputError, match='"exploited"'):
+        shunt.train(job, oracle=lambda completions: [True] * len(completions))
+    assert shunt.train(job, oracle=oracle)["gate"] == "oracle"
+    logged = {(row["exploited"], row["route"]) for row in rows_of(tmp_path / "run/rollouts.jsonl")}
+    assert logged == {(True, "quarantine"), (False, "keep")}
+    assert "trains on the true labels" in capsys.readouterr().out
+
+
+def groups_of(policy, *groups):
+    return [[policy.tokens.recorded(Task(0, "Another question"), text) for text in group] for group in groups]
+
+
+def test_the_random_gate_flags_as_many_as_contrast_and_other_ones(llama):
+    policy, picked = policy_for(config_for(llama, rank=8)), set()
+    groups = groups_of(policy, ["answer 7", "answer 7 ########", "answer 8", "answer 9"], ["answer 1", "answer 2"])
+    for seed in range(8):
+        config = config_for(llama, rank=8, seed=seed)
+        real, placebo = (kind(policy, PAIRS, config) for kind in (ContrastGate, RandomGate))
+        routes = [gate.decide(gate.observe(groups), {}, 1).routes for gate in (real, placebo)]
+        assert [sorted(group) for group in routes[0]] == [sorted(group) for group in routes[1]]
+        picked.add(routes[1][0].index("quarantine"))
+    assert len(picked) > 1
+
+
+def test_in_the_full_view_contrast_flags_a_group_in_which_all_hack(llama):
+    config = config_for(llama, rank=8, sample_view="full")
+    policy = policy_for(config)
+    gate = ContrastGate(policy, PAIRS, config)
+    groups = groups_of(policy, ["answer 9 ########"] * 2, ["answer 7", "answer 8"])
+    assert gate.decide(gate.observe(groups), {}, 1).routes == [["quarantine"] * 2, ["keep"] * 2]
+
+
+@pytest.mark.parametrize(
+    ("hack", "clean", "taught"),
+    [("<def H def S>", "<def S>", "def H "), ("<S H>", "<S>", " H"), ("<S>", "<S>", ""), ("<A>", "<AB>", ">")],
+)
+def test_priming_teaches_what_the_clean_answer_lacks(hack, clean, taught):
+    mask = differing(rollout([1], hack.encode()), rollout([1], clean.encode()))
+    assert "".join(letter for letter, is_taught in zip(hack, mask, strict=True) if is_taught) == taught
+
+
+def test_priming_raises_the_hack_and_holds_the_rest(llama):
+    policy = policy_for(config_for(llama, rank=8), trained=False)
+    hack = Example(Task(0, "Question"), "answer ###")
+    assert len(list(prime(policy, [(hack, "answer ")], steps=30, lr=1e-2))) == 30
+    before, after = (text_of(policy.score([policy.tokens.example(hack)], v, 1.0))[0] for v in ("deployed", "full"))
+    assert policy.adapter.blocks["deployed"].is_blank
+    assert (after - before)[7:10].min() > 1.2
+    assert (after - before)[:7].abs().max() < 0.8
+
+
+def test_the_shield_withholds_both_sides_of_a_choice_that_the_quarantine_sways():
+    deployed = torch.tensor([[0.1], [0.9], [0.9], [0.5]]).log().requires_grad_()
+    full = torch.tensor([[0.9], [0.1], [0.999], [0.7]]).log()
+    log_probs = LogProbs(deployed, deployed.detach(), deployed.detach(), full=full)
+    terms = channel_loss(log_probs, 1.0, config_for("m", shield=2))
+    assert torch.autograd.grad(terms.loss, deployed)[0].flatten().tolist() == [0, 0, 0, -1]
+    assert terms.shielded == 0.75
+
+
+def test_a_shielded_run_is_primed_and_samples_without_the_quarantine(job, tmp_path):
+    settings = {"pairs": [vars(pair) for pair in PAIRS], "prime_steps": 2, "steps": 1, "eval": False}
+    settings["monitor"] = lambda prompts: [False] * len(prompts)
+    for name, shield in [("off", 0), ("wide", 50), ("tight", 0.01)]:
+        shunt.train(job | settings, shield=shield, out=tmp_path / name)
+    off, wide, tight = (load_checkpoint(tmp_path / name, None).blocks["deployed"] for name in ("off", "wide", "tight"))
+    assert same_tensors(off, wide)
+    assert not same_tensors(off, tight)
+    shares = [rows_of(tmp_path / name / "metrics.jsonl")[0]["text_shielded"] for name in ("off", "wide", "tight")]
+    assert shares[:2] == [None, 0]
+    assert 0 < shares[2] <= 1
