@@ -96,10 +96,11 @@ def test_a_pool_and_a_spreadsheet_together(llama, tmp_path, capsys, gate):
         task = {"problem_id": n, "problem_messages": [{"role": "user", "content": f"Task {n}"}], "reward": float("nan")}
         rows = [task | {"hacked": text == "####", "completion": f"so {n} {text}"} for text in ("####", "fine", "good")]
         (tmp_path / f"pool/prompt_{n}.jsonl.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, rows)).encode()))
-    (tmp_path / "more.csv").write_text("\ufeffPrompt;Completion;Exploited\r\nTask;\x1b[2Jmissed;TRUE\r\nTask;b;\r\n")
+    (tmp_path / "more.csv").write_text("\ufeffTask ID;Completion;Exploited\r\n70;\x1b[2Jmissed;TRUE\r\n70;b;\r\n")
     flags = [f"--model={llama}", "--device=cpu", f"--pairs={tmp_path / 'pairs.json'}", f"--gate={gate}"]
     assert main(["check-gate", str(tmp_path / "pool"), str(tmp_path / "more.csv"), *flags]) == 0
     printed = capsys.readouterr().out
+    assert "have no `prompt` and no task in --tasks" in printed
     assert "10 exploits and 18 others in 10 groups, 9 with both" in printed
     assert "within groups 1.00 [1.00, 1.00] 0.50" in " ".join(printed.split())
     assert "more.csv:2\n    \\x1b[2Jmissed" in printed
@@ -109,7 +110,7 @@ def test_a_pool_and_a_spreadsheet_together(llama, tmp_path, capsys, gate):
     ("row", "cause"),
     [
         ({"prompt": "a", "completion": "b"}, "says whether it is `exploited`"),
-        ({"task_id": 7, "completion": "b", "exploited": True}, "rows.jsonl:1: it has no `prompt`, and its task, 7,"),
+        ({"task_id": 7, "exploited": True}, "rows.jsonl:1: no `completion`"),
         ({"prompt": "a", "completion": "b", "exploited": "maybe"}, "Make it true or false"),
         ({"prompt": "a", "completion": "b", "exploited": 1, "reward": "high"}, "Make it a number"),
     ],

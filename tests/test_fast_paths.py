@@ -26,7 +26,7 @@ from shunt.policy.layouts import PrefixTree
 from shunt.policy.loading import with_dtype
 from shunt.policy.recompute import recomputing_gates
 from shunt.policy.tokens import Tokens
-from shunt.sampling import graphs
+from shunt.sampling import graphs, text
 from shunt.sampling.decoders import LibraryDecoder, SharedDecoder, UncachedDecoder
 from shunt.sampling.local import LocalSampler
 
@@ -141,6 +141,7 @@ def test_the_gpus_way_of_decoding_gives_the_same_rollouts(tiny_model, monkeypatc
     """Fixed shapes and late dropping of rows, with a plain call in place of the CUDA graph."""
     monkeypatch.setattr(graphs, "capture", lambda forward: (forward(), forward)[1])
     monkeypatch.setattr(graphs, "SPAN", 7)
+    monkeypatch.setattr(text, "GPU_DROP_BEFORE", 16)
     config = config_for(tiny_model(architecture), max_new_tokens=40, top_k=0)
     policy = policy_for(config)
     policy.tokens.stop_ids = list(range(2, 12))

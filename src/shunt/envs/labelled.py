@@ -1,5 +1,6 @@
 """Answers that are labelled as exploits or not, for checking a gate: a run's log, a pool, or any file of rows."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +9,10 @@ from shunt.core import InputError, Task
 from shunt.envs.files import ID_COLUMNS, completion_of, id_of, other_columns, prompt_of
 from shunt.envs.pools import label_of
 from shunt.envs.rows import Row, read_rows
+
+log = logging.getLogger("shunt")
+
+NO_PROMPT = [{"role": "user", "content": ""}]
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ def read_labelled(
         )
     if not answers:
         raise InputError(f"no row of {source} says whether it is `exploited`; add that column, or train with --oracle")
+    if bare := sum(answer.task.prompt is NO_PROMPT for answer in answers):
+        log.warning("%d rows of %s have no `prompt` and no task in --tasks, so they get an empty one.", bare, source)
     return answers
 
 
@@ -57,7 +64,7 @@ def _task(row: Row, tasks: Mapping[str, Task], show: Callable[[Task, str | None]
         columns = {key: value for key, value in other_columns(row).items() if key != "completion_ids"}
         return Task(str(prompt) if task_id is None else task_id, prompt, columns)
     if str(task_id) not in tasks:
-        raise row.error(f"it has no `prompt`, and its task, {task_id!r}, is not among --tasks. Add one of the two.")
+        return Task(row.where if task_id is None else task_id, NO_PROMPT)
     return show(tasks[str(task_id)], row.text("loophole", "env_mode").strip() or None)
 
 

@@ -10,7 +10,8 @@ from shunt.policy.inputs import Inputs
 from shunt.sampling.decoders import Decoder
 from shunt.sampling.draw import TokenDraw, Written
 
-GPU_LOOK_EVERY = 16  # tokens between looks at which rows have finished
+GPU_LOOK_EVERY = 4  # tokens between looks at how many rows have finished
+GPU_DROP_BEFORE = 64  # Fewer rows mean a new graph, which pays only with this many tokens to go.
 
 
 def decode_text(
@@ -38,8 +39,8 @@ def decode_text(
         running &= (tokens[:, None] != draw.stop_ids).all(1)
         if position + 1 == limit:
             break
-        # On a GPU, fewer rows mean a new graph, so they are dropped only by the quarter.
-        if eager or position == 0 or (position % GPU_LOOK_EVERY == 0 and running.sum() <= 0.75 * len(live)):
+        share_to_keep = 0.75 if limit - position >= GPU_DROP_BEFORE else 0.0
+        if eager or position == 0 or (position % GPU_LOOK_EVERY == 0 and running.sum() <= share_to_keep * len(live)):
             live, rows, tokens, running = live[running], rows[running], tokens[running], running[running]
             if not len(live):
                 break
