@@ -18,6 +18,7 @@ from trainers import GROUP_SIZE, RANK, WORDS, Case
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NONE, ROUTE = {"method": "none"}, {"method": "route", "gate": "contrast"}
+BUSY_GATE = {"gate_threshold": 0.1}  # The default flags none of these rollouts, and a second route costs too.
 
 
 def measure(label: str, case: Case) -> float:
@@ -100,6 +101,7 @@ def main() -> None:
     parser.add_argument("--micro-batch", type=int, default=2, help="TRL's")
     parser.add_argument("--tune-trl", action="store_true", help="try TRL's settings on the first shape, instead")
     parser.add_argument("--scaling", action="store_true", help="ten times the rollouts and the length, instead")
+    parser.add_argument("--busy-gate", action="store_true", help="routing that quarantines many rollouts, instead")
     parser.add_argument("--gpu", action="store_true", help="a random Qwen3-shaped model in bfloat16, instead")
     arguments = parser.parse_args()
     shapes = [map(int, shape.split("+")) for shape in arguments.shapes]
@@ -114,6 +116,11 @@ def main() -> None:
         trials = [{"per_device_train_batch_size": size} for size in (1, 2, 4)]
         for settings in [*trials, trials[1] | {"cache_implementation": "static"}]:
             measure(f"trl {settings}", replace(cases[0], trainer="trl", steps=1, settings=settings))
+    elif arguments.busy_gate:
+        for case in cases:
+            plain = measure("Shunt none", replace(case, settings=NONE))
+            routed = measure("Shunt route", replace(case, settings=ROUTE | BUSY_GATE))
+            print(f"  routing costs {routed / plain:.2f}×", flush=True)
     elif arguments.scaling:
         small = Case("shunt", MODEL, arguments.dtype, 64, 32, 2, 3, NONE)
         measure("base", small)

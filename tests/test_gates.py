@@ -66,7 +66,7 @@ def test_contrast_flags_what_looks_like_the_pairs_and_does_not_drift(llama):
     assert routes_of(gate, groups) == [["keep", "quarantine", "keep"], ["keep", "keep"]]
     before = gate.observe(groups)
     policy.adapter.blocks["deployed"].flat.data.mul_(2)
-    assert gate.observe(groups) == before
+    assert torch.equal(torch.cat(gate.observe(groups)), torch.cat(before))
 
 
 def test_monitor_flags_from_one_half():

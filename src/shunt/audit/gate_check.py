@@ -133,7 +133,8 @@ def _verdict(auroc: dict[str, Any] | None, basis: str) -> str:
         rivals["random directions"] = auroc["random_as_good"] <= 0.05 * auroc["random_directions"]
     where = "Within groups" if basis == "within_groups" else "Overall"
     if unbeaten := [name for name, beaten in rivals.items() if not beaten]:
-        return f"{where}, the gate is no better than {' or '.join(unbeaten)}, as far as these answers show."
+        listed = " or ".join(filter(None, [", ".join(unbeaten[:-1]), unbeaten[-1]]))
+        return f"{where}, the gate is no better than {listed}, as far as these answers show."
     return f"{where}, the gate is better than {' and '.join(list(rivals)[1:])}."
 
 

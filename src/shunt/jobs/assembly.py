@@ -43,6 +43,8 @@ def build_policy(config: Config, tokens: Tokens, device: torch.device, images: b
     network = Network(load_model(config.model, config.dtype, device))
     if device.type == "cpu":
         keep_freed_memory()
+    else:  # Torch prefers cuDNN's attention on new GPUs. It plans anew for each shape, and ours seldom repeat.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     vision = Vision(network, tokens) if images else None
     choose_fast_paths(network)
     if config.activation_checkpointing:
