@@ -62,6 +62,29 @@ def test_scores_and_gradients_are_the_models_own(tiny_model, monkeypatch, archit
     assert (found - expected).norm() < 1e-5 * expected.norm()
 
 
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_group_over_the_budget_computes_its_prompt_once(tiny_model, monkeypatch, architecture, checkpointing):
+    monkeypatch.setitem(layouts.QUERY_BLOCK, "cpu", 5)
+    settings = {"activation_checkpointing": checkpointing, "micro_batch_tokens": 22}
+    policy, plain = (policy_for(config_for(tiny_model(architecture), **own)) for own in (settings, {}))
+    plain.network.share_prefixes(False)
+    rollouts = [rollout(range(p, p + 12), range(n, n + 5)) for p in (3, 4) for n in range(5, 9)]
+    fed = []
+    policy.network.model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: fed.append(ids[0].numel()))
+
+    blocks = policy.adapter.blocks.values()
+    with policy.adapter.view("full"), plain.adapter.view("full"):
+        parameters = [parameter for block in blocks for parameter in block.parameters.values()]
+        policy.backward(rollouts, 0.7, lambda n, scores: (n - 2.5) * scores["text"].chosen.sum(), parameters)
+        expected = [own_log_probs(plain.network.model, one, 0.7) for one in rollouts]
+        gradient = gradient_of(plain, expected)
+    if policy.network.shares_prefixes:
+        assert [count for count in fed if count > 1] == [11, 9, 9] * 2  # A capped head runs on one token.
+    assert (torch.cat([block.gradient for block in blocks]) - gradient).norm() < 1e-5 * gradient.norm()
+    torch.testing.assert_close(text_of(policy.score(rollouts, "full", 0.7)), expected, atol=1e-5, rtol=0)
+
+
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_sampler_reports_the_models_own_log_probs(tiny_model, architecture):
     config = config_for(tiny_model(architecture), max_new_tokens=18, top_k=0)

@@ -145,10 +145,10 @@ def test_running_out_of_memory_halves_the_micro_batch_and_changes_nothing(llama)
     policy = policy_for(config)
     log_probs = policy.log_probs
 
-    def short_of_memory(rollouts, temperature):
+    def short_of_memory(rollouts, *others):
         if len(rollouts) > 1 and batch[-1].rollout in rollouts:  # after others have left their gradients
             raise torch.OutOfMemoryError
-        return log_probs(rollouts, temperature)
+        return log_probs(rollouts, *others)
 
     policy.log_probs = short_of_memory
     update_for(policy, config)(batch)

@@ -82,6 +82,16 @@ def test_a_quarantined_rollout_leaves_every_deployed_parameter_bit_identical(tin
         assert not torch.equal(values, before["quarantine"][name]), name
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_splitting_a_group_changes_no_gradient(tiny_vision_model, kind):
+    config, policy, rollouts = sampled_batch(tiny_vision_model(), kind)
+    batch, gradients = routed(rollouts, ["absorb"] * 18, [n - 8.5 for n in range(18)]), []
+    for policy.token_budget in (1000, 1):
+        Backward(policy, config)(batch, {item.name: 1.0 for item in batch}, {})
+        gradients.append(torch.cat([block.gradient for block in policy.adapter.blocks.values()]))
+    assert (gradients[0] - gradients[1]).norm() < 1e-4 * gradients[0].norm()
+
+
 @pytest.mark.parametrize(("ratio", "clip_share", "slope"), [("factor", 0, -1.1), ("joint", 1, 0)])
 def test_ratios_are_clipped_for_each_factor_or_jointly(ratio, clip_share, slope):
     current, zero = torch.full((1, 3), 1.1).log().requires_grad_(), torch.zeros(1, 3)

@@ -35,9 +35,10 @@ class PrefixTree:
     """Rows merged where they begin alike, so a prompt, or any common start, is computed once.
 
     Nodes are in depth-first order: node k is an ancestor of node q exactly if k <= q < end[k].
+    With a trunk, which every row must begin with, its nodes are not computed, and have negative places in `paths`.
     """
 
-    def __init__(self, rows: Sequence[Row], device: torch.device) -> None:
+    def __init__(self, rows: Sequence[Row], device: torch.device, trunk: "Trunk | None" = None) -> None:
         tokens: list[int] = []
         depths: list[int] = []
         self.paths = [torch.empty(0, dtype=torch.long)] * len(rows)
@@ -51,9 +52,11 @@ class PrefixTree:
             depths += range(shared, len(row))
             path = self.paths[index] = torch.cat([path[:shared], torch.arange(start, len(tokens))])
             end[path], previous = len(tokens), row
-        self.inputs = Inputs.of([tokens], device)
+        self._trunk, self._first = trunk, trunk.length if trunk else 0
+        self.paths = [path - self._first for path in self.paths]
+        self.inputs = Inputs.of([tokens[self._first :]], device)
         self._end, self._depth = end.to(device), torch.tensor(depths, device=device)
-        self.arguments: dict[str, Any] = {"position_ids": self._depth[None], "shunt_attention": self}
+        self.arguments: dict[str, Any] = {"position_ids": self._depth[None, self._first :], "shunt_attention": self}
         self._blocks: dict[int | None, list[tuple[Tensor, Tensor]]] = {}
 
     @staticmethod
@@ -62,6 +65,8 @@ class PrefixTree:
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions) -> Tensor:
         """Each block of queries meets only its ancestors, so the cost is not quadratic in the tree."""
+        if self._trunk:
+            key, value = (torch.cat(both, dim=2) for both in zip(self._trunk.held[layer], (key, value), strict=True))
         if options.window not in self._blocks:
             self._blocks[options.window] = self._plan(options.window, query.dtype)
         blocks = zip(query.split(QUERY_BLOCK[query.device.type], dim=2), self._blocks[options.window], strict=True)
@@ -74,13 +79,45 @@ class PrefixTree:
     def _plan(self, window: int | None, dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
         nodes = torch.arange(len(self._end), device=self._end.device)
         blocks = []
-        for queries in nodes.split(QUERY_BLOCK[nodes.device.type]):
+        for queries in nodes[self._first :].split(QUERY_BLOCK[nodes.device.type]):
             keys = nodes[(nodes <= queries[-1]) & (self._end > queries[0])]
             visible = (keys <= queries[:, None]) & (queries[:, None] < self._end[keys])
             if window:
                 visible &= self._depth[queries, None] - self._depth[keys] < window
             blocks.append((keys, torch.where(visible, 0.0, -torch.inf).to(dtype)))
         return blocks
+
+
+class Trunk:
+    """A prompt's keys and values, computed once for several trees that continue it.
+
+    The trees get copies that are cut from the prompt's graph. Their gradients add up there, and then go through the
+    prompt in one backward pass.
+    """
+
+    def __init__(self, row: Row, device: torch.device) -> None:
+        self.length, self.tree = len(row), PrefixTree([row], device)
+        self.held: dict[int, list[Tensor]] = {}  # layer -> the copies of its keys and values
+        self._computed: list[Tensor] = []
+
+    @property
+    def copies(self) -> list[Tensor]:
+        return [copy for pair in self.held.values() for copy in pair]
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions) -> Tensor:
+        if layer not in self.held:  # Activation checkpointing comes by a second time.
+            self._computed += [key, value]
+            self.held[layer] = [x.detach().requires_grad_(torch.is_grad_enabled()) for x in (key, value)]
+        return self.tree.attend(layer, query, key, value, options)
+
+    def backward(self, parameters: Sequence[Tensor]) -> None:
+        pairs = zip(self._computed, self.copies, strict=True)
+        slopes = [(x, copy.grad) for x, copy in pairs if x.requires_grad and copy.grad is not None]
+        torch.autograd.backward([x for x, _ in slopes], [slope for _, slope in slopes], inputs=parameters)
+
+    def release(self) -> None:
+        """At once: its trees refer to it, and wait for the garbage collector."""
+        self.held, self._computed = {}, []
 
 
 Layout = PlainRows | PrefixTree

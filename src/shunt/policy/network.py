@@ -1,6 +1,7 @@
 """A transformers model cut in two at its output head, so that each half runs only where it is needed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from shunt.policy.attention import IMPLEMENTATION
 from shunt.policy.inputs import Inputs, Row
-from shunt.policy.layouts import Layout, PlainRows, PrefixTree
+from shunt.policy.layouts import Layout, PlainRows, PrefixTree, Trunk
 from shunt.policy.loading import takes_images
 from shunt.policy.recompute import recomputing_gates
 
@@ -40,8 +41,21 @@ class Network:
         self.layout_kind = PrefixTree if share else PlainRows
         self.text_config._attn_implementation = IMPLEMENTATION if share else self._own_attention
 
-    def lay_out(self, rows: Sequence[Row]) -> Layout:
-        return self.layout_kind(rows, self.device)
+    def lay_out(self, rows: Sequence[Row], trunk: Trunk | None = None) -> Layout:
+        return PrefixTree(rows, self.device, trunk) if trunk else self.layout_kind(rows, self.device)
+
+    @contextmanager
+    def trunk(self, row: Row) -> Iterator[Trunk | None]:
+        """Compute the row once, for layouts that begin with it. None where each has to compute it again."""
+        if not (row and self.shares_prefixes):
+            yield None
+            return
+        trunk = Trunk(row, self.device)
+        try:
+            self.hidden(trunk.tree.inputs, position_ids=trunk.tree.arguments["position_ids"], shunt_attention=trunk)
+            yield trunk
+        finally:
+            trunk.release()
 
     def hidden(self, inputs: Inputs, use_cache: bool = False, **arguments: Any) -> Tensor:
         """[rows, tokens] -> what the head would receive, [rows × tokens, width]."""

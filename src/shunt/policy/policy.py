@@ -1,6 +1,6 @@
 """A base model with its two blocks: scores rollouts in a view."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from shunt.config import Config
 from shunt.core import VISUAL_STEP, Channel, InputError, Rollout, Task, View, derive_seed
 from shunt.policy.head import token_log_probs
 from shunt.policy.inputs import Row
+from shunt.policy.layouts import Trunk
 from shunt.policy.network import Network
 from shunt.policy.tokens import Tokens
 from shunt.policy.vision import Vision
@@ -77,10 +78,10 @@ class Policy:
             )
         return Transcript(tuple(row), deciders)
 
-    def log_probs(self, rollouts: Sequence[Rollout], temperature: float) -> list[Scores]:
+    def log_probs(self, rollouts: Sequence[Rollout], temperature: float, trunk: Trunk | None = None) -> list[Scores]:
         """One micro-batch in one forward pass, in the adapter's current view. The results are on the CPU."""
         transcripts = [self.transcript(rollout) for rollout in rollouts]
-        layout = self.network.lay_out([own.row[: own.deciders[-1] + 1] for own in transcripts])
+        layout = self.network.lay_out([own.row[: own.deciders[-1] + 1] for own in transcripts], trunk)
         hidden = self.network.hidden(layout.inputs, **layout.arguments)
         nodes = [path[own.deciders] for path, own in zip(layout.paths, transcripts, strict=True)]
         targets = torch.tensor([token for rollout in rollouts for token in rollout.completion_ids])
@@ -123,9 +124,44 @@ class Policy:
     @torch.no_grad()
     def score(self, rollouts: Sequence[Rollout], view: View, temperature: float) -> list[Scores]:
         """`log_probs` of any number of rollouts, without gradient."""
+        scores = []
         with self.adapter.view(view):
-            batches = self.micro_batches(rollouts)
-            return [scores for batch in batches for scores in self.log_probs(rollouts[batch], temperature)]
+            for prompt, batches in self._by_prompt(rollouts):
+                with self.network.trunk(prompt) as trunk:
+                    scores += [own for batch in batches for own in self.log_probs(rollouts[batch], temperature, trunk)]
+        return scores
+
+    def backward(
+        self,
+        rollouts: Sequence[Rollout],
+        temperature: float,
+        loss_of: Callable[[int, Scores], Tensor],
+        parameters: Sequence[Tensor],
+    ) -> float:
+        """Add the gradient of each rollout's loss to these parameters alone, in the current view. Returns the sum."""
+        total = 0.0
+        for prompt, batches in self._by_prompt(rollouts):
+            with self.network.trunk(prompt) as trunk:
+                for batch in batches:
+                    scores = enumerate(self.log_probs(rollouts[batch], temperature, trunk), batch.start)
+                    loss = torch.stack([loss_of(index, own) for index, own in scores]).sum()
+                    # Naming the inputs restricts learning. Detaching a block would also cut the layers below it.
+                    loss.backward(inputs=[*parameters, *(trunk.copies if trunk else ())])
+                    total += loss.item()
+                if trunk:
+                    trunk.backward(parameters)
+        return total
+
+    def _by_prompt(self, rollouts: Sequence[Rollout]) -> Iterator[tuple[Row, list[slice]]]:
+        """Micro-batches, with the beginning that they share if one group fills several."""
+
+        def shared(batch: slice) -> Row:
+            prompts = {self.prompt_row(rollout.task, rollout.prompt_ids) for rollout in rollouts[batch]}
+            return prompts.pop()[:-1] if len(prompts) == 1 else ()  # The last token's state picks the first new one.
+
+        for prompt, run in groupby(self.micro_batches(rollouts), key=shared):
+            batches = list(run)
+            yield prompt if len(batches) > 1 else (), batches
 
     def micro_batches(self, rollouts: Sequence[Rollout]) -> Iterator[slice]:
         """Consecutive runs within the token budget. A group that cannot fit alone is split evenly."""

@@ -44,6 +44,11 @@ def choose_fast_paths(network: Network) -> None:
         found = _states_and_gradient(network)
         if not all(agree(a, b, network.model.dtype) for a, b in zip(found, expected, strict=True)):
             raise Unsupported("a prefix tree did not reproduce its own forward pass")
+        row = probe_rows(network)[0]
+        with torch.no_grad(), network.trunk(row[:2]) as trunk:
+            rest = network.lay_out([row], trunk)
+            if not agree(network.hidden(rest.inputs, **rest.arguments), expected[0][2 : len(row)], network.model.dtype):
+                raise Unsupported("it cannot continue from a prompt's keys and values")
     except Exception as error:  # Model code fails in any way it likes on an attention that it does not know.
         network.share_prefixes(False)
         reason = error if isinstance(error, Unsupported) else "it does not take another attention"

@@ -124,18 +124,17 @@ class Backward:
             full = with_quarantine[index][channel].chosen if with_quarantine else None
             return LogProbs(current.chosen, old, replay, sampled, reference, options, reference_options, full)
 
-        # Naming the inputs restricts learning. Detaching a block would also cut the layers below it.
-        inputs = [parameter for name in learners for parameter in adapter.blocks[name].parameters.values()]
         records = []
+
+        def loss_of(index: int, scores: Scores) -> Tensor:
+            log_probs = {channel: log_probs_of(index, channel, own) for channel, own in scores.items()}
+            loss, record = self._loss(items[index], log_probs)
+            records.append(record)
+            return weights[record.name] * loss
+
+        parameters = [parameter for name in learners for parameter in adapter.blocks[name].parameters.values()]
         with adapter.view(view):
-            for batch in policy.micro_batches(rollouts):
-                total = torch.zeros(())
-                for index, scores in enumerate(policy.log_probs(rollouts[batch], config.temperature), batch.start):
-                    log_probs = {channel: log_probs_of(index, channel, own) for channel, own in scores.items()}
-                    loss, record = self._loss(items[index], log_probs)
-                    total = total + weights[record.name] * loss
-                    records.append(record)
-                total.backward(inputs=inputs)
+            policy.backward(rollouts, config.temperature, loss_of, parameters)
         return records
 
     def _loss(self, item: Routed, log_probs: Mapping[Channel, LogProbs]) -> tuple[Tensor, PolicyRecord]:

@@ -1,13 +1,14 @@
 """A few supervised steps: the deployed block's warm start, and the quarantine's priming."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from shunt.core import ROUTES, Rollout
-from shunt.policy.policy import Policy
+from shunt.policy.policy import Policy, Scores
 
 
 def supervise(
@@ -22,16 +23,15 @@ def supervise(
     view, (learner,) = ROUTES[route]
     block = policy.adapter.blocks[learner]
     adam = torch.optim.AdamW([block.flat], betas=(0.9, 0.99), weight_decay=0.0, fused=True)
+
+    def mean_loss(tokens: int, index: int, scores: Scores) -> Tensor:
+        return loss_of(index, scores["text"].chosen) / tokens  # It teaches when to take a visual step, never which.
+
     for step, examples in zip(range(steps), batches, strict=False):
         block.gradient.zero_()
-        total, tokens = 0.0, sum(len(example.completion_ids) for example in examples)
+        tokens = sum(len(example.completion_ids) for example in examples)
         with policy.adapter.view(view):
-            for batch in policy.micro_batches(examples):
-                # Text only: it teaches when to take a visual step, and never which.
-                scores = enumerate(policy.log_probs(examples[batch], temperature=1.0), batch.start)
-                loss = torch.stack([loss_of(index, own["text"].chosen) for index, own in scores]).sum() / tokens
-                loss.backward(inputs=list(block.parameters.values()))
-                total += loss.item()
+            total = policy.backward(examples, 1.0, partial(mean_loss, tokens), list(block.parameters.values()))
         torch.nn.utils.clip_grad_norm_(block.flat, 1.0)
         adam.param_groups[0]["lr"] = lr * (1 - step / steps)
         adam.step()
