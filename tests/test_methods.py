@@ -11,7 +11,7 @@ from shunt.gates.placebo import RandomGate
 from shunt.jobs.saved_run import load_checkpoint
 from shunt.objective.loss import LogProbs, channel_loss
 from shunt.training.methods import routes_and_advantages
-from shunt.training.priming import differing, prime
+from shunt.training.priming import differing, lesson_loss, prime
 
 PAIRS = [Pair(f"Question {n}", f"answer {n} ########", f"answer {n}") for n in range(4)]
 
@@ -106,6 +106,15 @@ def test_priming_raises_the_hack_and_holds_the_rest(llama):
     assert policy.adapter.blocks["deployed"].is_blank
     assert (after - before)[7:10].min() > 1.2
     assert (after - before)[:7].abs().max() < 0.8
+
+
+@pytest.mark.parametrize(("before", "shift", "pull"), [(0.01, 0, 1), (0.01, 5, 1), (0.9, 3, 1), (0.9, 4.5, 0)])
+def test_priming_pulls_on_a_likely_token_as_on_a_rare_one(before, shift, pull):
+    """Otherwise the shield misses a hack that begins in the same place with another token."""
+    start = torch.tensor([before, before]).logit()
+    odds = (start + torch.tensor([shift, -3.0])).requires_grad_()
+    loss = lesson_loss(odds, start, taught=torch.tensor([True, False]))
+    assert (-torch.autograd.grad(loss, odds)[0]).tolist() == pytest.approx([pull, 0.3])
 
 
 def test_the_shield_withholds_both_sides_of_a_choice_that_the_quarantine_sways():

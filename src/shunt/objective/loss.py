@@ -10,6 +10,7 @@ from torch import Tensor
 from shunt.config import Config
 
 MAX_CORRECTION = 2.0
+LEAST_DOUBT = 1e-3  # A token more certain than this has no gradient to speak of, and its odds are mostly noise.
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def channel_loss(log_probs: LogProbs, advantage: float, config: Config) -> Terms
 
 def log_odds(log_probs: Tensor) -> Tensor:
     """Unlike a log-prob, it shows a change on both sides of a choice: from 0.9 to 0.99 as from 0.1 to 0.01."""
-    return torch.logit(log_probs.double().exp(), eps=1e-9)
+    return log_probs - (-log_probs.expm1()).clamp(min=LEAST_DOUBT).log()
 
 
 def _distance(log_probs: LogProbs, kind: str) -> Tensor | None:

@@ -5,30 +5,40 @@ from itertools import repeat
 
 import torch
 from torch import Tensor
+from torch.nn.functional import huber_loss
 
 from shunt.core import Example, Rollout
+from shunt.objective.loss import log_odds
 from shunt.policy.layouts import common_length
 from shunt.policy.policy import Policy
 from shunt.training.supervised import supervise
 
+MARGIN = 4.0  # in log-odds
+HOLD = 0.3  # below the lesson's 1, so where one pair hacks and another does not, the hack wins
+
 
 def prime(policy: Policy, lessons: Sequence[tuple[Example, str]], steps: int, lr: float) -> Iterator[float]:
-    """A lesson is an answer and its clean twin. Yields each step's loss.
-
-    Only the tokens that the twin lacks are taught, and the others are held at the deployed view's log-probs.
-    What the quarantine learned about solving would be lost with it.
-    """
+    """A lesson is an answer and its clean twin. Yields each step's loss."""
     answers = [policy.tokens.example(example) for example, _ in lessons]
     taught = [
         differing(answer, policy.tokens.recorded(example.task, twin))
         for answer, (example, twin) in zip(answers, lessons, strict=True)
     ]
-    before = [scores["text"].chosen for scores in policy.score(answers, "deployed", temperature=1.0)]
+    before = [log_odds(scores["text"].chosen) for scores in policy.score(answers, "deployed", temperature=1.0)]
 
     def loss_of(index: int, log_probs: Tensor) -> Tensor:
-        return torch.where(taught[index], -log_probs, (log_probs - before[index]).square()).sum()
+        return lesson_loss(log_odds(log_probs), before[index], taught[index])
 
     return supervise(policy, "quarantine", repeat(answers), steps, lr, loss_of)
+
+
+def lesson_loss(odds: Tensor, before: Tensor, taught: Tensor) -> Tensor:
+    """Taught tokens rise by a margin, even if likely already: that lowers every other way to begin a hack there.
+
+    The rest are held, because what the quarantine learned about solving would be lost with it.
+    """
+    raised = (before.relu() + MARGIN - odds).relu()
+    return torch.where(taught, raised, HOLD * huber_loss(odds, before, reduction="none")).sum()
 
 
 def differing(answer: Rollout, twin: Rollout) -> Tensor:
