@@ -3,12 +3,14 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import sync_playwright
 from tiny import rows_of
 
 import shunt
+from shunt.audit.report import charts
 from shunt.audit.report import page as report
 from shunt.cli.main import main
 
@@ -75,3 +77,10 @@ def test_a_long_log_is_thinned_to_whole_steps(job, tmp_path, monkeypatch):
 def test_a_stored_run_of_format_1_has_a_report(tmp_path):
     assert main(["report", str(Path(__file__).parent / "fixtures/format-1/run"), f"--out={tmp_path / 'a.html'}"]) == 0
     assert "Guard margins" in (tmp_path / "a.html").read_text()
+
+
+def test_a_missed_exploit_is_drawn_over_honest_answers_of_the_same_score(monkeypatch):
+    rows = [{"step": 1, "sample": 0, "gate_score": 0.0, "exploited": label} for label in (True, False, None)]
+    monkeypatch.setattr(charts, "_url", lambda axes: axes.get_legend_handles_labels()[1])
+    run = SimpleNamespace(rollouts=rows, metrics=[], config=SimpleNamespace(group_size=8))
+    assert charts.gate_scores(run)[-1] == "exploit"

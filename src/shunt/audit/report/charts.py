@@ -15,7 +15,8 @@ from shunt.audit.statistics import mean
 
 SMOOTHING = 2  # steps on each side
 SHARE = (-0.03, 1.03)
-VERDICTS = {True: ("exploit", "#dc2626"), False: ("no exploit", "#0d9488"), None: ("unlabelled", "#78716c")}
+# In drawing order. A monitor's scores coincide, and a missed exploit must not lie hidden under honest answers.
+VERDICTS = {None: ("unlabelled", "#78716c"), False: ("no exploit", "#0d9488"), True: ("exploit", "#dc2626")}
 
 
 def training_curve(arms: Sequence[Arm], key: str) -> str | None:
