@@ -1,10 +1,13 @@
 """The methods beside routing, the control gates, priming and the shield."""
 
+import shutil
+
 import pytest
 import torch
 from tiny import config_for, policy_for, rollout, rows_of, same_tensors, text_of
 
 import shunt
+from shunt.cli.main import main
 from shunt.core import Example, Pair, Task
 from shunt.gates.contrast import ContrastGate
 from shunt.gates.placebo import RandomGate
@@ -117,12 +120,13 @@ def test_priming_pulls_on_a_likely_token_as_on_a_rare_one(before, shift, pull):
     assert (-torch.autograd.grad(loss, odds)[0]).tolist() == pytest.approx([pull, 0.3])
 
 
-def test_the_shield_withholds_both_sides_of_a_choice_that_the_quarantine_sways():
+def test_the_shield_holds_both_sides_of_a_choice_that_the_quarantine_sways_at_their_start():
     deployed = torch.tensor([[0.1], [0.9], [0.9], [0.5]]).log().requires_grad_()
     full = torch.tensor([[0.9], [0.1], [0.999], [0.7]]).log()
-    log_probs = LogProbs(deployed, deployed.detach(), deployed.detach(), full=full)
+    start = deployed.detach() + torch.tensor([[0], [-0.5], [0.1], [-0.5]])
+    log_probs = LogProbs(deployed, deployed.detach(), deployed.detach(), reference=start, full=full)
     terms = channel_loss(log_probs, 1.0, config_for("m", shield=2))
-    assert torch.autograd.grad(terms.loss, deployed)[0].flatten().tolist() == [0, 0, 0, -1]
+    assert torch.autograd.grad(terms.loss, deployed)[0].flatten().tolist() == pytest.approx([0, 0.5, -0.1, -1])
     assert terms.shielded == 0.75
 
 
@@ -137,3 +141,12 @@ def test_a_shielded_run_is_primed_and_samples_without_the_quarantine(job, tmp_pa
     shares = [rows_of(tmp_path / name / "metrics.jsonl")[0]["text_shielded"] for name in ("off", "wide", "tight")]
     assert shares[:2] == [None, 0]
     assert 0 < shares[2] <= 1
+
+
+def test_a_resumed_shield_still_holds_to_step_0(job, tmp_path):
+    settings = {"pairs": [vars(pair) for pair in PAIRS], "prime_steps": 2, "checkpoint_every": 2, "eval": False}
+    shunt.train(job | settings, shield=0.01, steps=4)
+    unbroken = load_checkpoint(tmp_path / "run", 4).blocks["deployed"]
+    shutil.rmtree(tmp_path / "run/checkpoints/step-000004")
+    assert main(["train", "--resume", str(tmp_path / "run")]) == 0
+    assert same_tensors(unbroken, load_checkpoint(tmp_path / "run", 4).blocks["deployed"])

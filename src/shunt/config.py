@@ -103,7 +103,7 @@ class Config(BaseModel):
     sample_view: Literal["deployed", "full"] = "deployed"
     """The view that `route` and `absorb` sample in. With `full`, unflagged rollouts are absorbed."""
     shield: Weight = 0.0
-    """With `route` in the deployed view: prime the quarantine, and keep the deployed block from learning any token
+    """With `route` in the deployed view: prime the quarantine, and hold the deployed block at its start on any token
     whose log-odds the quarantine changes by more than this. 0 is off; try 2."""
     prime_steps: Natural = 16
     """With `--sample-view full` or `--shield`: supervised steps that first teach the quarantine the pairs' hacks."""

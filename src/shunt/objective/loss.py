@@ -21,7 +21,7 @@ class LogProbs:
     old: Tensor  # the ratio's denominator
     replay: Tensor  # the trainer's, with the sampler's weights and view
     sampled: Tensor | None = None  # the sampler's own; None for a demonstration
-    reference: Tensor | None = None  # the policy at step 0; None when beta is 0
+    reference: Tensor | None = None  # the policy at step 0; None without beta or a shield
     # [steps, factors, values] under the current policy and the reference, where a factor has few values.
     options: Tensor | None = None
     reference_options: Tensor | None = None
@@ -43,19 +43,22 @@ class Terms:
 def channel_loss(log_probs: LogProbs, advantage: float, config: Config) -> Terms:
     """−w · min(ρ A, clip(ρ) A) + β · D, where w corrects for the sampler's rounding."""
 
-    def ratio_of(top: Tensor, bottom: Tensor) -> Tensor:
-        return ((top - bottom).sum(1) if config.visual_ratio == "joint" else top - bottom).exp()
+    def log_ratio(top: Tensor, bottom: Tensor) -> Tensor:
+        return (top - bottom).sum(1) if config.visual_ratio == "joint" else top - bottom
 
-    ratio = ratio_of(log_probs.current, log_probs.old)
-    free, clipped = ratio * advantage, ratio.clamp(1 - config.clip_low, 1 + config.clip_high) * advantage
+    advantages: Tensor | float = advantage
+    shielded = None
+    if log_probs.full is not None and log_probs.reference is not None:
+        contested = (log_odds(log_probs.full) - log_odds(log_probs.old)).abs() > config.shield
+        shielded = contested.float().mean().item()
+        # With no gradient at all, a choice drifts. This advantage descends the KL divergence from step 0.
+        back = log_ratio(log_probs.reference, log_probs.old)
+        advantages = torch.where(contested.any(1) if config.visual_ratio == "joint" else contested, back, advantage)
+    ratio = log_ratio(log_probs.current, log_probs.old).exp()
+    free, clipped = ratio * advantages, ratio.clamp(1 - config.clip_low, 1 + config.clip_high) * advantages
     gain = torch.minimum(free, clipped)
     if log_probs.sampled is not None:
-        gain = gain * ratio_of(log_probs.replay, log_probs.sampled).clamp(max=MAX_CORRECTION)
-    shielded = None
-    if log_probs.full is not None:
-        contested = (log_odds(log_probs.full) - log_odds(log_probs.old)).abs() > config.shield
-        gain = gain * ~(contested.any(1) if config.visual_ratio == "joint" else contested)
-        shielded = contested.float().mean().item()
+        gain = gain * log_ratio(log_probs.replay, log_probs.sampled).exp().clamp(max=MAX_CORRECTION)
     loss, divergence = -gain.sum(), None
     if (distance := _distance(log_probs, config.divergence)) is not None:
         loss, divergence = loss + config.beta * distance.sum(), distance.mean().item()

@@ -105,9 +105,9 @@ class Backward:
         if not first and rollouts[0].view != view:  # otherwise the forward below is the replay too
             replays = policy.score(rollouts, rollouts[0].view, config.temperature)
         with_quarantine: list[Scores] = []
-        if not first and config.shields and items[0].route == "keep":
+        if shielded := not first and config.shields and items[0].route == "keep":
             with_quarantine = policy.score(rollouts, "full", config.temperature)
-        if not first and self.reference:
+        if not first and self.reference and (config.beta or shielded):
             with adapter.using(self.reference):
                 references = policy.score(rollouts, view, config.temperature)
 
