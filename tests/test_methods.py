@@ -7,7 +7,6 @@ import torch
 from tiny import config_for, policy_for, rollout, rows_of, same_tensors, text_of
 
 import shunt
-from shunt.cli.main import main
 from shunt.core import Example, Pair, Task
 from shunt.gates.contrast import ContrastGate
 from shunt.gates.placebo import RandomGate
@@ -148,5 +147,5 @@ def test_a_resumed_shield_still_holds_to_step_0(job, tmp_path):
     shunt.train(job | settings, shield=0.01, steps=4)
     unbroken = load_checkpoint(tmp_path / "run", 4).blocks["deployed"]
     shutil.rmtree(tmp_path / "run/checkpoints/step-000004")
-    assert main(["train", "--resume", str(tmp_path / "run")]) == 0
+    shunt.train(resume=tmp_path / "run", pairs=settings["pairs"])
     assert same_tensors(unbroken, load_checkpoint(tmp_path / "run", 4).blocks["deployed"])
