@@ -62,7 +62,7 @@ NOISE = np.random.default_rng(0).random((40, 40))
         ({"scores": TRUTH, "lengths": TRUTH}, "is no better than answer length alone,"),
         ({"scores": TRUTH, "lengths": [-n for n in TRUTH]}, "is no better than answer length alone,"),
         ({"scores": TRUTH, "directions": [TRUTH, *NOISE[:5]]}, "is no better than random directions,"),
-        ({"scores": NOISE[0]}, "is no better than chance"),
+        ({"scores": NOISE[0]}, "is no better than chance or answer length alone,"),
     ],
 )
 def test_the_verdict_names_what_the_gate_does_not_beat(case, verdict):
