@@ -315,6 +315,10 @@ class Config(BaseModel):
         return self.method == "route" and self.shield > 0
 
     @property
+    def has_reference(self) -> bool:
+        return self.beta > 0 or self.shields
+
+    @property
     def primes(self) -> bool:
         return self.prime_steps > 0 and (self.sampling_view == "full" or self.shields)
 

@@ -128,7 +128,7 @@ class Trainer:
     def begin(self) -> None:
         """Take the weights as they are now for step 0."""
         self.progress = Progress(tripwire_best=self.tripwire.read())
-        if self.config.beta or self.config.shields:
+        if self.config.has_reference:
             blocks = self.policy.adapter.blocks
             self.update.backward.reference = {name: block.flat.detach().clone() for name, block in blocks.items()}
 
@@ -146,7 +146,7 @@ class Trainer:
             block.load(checkpoint.blocks[name])
         self.update.optimizer.load(state)
         self.progress, self.gate_state = checkpoint.progress, state.get("gate", {})
-        if self.config.beta or self.config.shields:
+        if self.config.has_reference:
             self.update.backward.reference = {n: block.flatten(state[f"{n}_reference"]) for n, block in blocks.items()}
 
 
