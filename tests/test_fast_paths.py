@@ -19,6 +19,7 @@ from tiny import (
 )
 
 import shunt
+from shunt.adapter.blocks import fast_product
 from shunt.core import Task
 from shunt.jobs.assembly import build_policy
 from shunt.policy import head, layouts
@@ -222,3 +223,11 @@ def test_folding_in_bfloat16_keeps_an_update_that_the_weights_would_round_away(l
         expected = layer(x)
         with adapter.folded():
             assert (layer(x) - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_packed_product_is_the_linear_layers(dtype, transposed):
+    weight, x = (torch.randn(24, 24, generator=torch.Generator().manual_seed(n)).to(dtype) for n in range(2))
+    weight, bias = weight.T if transposed else weight, x[0]
+    torch.testing.assert_close(fast_product(weight, bias)(x), torch.nn.functional.linear(x, weight, bias))

@@ -141,7 +141,8 @@ class Adapter:
                 if weight.dtype == torch.float32:
                     self._folded[name] = fast_product(torch.addmm(weight, b, a), bias)
                 elif weight.dtype == torch.bfloat16:  # Added to these weights, a small update would be rounded away.
-                    self._folded[name] = partial(_product_beside, weight, bias, a.bfloat16().T, b.bfloat16().T)
+                    base = fast_product(weight, bias)
+                    self._folded[name] = partial(_product_beside, base, a.bfloat16().T, b.bfloat16().T)
             yield
         finally:
             self._folded = {}
@@ -159,14 +160,15 @@ class Adapter:
                 block.flat.data.copy_(own[name])
 
 
-def _product_beside(weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor, x: Tensor) -> Tensor:
+def _product_beside(base: Product, down: Tensor, up: Tensor, x: Tensor) -> Tensor:
     rows = x.reshape(-1, x.shape[-1])
-    return nn.functional.linear(rows, weight, bias).addmm_(rows @ down, up).unflatten(0, x.shape[:-1])
+    return base(rows).addmm_(rows @ down, up).unflatten(0, x.shape[:-1])
 
 
 def fast_product(weight: Tensor, bias: Tensor | None) -> Product:
     """x -> x W' + bias, for few rows and no gradient. oneDNN's packed weights are far faster there."""
-    if weight.device.type != "cpu" or weight.dtype != torch.float32 or not torch.backends.mkldnn.is_available():
+    packs = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported())
+    if not (packs and weight.is_cpu and torch.backends.mkldnn.is_available()):
         return partial(nn.functional.linear, weight=weight, bias=bias)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16)
     product = torch.ops.mkldnn._linear_pointwise.default

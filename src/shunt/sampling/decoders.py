@@ -71,13 +71,17 @@ class SharedDecoder:
                 cache[: len(rows), :, : self.length] = cache[rows, :, : self.length]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions) -> Tensor:
+        # A CPU compiles a 16-bit kernel for each new shape, and these small products change shape at every token.
+        own_dtype, dtype = query.dtype, torch.float32 if query.is_cpu else query.dtype
         if self.tree is not None:
-            self.prompt_cache[layer] = [x[0][:, self.nodes].transpose(0, 1).contiguous() for x in (key, value)]
+            cached = [x.to(dtype) for x in (key, value)]
+            self.prompt_cache[layer] = [x[0][:, self.nodes].transpose(0, 1).contiguous() for x in cached]
             self.own_cache[layer] = [
-                x.new_empty(len(self.slots) * self.copies, x.shape[1], self.capacity, x.shape[3]) for x in (key, value)
+                x.new_empty(len(self.slots) * self.copies, x.shape[1], self.capacity, x.shape[3]) for x in cached
             ]
             return self.tree.attend(layer, query, key, value, options)
 
+        query, key, value = (x.to(dtype) for x in (query, key, value))
         rows, heads = key.shape[:2]
         prompt_keys, prompt_values = self.prompt_cache[layer]
         keys, values = (cache[:rows, :, : self.span] for cache in self.own_cache[layer])
@@ -90,7 +94,7 @@ class SharedDecoder:
             scores.masked_fill_(self.age >= options.window, -torch.inf)
         weights = scores.softmax(-1, dtype=torch.float32).to(value.dtype)
         output = self._by_group(weights[..., : -self.span], prompt_values) + weights[..., -self.span :] @ values
-        return output.reshape(rows, 1, -1, output.shape[-1])
+        return output.reshape(rows, 1, -1, output.shape[-1]).to(own_dtype)
 
     def _by_group(self, x: Tensor, matrices: Tensor) -> Tensor:
         """Multiply each row's [heads, n, a] by its own group's [heads, a, b], without copying the latter."""
