@@ -65,13 +65,20 @@ def limit(case: Case) -> float:
     return products * fastest(512) / (512 * (body + head.numel())) + case.new_tokens * fastest(rollouts)
 
 
+def with_and_without_routing(case: Case, routing: dict) -> float:
+    """Returns the seconds without."""
+    plain = measure("Shunt none", replace(case, settings=NONE))
+    routed = measure("Shunt route", replace(case, settings=routing))
+    print(f"  routing costs {routed / plain:.2f}×", flush=True)
+    return plain
+
+
 def compare(case: Case, peer: str, micro_batch: int, peer_steps: int) -> None:
-    plain = measure("Shunt none", replace(case, settings=case.settings | NONE))
-    routed = measure("Shunt route", replace(case, settings=case.settings | ROUTE))
+    plain = with_and_without_routing(case, ROUTE)
     theirs = measure(
         peer, replace(case, trainer=peer, steps=peer_steps, settings={"per_device_train_batch_size": micro_batch})
     )
-    print(f"  {theirs / plain:.2f}× as fast as {peer}; routing costs {routed / plain:.2f}×", flush=True)
+    print(f"  {theirs / plain:.2f}× as fast as {peer}", flush=True)
     if not torch.cuda.is_available() and case.dtype == "float32":
         least = limit(case)
         print(f"  the limit is {least:.1f} s, {least / plain:.0%} of the step", flush=True)
@@ -118,9 +125,7 @@ def main() -> None:
             measure(f"trl {settings}", replace(cases[0], trainer="trl", steps=1, settings=settings))
     elif arguments.busy_gate:
         for case in cases:
-            plain = measure("Shunt none", replace(case, settings=NONE))
-            routed = measure("Shunt route", replace(case, settings=ROUTE | BUSY_GATE))
-            print(f"  routing costs {routed / plain:.2f}×", flush=True)
+            with_and_without_routing(case, ROUTE | BUSY_GATE)
     elif arguments.scaling:
         small = Case("shunt", MODEL, arguments.dtype, 64, 32, 2, 3, NONE)
         measure("base", small)

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -29,8 +29,8 @@ def write_whole(path: Path, content: str | bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def require_empty(folder: Path) -> None:
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+def require_empty(folder: Path, ignore: Collection[str] = ()) -> None:
+    if folder.exists() and not (folder.is_dir() and all(path.name in ignore for path in folder.iterdir())):
         raise InputError(f"{folder} already exists and is not an empty folder; choose another --out")
 
 

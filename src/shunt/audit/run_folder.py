@@ -13,7 +13,7 @@ import tomli_w
 
 from shunt.config import Config
 from shunt.core import InputError, RunError
-from shunt.disk import sync, write_whole
+from shunt.disk import require_empty, sync, write_whole
 
 STEP_LOGS = ("metrics", "rollouts", "records", "first_hacks", "validation")  # each row has a `step`
 LOCK = ".lock"
@@ -71,10 +71,7 @@ class RunFolder:
     def _require_unused(self) -> None:
         if self.config_file.exists():
             raise InputError(f"{self.path} already holds a run; choose another --out, or go on with --resume")
-        # A start that was killed at once leaves only these two.
-        leftovers = {LOCK, ".config.toml.partial"}
-        if self.path.exists() and not (self.path.is_dir() and {p.name for p in self.path.iterdir()} <= leftovers):
-            raise InputError(f"{self.path} already exists and is not an empty folder; choose another --out")
+        require_empty(self.path, ignore=(LOCK, ".config.toml.partial"))  # what a start that was killed at once leaves
 
     def _remove_own_files(self, keep_folder: bool) -> None:
         for name in (self.checkpoints.name, "tensorboard", "wandb"):
