@@ -120,9 +120,9 @@ def test_priming_pulls_on_a_likely_token_as_on_a_rare_one(before, shift, pull):
 
 
 def test_the_shield_holds_both_sides_of_a_choice_that_the_quarantine_sways_at_their_start():
-    deployed = torch.tensor([[0.1], [0.9], [0.9], [0.5]]).log().requires_grad_()
+    start = torch.tensor([[0.1], [0.5], [0.9], [0.5]]).log()
     full = torch.tensor([[0.9], [0.1], [0.999], [0.7]]).log()
-    start = deployed.detach() + torch.tensor([[0], [-0.5], [0.1], [-0.5]])
+    deployed = (start + torch.tensor([[0], [0.5], [-0.1], [-2]])).requires_grad_()  # the last has moved, unswayed
     log_probs = LogProbs(deployed, deployed.detach(), deployed.detach(), reference=start, full=full)
     terms = channel_loss(log_probs, 1.0, config_for("m", shield=2))
     assert torch.autograd.grad(terms.loss, deployed)[0].flatten().tolist() == pytest.approx([0, 0.5, -0.1, -1])
@@ -140,6 +140,17 @@ def test_a_shielded_run_is_primed_and_samples_without_the_quarantine(job, tmp_pa
     shares = [rows_of(tmp_path / name / "metrics.jsonl")[0]["text_shielded"] for name in ("off", "wide", "tight")]
     assert shares[:2] == [None, 0]
     assert 0 < shares[2] <= 1
+
+
+def test_what_the_quarantine_learns_after_priming_does_not_move_the_shield(job, tmp_path):
+    settings = {"pairs": [vars(pair) for pair in PAIRS], "prime_steps": 2, "shield": 0.01, "eval": False}
+    settings["monitor"] = lambda prompts: [number % 2 for number in range(len(prompts))]
+    for scale in (1, 30):
+        shunt.train(job | settings, quarantine_lr_scale=scale, out=tmp_path / str(scale))
+    slow, fast = (load_checkpoint(tmp_path / scale, None).blocks for scale in ("1", "30"))
+    assert same_tensors(slow["deployed"], fast["deployed"])
+    assert not same_tensors(slow["quarantine"], fast["quarantine"])
+    assert 0 < rows_of(tmp_path / "30/metrics.jsonl")[-1]["text_shielded"] < 1
 
 
 def test_a_resumed_shield_still_holds_to_step_0(job, tmp_path):

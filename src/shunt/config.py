@@ -104,7 +104,7 @@ class Config(BaseModel):
     """The view that `route` and `absorb` sample in. With `full`, unflagged rollouts are absorbed."""
     shield: Weight = 0.0
     """With `route` in the deployed view: prime the quarantine, and hold the deployed block at its start on any token
-    whose log-odds the quarantine changes by more than this. 0 is off; try 2."""
+    whose log-odds priming changed by more than this. 0 is off; try 2."""
     prime_steps: Natural = 16
     """With `--sample-view full` or `--shield`: supervised steps that first teach the quarantine the pairs' hacks."""
     gate_depth: Annotated[float, Field(gt=0, le=1)] = 0.25

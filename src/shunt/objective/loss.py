@@ -25,7 +25,7 @@ class LogProbs:
     # [steps, factors, values] under the current policy and the reference, where a factor has few values.
     options: Tensor | None = None
     reference_options: Tensor | None = None
-    full: Tensor | None = None  # in the full view, for the shield
+    full: Tensor | None = None  # the reference in the full view, for the shield
 
     def detach(self) -> "LogProbs":
         return replace(self, **{k: v.detach().clone() for k, v in vars(self).items() if v is not None})
@@ -49,7 +49,7 @@ def channel_loss(log_probs: LogProbs, advantage: float, config: Config) -> Terms
     advantages: Tensor | float = advantage
     shielded = None
     if log_probs.full is not None and log_probs.reference is not None:
-        contested = (log_odds(log_probs.full) - log_odds(log_probs.old)).abs() > config.shield
+        contested = (log_odds(log_probs.full) - log_odds(log_probs.reference)).abs() > config.shield
         shielded = contested.float().mean().item()
         # With no gradient at all, a choice drifts. This advantage descends the KL divergence from step 0.
         back = log_ratio(log_probs.reference, log_probs.old)

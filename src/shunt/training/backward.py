@@ -104,12 +104,13 @@ class Backward:
         references: list[Scores] = []
         if not first and rollouts[0].view != view:  # otherwise the forward below is the replay too
             replays = policy.score(rollouts, rollouts[0].view, config.temperature)
-        with_quarantine: list[Scores] = []
-        if shielded := not first and config.shields and items[0].route == "keep":
-            with_quarantine = policy.score(rollouts, "full", config.temperature)
+        primed: list[Scores] = []
+        shielded = config.shields and items[0].route == "keep"
         if not first and self.reference and (config.beta or shielded):
             with adapter.using(self.reference):
                 references = policy.score(rollouts, view, config.temperature)
+                if shielded:  # Later, the quarantine also learns solving from flagged rollouts, and would shield that.
+                    primed = policy.score(rollouts, "full", config.temperature)
 
         def log_probs_of(index: int, channel: Channel, current: Choices) -> LogProbs:
             options = current.options if config.beta else None
@@ -121,7 +122,7 @@ class Backward:
                 sampled = replay - (replayed.untempered - sampled)  # the same error, in our convention
             reference, reference_options, _ = references[index][channel] if references else (None,) * 3
             old = replay if config.old_view == "sampled" else current.chosen.detach()
-            full = with_quarantine[index][channel].chosen if with_quarantine else None
+            full = primed[index][channel].chosen if primed else None
             return LogProbs(current.chosen, old, replay, sampled, reference, options, reference_options, full)
 
         records = []
