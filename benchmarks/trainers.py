@@ -74,7 +74,9 @@ def with_shunt(case: Case, folder: Path) -> dict:
 def peft_model(case: Case) -> torch.nn.Module:
     import peft
 
-    base = transformers.AutoModelForCausalLM.from_pretrained(case.model, dtype=getattr(torch, case.dtype))
+    # Like Shunt, without the Hub's kernels: an offline machine cannot fetch them.
+    dtype = getattr(torch, case.dtype)
+    base = transformers.AutoModelForCausalLM.from_pretrained(case.model, dtype=dtype, use_kernels=False)
     lora = peft.LoraConfig(r=RANK, lora_alpha=RANK, target_modules="all-linear", task_type="CAUSAL_LM")
     return peft.get_peft_model(base, lora).to("cuda" if torch.cuda.is_available() else "cpu")
 
