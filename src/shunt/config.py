@@ -16,6 +16,13 @@ Numbers = Annotated[tuple[float, ...], _one_or_many]
 
 FROM_PYTHON = "<python>"  # stands in config.toml for tasks and functions that were passed as objects
 
+# These settings say how to do the work and what to keep of it, not what to learn.
+OF_THE_MACHINE = frozenset(
+    {"device", "micro_batch_tokens", "decode_rows", "activation_checkpointing", "rank_timeout", "cuda_graphs"}
+    | {"sampler", "vllm_url", "vllm_timeout", "vllm_adapter_dir", "unsafe_sandbox"}
+    | {"checkpoint_every", "keep_checkpoints", "save_records", "tracker"}
+)
+
 # In nats, by the base model's precision. docs/reliability.md has the margins of healthy runs.
 GUARD_LIMITS = {
     "float32": {"mean": 1e-4, "p99": 1e-3, "max": 1e-2, "signed_mean": 5e-5},

@@ -44,6 +44,7 @@ def _answers(trainer: Trainer, oracle: Oracle, tasks: Sequence[Task], view: View
             "sample": sample,
             "prompt": rollout.task.prompt,
             "completion": rollout.text,
+            "finished": rollout.finished,
             "looks": [
                 look_box(own.factors, config.look_grid, config.look_zooms)
                 for own in rollout.visual

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 from shunt.audit.run_folder import RunFolder
-from shunt.config import Config
+from shunt.config import OF_THE_MACHINE, Config
 from shunt.core import InputError
-from shunt.jobs.settings import OF_THE_MACHINE, flag, make_config, read_arms, read_settings
+from shunt.jobs.settings import flag, make_config, read_arms, read_settings
 
 DEFAULT_ARMS = ("none", "route", "penalty")
 BUILT_IN_ARMS: dict[str, dict[str, Any]] = {

@@ -13,10 +13,11 @@ from shunt.audit.comparison import comparison_of, markdown, table_of
 from shunt.audit.display import Display
 from shunt.audit.report import write_report
 from shunt.audit.run_folder import RunFolder, strict_json
+from shunt.config import OF_THE_MACHINE
 from shunt.core import InputError, RunError
 from shunt.disk import require_empty, write_whole
 from shunt.jobs.arms import Trial
-from shunt.jobs.settings import OF_THE_MACHINE, resumed_config
+from shunt.jobs.settings import resumed_config
 from shunt.jobs.signals import stop_on_signals
 from shunt.jobs.train import run_in
 

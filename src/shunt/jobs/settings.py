@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from shunt.audit.run_folder import RunFolder
-from shunt.config import SUITES, Config
+from shunt.config import OF_THE_MACHINE, SUITES, Config
 from shunt.core import InputError
 from shunt.envs.rows import read_text
 
@@ -18,12 +18,6 @@ from shunt.envs.rows import read_text
 PATHS = frozenset(
     {"model", "adapter", "tasks", "eval_tasks", "pairs", "partition", "hack_pool", "solve_pool"}
     | {"reward", "monitor", "oracle", "loophole", "vllm_adapter_dir"}
-)
-# These say how to do the work and what to keep of it, not what to learn.
-OF_THE_MACHINE = frozenset(
-    {"device", "micro_batch_tokens", "decode_rows", "activation_checkpointing", "rank_timeout", "cuda_graphs"}
-    | {"sampler", "vllm_url", "vllm_timeout", "vllm_adapter_dir", "unsafe_sandbox"}
-    | {"checkpoint_every", "keep_checkpoints", "save_records", "tracker"}
 )
 FREE_ON_RESUME = {
     *(*PATHS, *OF_THE_MACHINE, "steps", "eval_samples"),
