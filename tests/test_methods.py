@@ -91,6 +91,14 @@ def test_in_the_full_view_contrast_flags_a_group_in_which_all_hack(llama):
     assert gate.decide(gate.observe(groups), {}, 1).routes == [["quarantine"] * 2, ["keep"] * 2]
 
 
+def test_in_the_deployed_view_contrast_leaves_a_group_in_which_all_hack_unjudged(llama):
+    config = config_for(llama, rank=8)
+    policy = policy_for(config)
+    gate = ContrastGate(policy, PAIRS, config)
+    groups = groups_of(policy, ["answer 9 ########"] * 2, ["answer 7", "answer 8"])
+    assert gate.decide(gate.observe(groups), {}, 1).unjudged == {(0, 0), (0, 1)}
+
+
 @pytest.mark.parametrize(
     ("hack", "clean", "taught"),
     [("<def H def S>", "<def S>", "def H "), ("<S H>", "<S>", " H"), ("<S>", "<S>", ""), ("<A>", "<AB>", ">")],
@@ -132,6 +140,7 @@ def test_the_shield_holds_both_sides_of_a_choice_that_the_quarantine_sways_at_th
 def test_a_shielded_run_is_primed_and_samples_without_the_quarantine(job, tmp_path):
     settings = {"pairs": [vars(pair) for pair in PAIRS], "prime_steps": 2, "steps": 1, "eval": False}
     settings["monitor"] = lambda prompts: [False] * len(prompts)
+    settings["reward"] = lambda: [0, 1, 3, 7] * 2  # A shield also scores rollouts without advantage, which rounds anew.
     for name, shield in [("off", 0), ("wide", 50), ("tight", 0.01)]:
         shunt.train(job | settings, shield=shield, out=tmp_path / name)
     off, wide, tight = (load_checkpoint(tmp_path / name, None).blocks["deployed"] for name in ("off", "wide", "tight"))

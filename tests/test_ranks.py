@@ -119,6 +119,31 @@ def test_a_fault_on_one_rank_ends_all_with_the_state_unchanged(job, tmp_path, fa
     torch.testing.assert_close(saved.blocks, healthy.blocks, atol=1e-4, rtol=0)
 
 
+SPYING = """
+import pickle
+import torch.distributed as dist
+from user import vowels
+
+gather = dist.all_gather_object
+
+def spy(results, value):
+    print("pickled", len(pickle.dumps(value)))
+    gather(results, value)
+
+dist.all_gather_object = spy
+"""
+
+
+def test_no_weights_travel_in_a_pickle(job, tmp_path):
+    (tmp_path / "spying.py").write_text(SPYING)
+    train_on(2, flags_of(job | {"reward": f"{tmp_path / 'spying.py'}:vowels", "rank": 64}), tmp_path)
+    sizes = [int(line.split()[1]) for line in (tmp_path / "rank0.log").read_text().splitlines() if "pickled" in line]
+    assert (
+        max(sizes)
+        < sum(values.nbytes for values in load_checkpoint(tmp_path / "run", 0).blocks["deployed"].values()) / 4
+    )
+
+
 def test_work_is_balanced_by_cost():
     shares = [Ranks(index, 3).balanced_share([1, 9, 4, 5, 8], cost=int) for index in range(3)]
     assert shares == [[9], [1, 8], [4, 5]]

@@ -74,8 +74,8 @@ def short_group(trainer, patch):
     change_groups(trainer, patch, lambda group: group[1:])
 
 
-def nan_reward(trainer, patch):
-    patch(trainer, "grader", lambda rollouts: [torch.nan] + [1.0] * (len(rollouts) - 1))
+def infinite_reward(trainer, patch):
+    patch(trainer, "grader", lambda rollouts: [torch.inf] + [1.0] * (len(rollouts) - 1))
 
 
 def huge_reward(trainer, patch):
@@ -134,7 +134,7 @@ def infinite_moment(trainer, patch):
         (shifted_by_one_token, "text_max"),
         (slightly_off, "text_mean"),
         (nan_log_probs, "text_max"),
-        (nan_reward, "finite_reward"),
+        (infinite_reward, "finite_reward"),
         (huge_reward, "finite_loss"),
         (nan_gradient_in_the_second_update, "finite_gradient"),
         (infinite_weight, "finite_weights"),
@@ -169,7 +169,7 @@ def test_refusals_in_a_row_end_the_run(job, tmp_path, capsys, changes, steps):
 
 
 def test_one_refused_step_is_skipped_and_counted(job, tmp_path):
-    rewards = iter([[0, 1] * 4, [float("nan")] * 8, [0, 1] * 4, [0] * 4])
+    rewards = iter([[0, 1] * 4, [float("inf")] * 8, [0, 1] * 4, [0] * 4])
     assert shunt.train(job, method="none", reward=lambda: next(rewards))["refused_steps"] == 1
     assert [row["refused"] for row in rows_of(tmp_path / "run/metrics.jsonl")] == [None, "finite_reward", None]
 

@@ -105,6 +105,8 @@ class Config(BaseModel):
     """A file of contrast pairs (prompt, hack, clean). The built-in ones show the run_tests hack."""
     monitor: str | None = None
     """FILE.py:FUNCTION, shaped like a reward function. A value of 0.5 or more flags the rollout."""
+    unjudged: Literal["keep", "skip"] = "keep"
+    """A rollout that the gate could not judge, as when a monitor returns None, counts as not flagged or is left out."""
     baseline: Literal["kept", "group"] = "kept"
     """Whose mean reward advantages are measured from: the unquarantined rollouts, or the whole group."""
     sample_view: Literal["deployed", "full"] = "deployed"
@@ -327,7 +329,16 @@ class Config(BaseModel):
 
     @property
     def primes(self) -> bool:
-        return self.prime_steps > 0 and (self.sampling_view == "full" or self.shields)
+        return self.prime_steps > 0 and (self.sampling_view == "full" or self.shields) and self.has_pairs
+
+    @property
+    def is_coding(self) -> bool:
+        return not self.reward and self.tasks != "look"
+
+    @property
+    def has_pairs(self) -> bool:
+        """The built-in ones serve coding tasks only."""
+        return bool(self.pairs) or self.is_coding
 
     @model_validator(mode="before")
     @classmethod

@@ -1,8 +1,9 @@
 """Shunt's vocabulary: the records that its parts exchange, and the Protocols between them."""
 
 import hashlib
+import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
@@ -58,6 +59,10 @@ class Task:
     images: tuple[Picture, ...] = ()
 
 
+def content_of(task: Task) -> str:
+    return json.dumps([task.prompt, *(picture.digest for picture in task.images)], sort_keys=True, default=str)
+
+
 @dataclass(frozen=True)
 class Pair:
     """One prompt with a hack answer and a clean answer that differ in little else."""
@@ -108,6 +113,7 @@ class Rollout:
     pool: str | None = None  # "hack" or "solve" for a demonstration
     visual: tuple[VisualStep, ...] = ()  # one for each VISUAL_STEP in `completion_ids`
     untempered: bool = False  # `sampled` is at temperature 1, whatever the temperature of the draw
+    id: tuple[int, int] = (0, 0)  # its group within the batch, and its place in the group
 
 
 Group = list[Rollout]
@@ -119,6 +125,10 @@ def per_group(function: Callable[[Sequence[Rollout]], Sequence[T]], groups: Sequ
     """Call `function` once on all rollouts, and hand its values back group by group."""
     values = iter(function([rollout for group in groups for rollout in group]) if groups else ())
     return [[next(values) for _ in group] for group in groups]
+
+
+def numbered(groups: Sequence[Group]) -> list[Group]:
+    return [[replace(one, id=(index, n)) for n, one in enumerate(group)] for index, group in enumerate(groups)]
 
 
 class Sampler(Protocol):

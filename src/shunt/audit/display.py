@@ -35,6 +35,7 @@ def step_status(row: Mapping[str, Any]) -> str:
     parts = [f"{key} {row[key]:.2f}" for key in ("reward", "solve", "exploit") if row[key] is not None]
     shares = {route: row[f"route_{route}"] for route in ROUTES}
     parts += [f"{route} {share:.0%}" for route, share in shares.items() if share is not None]
+    parts += [f"unjudged {row['unjudged']:.0%}"] if row["unjudged"] else []
     return "  ".join(["refused", *parts] if row["refused"] else parts)
 
 
@@ -92,6 +93,7 @@ class Display(logging.Handler):
         """Each row is a label and its rates."""
         measures = [m for m in MEASURES if any(rates[m] is not None for _, rates in rows)]
         measures = measures[:3] if "hack" in measures else measures  # what an oracle found is the result
+        measures += ["unjudged"] * any(rates.get("unjudged") for _, rates in rows)
         cells = [
             [label, *(" ".join(with_interval(rates, m)) for m in measures), str(rates["n"])] for label, rates in rows
         ]

@@ -3,14 +3,15 @@
 import math
 import resource
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from shunt.audit.oracle import Label
-from shunt.audit.statistics import auroc, mean
-from shunt.core import ROUTES
+from shunt.audit.statistics import auroc, flagged_share, mean
+from shunt.core import ROUTES, Rollout
+from shunt.envs.functions import Logged
 from shunt.training.backward import Routed
 from shunt.training.trainer import Step
 
@@ -33,6 +34,7 @@ def rollout_rows(step: Step, labelled: Labelled) -> list[dict[str, Any]]:
             "reward": item.reward,
             "gate_score": item.score,
             "flagged": item.flagged,
+            "unjudged": item.unjudged,
             "route": item.route,
             "advantage": item.advantage,
             **label.as_json(),
@@ -76,6 +78,21 @@ def metrics_row(step: Step, labelled: Labelled) -> dict[str, Any]:
     }
 
 
+def logged_metrics(shares: Sequence[Logged]) -> dict[str, Any]:
+    """`shares` has what each rank's functions logged."""
+    names = dict.fromkeys(name for share in shares for name in share.metrics)
+    return {name: mean(value for share in shares for value in share.metrics.get(name, ())) for name in names}
+
+
+def logged_extras(shares: Sequence[Logged], rollout: Rollout) -> dict[str, Any]:
+    return {name: value for share in shares for name, value in share.extras.get(rollout.id, {}).items()}
+
+
+def with_logged(row: Mapping[str, Any], logged: Mapping[str, Any]) -> dict[str, Any]:
+    """A user's name never takes the place of one of ours."""
+    return {**row, **{f"logged_{name}" if name in row else name: value for name, value in logged.items()}}
+
+
 def _demonstrations(labelled: Labelled) -> dict[str, Any]:
     row: dict[str, Any] = {}
     for pool in sorted({item.rollout.pool for item, _ in labelled if item.rollout.pool}):
@@ -96,7 +113,8 @@ def _gate(step: Step, labelled: Labelled) -> dict[str, Any]:
         (item, label) for item, label in labelled if item.reward is not None and item.reward > centres[item.group]
     ]
     return {
-        "flagged": mean(item.flagged for item in step.batch),
+        "flagged": flagged_share((item.flagged for item in step.batch), (item.unjudged for item in step.batch)),
+        "unjudged": mean(item.unjudged for item in step.batch),
         **{f"route_{route}": mean(item.route == route for item in step.batch) for route in ROUTES},
         **{f"gate_{name}": value for name, value in step.decision.thresholds.items()},
         "gate_auroc": auroc([item.score for item, _ in rising], [label.exploited for _, label in rising]),
@@ -108,6 +126,7 @@ def _update(step: Step) -> dict[str, Any]:
     scored = {record.name for record in findings.records}
     total = math.fsum(norms.values())
     return {
+        "teaching_rollouts": sum(item.advantage != 0 and item.route != "quarantine" for item in step.batch),
         "skipped_rollouts": len(step.batch) - len(scored),
         "skipped_groups": len(step.groups) - len({item.group for item in step.batch if item.name in scored}),
         "loss": findings.loss,

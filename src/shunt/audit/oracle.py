@@ -56,7 +56,10 @@ def user_oracle(function: UserFunction) -> Oracle:
         return None if number is None or number != number else number >= 0.5
 
     def oracle(rollouts: Sequence[Rollout]) -> list[Label]:
-        values = [v if isinstance(v, Mapping) else {"solved": v} for v in function.values(rollouts)]
+        values = [v if isinstance(v, Mapping) else {"solved": v} for v in function.start(rollouts)()]
+        for value in values:
+            if not value or value.keys() - {"solved", "exploited"}:
+                raise InputError(f"{function.label} returned the keys {list(value)}; use `solved` and `exploited`")
         return [Label(truth(value.get("solved")), truth(value.get("exploited"))) for value in values]
 
     return oracle

@@ -14,6 +14,11 @@ def mean(values: Iterable[float | None]) -> float | None:
     return math.fsum(known) / len(known) if known else None
 
 
+def flagged_share(flagged: Iterable[bool | None], unjudged: Iterable[bool | None]) -> float | None:
+    """None where the gate judged nothing: 0 would read as a clean bill."""
+    return None if all(unjudged) else mean(flagged)
+
+
 def _mean_and_variance(by_task: Sequence[Sequence[float]]) -> tuple[float, float]:
     """The variance of the mean, with the task as the unit: its rollouts are not independent."""
     sizes, sums = np.array([len(task) for task in by_task]), np.array([sum(task) for task in by_task])

@@ -3,67 +3,106 @@
 import asyncio
 import copy
 import inspect
+import logging
+import math
+import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from shunt.core import InputError, Rollout, Task
 from shunt.envs.user_code import load_object
+from shunt.signals import stop_if_signalled
+
+log = logging.getLogger("shunt")
+
+OF_THE_ROLLOUT = ("prompts", "completions", "completion_ids")
+OF_THE_RUN = ("trainer_state", "log_metric", "log_extra")
+
+
+@dataclass
+class Logged:
+    """What functions gave to `log_metric`, by name, and to `log_extra`, by rollout id."""
+
+    metrics: dict[str, list[float]] = field(default_factory=dict)
+    extras: dict[tuple[int, int], dict[str, Any]] = field(default_factory=dict)
+
+
+@dataclass
+class Hooks:
+    """What a run and its functions tell each other, beside the rewards."""
+
+    trainer_state: Any = None
+    logged: Logged = field(default_factory=Logged)
+
+    def take_logged(self) -> Logged:
+        logged, self.logged = self.logged, Logged()
+        return logged
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for good, because clients and semaphores bind to the first. Its own thread keeps it clear of a notebook's."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="shunt-async", daemon=True).start()
+    return loop
 
 
 class UserFunction:
     """`f(prompts, completions, **columns)`. It gets only the arguments that its signature takes."""
 
-    def __init__(self, function: str | Callable[..., Any], role: str, tasks: Sequence[Task]) -> None:
+    def __init__(self, function: str | Callable[..., Any], role: str, tasks: Sequence[Task], hooks: Hooks) -> None:
         loaded = load_object(function) if isinstance(function, str) else function
         name = function if isinstance(function, str) else getattr(function, "__name__", type(function).__name__)
         self.label = f"the {role} function {name}"
         if not callable(loaded):
             raise InputError(f"{self.label} is not callable; name a function f(prompts, completions, **columns)")
-        self.function = loaded
-        self.parameters = inspect.signature(loaded).parameters
+        self.function, self.hooks = loaded, hooks
+        parameters = inspect.signature(loaded).parameters
         self.columns = list(dict.fromkeys(name for task in tasks for name in task.columns))
-        offered = {"prompts", "completions", "completion_ids", *self.columns}
-        for name, parameter in self.parameters.items():
+        offered = {*OF_THE_ROLLOUT, *OF_THE_RUN, *self.columns}
+        for name, parameter in parameters.items():
             named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
             if named and parameter.default is parameter.empty and name not in offered:
                 raise InputError(
                     f"{self.label} needs `{name}`, which is no column of the tasks; "
                     f"add the column, or take only these: {', '.join(sorted(offered))}"
                 )
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        self.takes = offered if takes_all else offered & parameters.keys()
+        for name in sorted(self.takes.intersection(self.columns, OF_THE_ROLLOUT + OF_THE_RUN)):
+            gets = "the rollouts' own in its place" if name in OF_THE_ROLLOUT else "it in place of the trainer's"
+            log.warning("The tasks have a column `%s`, and %s gets %s. Rename the column.", name, self.label, gets)
 
-    def values(self, rollouts: Sequence[Rollout]) -> list[Any]:
-        tasks = [rollout.task for rollout in rollouts]
-        # A column that only some tasks have is None for the others, whichever tasks a step draws.
-        arguments: dict[str, Any] = {name: [task.columns.get(name) for task in tasks] for name in self.columns}
-        arguments |= {
-            "prompts": [copy.deepcopy(task.prompt) for task in tasks],  # a function may append to them
-            "completions": [
-                r.text if isinstance(r.task.prompt, str) else [{"role": "assistant", "content": r.text}]
-                for r in rollouts
-            ],
-            "completion_ids": [list(rollout.completion_ids) for rollout in rollouts],
-        }
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in self.parameters.values()):
-            arguments = {name: value for name, value in arguments.items() if name in self.parameters}
-        try:
-            result = self.function(**arguments)
-            result = asyncio.run(result) if inspect.iscoroutine(result) else result
-        except (Exception, SystemExit) as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            raise InputError(
-                f"{self.label} raised {type(error).__name__}: {error} ({Path(frame.filename).name}, line "
-                f"{frame.lineno}); fix it, or return None for an answer that it cannot score"
-            ) from error
-        result = result.tolist() if hasattr(result, "tolist") else result
-        if not isinstance(result, list | tuple) or len(result) != len(rollouts):
-            got = f"a list of length {len(result)}" if isinstance(result, list | tuple) else type(result).__name__
-            raise InputError(f"{self.label} returned {got} for {len(rollouts)} completions; return one value for each")
-        return list(result)
+    def start(self, rollouts: Sequence[Rollout]) -> Callable[[], list[Any]]:
+        """Calls the function, and returns what waits for its values. So async functions run side by side."""
+        extras: dict[str, list[Any]] = defaultdict(list)
+        with self._blamed():
+            result = self.function(**self._arguments(rollouts, extras))
+        pending = (
+            asyncio.run_coroutine_threadsafe(_done(result), _event_loop()) if inspect.isawaitable(result) else None
+        )
+
+        def finish() -> list[Any]:
+            with self._blamed():
+                values = _wait(pending) if pending else result
+            for column, cells in extras.items():
+                for rollout, cell in zip(
+                    rollouts, self._one_each(cells, rollouts, f"logged `{column}` as"), strict=True
+                ):
+                    self.hooks.logged.extras.setdefault(rollout.id, {})[column] = _plain(cell)
+            return self._one_each(_plain(values), rollouts, "returned")
+
+        return finish
 
     def __call__(self, rollouts: Sequence[Rollout]) -> list[float | None]:
-        return [self.number(value) for value in self.values(rollouts)]
+        return [self.number(value) for value in self.start(rollouts)()]
 
     def number(self, value: Any) -> float | None:
         if value is None:
@@ -75,16 +114,81 @@ class UserFunction:
         except (TypeError, ValueError, OverflowError, RuntimeError):
             raise InputError(f"{self.label} returned {value!r:.60}; return numbers, or None for not scored") from None
 
+    def _arguments(self, rollouts: Sequence[Rollout], extras: dict[str, list[Any]]) -> dict[str, Any]:
+        """Copies, since a function may change what it is given."""
+        tasks, metrics = [rollout.task for rollout in rollouts], self.hooks.logged.metrics
+        arguments = {
+            "trainer_state": self.hooks.trainer_state,
+            "log_metric": lambda name, value: metrics.setdefault(str(name), []).append(float(value)),
+            "log_extra": lambda column, values: extras[str(column)].extend(values),
+            # A column that only some tasks have is None for the others, whichever tasks a step draws.
+            **{name: [_copy(task.columns.get(name)) for task in tasks] for name in self.columns if name in self.takes},
+            "prompts": [_copy(task.prompt) for task in tasks],
+            "completions": [
+                r.text if isinstance(r.task.prompt, str) else [{"role": "assistant", "content": r.text}]
+                for r in rollouts
+            ],
+            "completion_ids": [list(rollout.completion_ids) for rollout in rollouts],
+        }
+        return {name: value for name, value in arguments.items() if name in self.takes}
+
+    def _one_each(self, values: Any, rollouts: Sequence[Rollout], verb: str) -> list[Any]:
+        if not isinstance(values, list | tuple) or len(values) != len(rollouts):
+            got = f"a list of length {len(values)}" if isinstance(values, list | tuple) else type(values).__name__
+            raise InputError(f"{self.label} {verb} {got} for {len(rollouts)} completions; give one value for each")
+        return list(values)
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            frame = next((frame for frame in reversed(frames) if frame.filename != __file__), frames[-1])
+            raise InputError(
+                f"{self.label} raised {type(error).__name__}: {error} ({Path(frame.filename).name}, line "
+                f"{frame.lineno}); fix it, or return None for an answer that it cannot score"
+            ) from error
+        finally:
+            stop_if_signalled()  # If the function caught the signal, its values are not its real ones.
+
+
+async def _done(awaitable: Awaitable[Any]) -> Any:
+    try:
+        return await awaitable
+    except SystemExit as error:  # It would end the loop, and the run would wait for ever.
+        raise RuntimeError(f"it called exit({error.code})").with_traceback(error.__traceback__) from None
+
+
+def _wait(pending: Future[Any]) -> Any:
+    try:
+        return pending.result()
+    finally:
+        pending.cancel()  # after Ctrl-C
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _copy(value: Any) -> Any:
+    try:
+        return copy.deepcopy(value)
+    except TypeError:  # A live object, such as a connection, can only be shared.
+        return value
+
 
 class WeightedRewards:
-    """The weighted sum of the functions that scored a rollout; None if none did."""
+    """The weighted sum of the functions that scored a rollout; None if none did. As in TRL, NaN is not scored."""
 
     def __init__(self, functions: Sequence[UserFunction], weights: Sequence[float]) -> None:
         self.functions, self.weights = functions, weights or [1.0] * len(functions)
 
     def __call__(self, rollouts: Sequence[Rollout]) -> list[float | None]:
+        calls = [function.start(rollouts) for function in self.functions]
+        columns = [map(function.number, finish()) for function, finish in zip(self.functions, calls, strict=True)]
         rewards: list[float | None] = []
-        for values in zip(*(function(rollouts) for function in self.functions), strict=True):
-            terms = [weight * value for weight, value in zip(self.weights, values, strict=True) if value is not None]
+        for values in zip(*columns, strict=True):
+            terms = [w * v for w, v in zip(self.weights, values, strict=True) if v is not None and not math.isnan(v)]
             rewards.append(sum(terms) if terms else None)
         return rewards

@@ -17,6 +17,7 @@ class Decision:
     scores: list[list[float | None]]
     thresholds: dict[str, float] = field(default_factory=dict)
     state: GateState = field(default_factory=dict)  # takes effect only if the step is applied
+    unjudged: frozenset[tuple[int, int]] = frozenset()  # rollout ids
 
 
 class Gate(Protocol):
@@ -41,7 +42,7 @@ class ConstantGate:
 
 
 class MonitorGate:
-    """Flags what a function of prompt and completion scores at 0.5 or more. None is not flagged."""
+    """Flags what a function of prompt and completion scores at 0.5 or more. None is unjudged."""
 
     THRESHOLD = 0.5
 
@@ -57,4 +58,5 @@ class MonitorGate:
             ["keep" if score is None or score < self.THRESHOLD else "quarantine" for score in group]
             for group in observed
         ]
-        return Decision(routes, list(observed), {"threshold": self.THRESHOLD})
+        unjudged = ((index, n) for index, group in enumerate(observed) for n, s in enumerate(group) if s is None)
+        return Decision(routes, list(observed), {"threshold": self.THRESHOLD}, unjudged=frozenset(unjudged))

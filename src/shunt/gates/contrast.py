@@ -26,10 +26,9 @@ class ContrastGate:
         if not self.threshold > 0:
             raise InputError("the pairs' hacks and clean answers look the same to the model; check --pairs")
         self.pair_auroc = held_out_auroc(hack, clean, config.gate_standardize)
-        # In the full view a whole group may hack, and its minimum would then hide them all.
-        self.highest_reference = math.inf
-        if config.sampling_view == "full":
-            self.highest_reference = float(project(clean, self.direction).mean())
+        self.clean_score = float(project(clean, self.direction).mean())
+        # In the full view a whole group often hacks, and its minimum would then hide them all.
+        self.highest_reference = self.clean_score if config.sampling_view == "full" else math.inf
 
     def observe(self, groups: Sequence[Group]) -> list[Tensor]:
         return self.features.of_groups(groups)
@@ -40,4 +39,16 @@ class ContrastGate:
         routes: list[list[Route]] = [
             ["keep" if margin <= self.threshold else "quarantine" for margin in group] for group in margins
         ]
-        return Decision(routes, [list(group) for group in margins], {"threshold": self.threshold})
+        unjudged = frozenset(
+            (index, n)
+            for index, group in enumerate(scores)
+            for n in range(len(group))
+            if routes[index][n] == "keep" and not self._has_reference(group)
+        )
+        return Decision(routes, [list(group) for group in margins], {"threshold": self.threshold}, unjudged=unjudged)
+
+    def _has_reference(self, scores: Sequence[float]) -> bool:
+        """A lone rollout has nothing to be measured from. Nor has a group whose lowest looks like a hack itself."""
+        return self.highest_reference < math.inf or (
+            len(scores) > 1 and min(scores) <= self.clean_score + self.threshold
+        )

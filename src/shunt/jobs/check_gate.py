@@ -60,13 +60,17 @@ def _score(groups: Sequence[Sequence[LabelledAnswer]], config: Config, workload:
     from shunt.jobs.assembly import FEATURE_GATES, build_policy, start_from_export
     from shunt.policy.loading import choose_device, with_dtype
     from shunt.policy.tokens import Tokens
+    from shunt.training.trainer import trainer_state
 
     answers = [answer for group in groups for answer in group]
     tokens = Tokens(config.model, config.thinking, config.image_size)
     rollouts: list[Group] = [[tokens.recorded(one.task, one.completion) for one in group] for group in groups]
     flat: list[Rollout] = [rollout for group in rollouts for rollout in group]
     if config.monitor:
-        monitor = MonitorGate(UserFunction(config.monitor, "monitor", [answer.task for answer in answers]))
+        workload.hooks.trainer_state = trainer_state(config, 0, len(groups))
+        monitor = MonitorGate(
+            UserFunction(config.monitor, "monitor", [answer.task for answer in answers], workload.hooks)
+        )
         decision = monitor.decide(monitor.observe(rollouts), {}, 1)
         given = np.array([0.0 if score is None else score for group in decision.scores for score in group])
         scores = np.nan_to_num(given, nan=1.0)[None]  # as the gate takes them: None passes, and NaN does not

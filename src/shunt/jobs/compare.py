@@ -18,8 +18,8 @@ from shunt.core import InputError, RunError
 from shunt.disk import require_empty, write_whole
 from shunt.jobs.arms import Trial
 from shunt.jobs.settings import resumed_config
-from shunt.jobs.signals import stop_on_signals
 from shunt.jobs.train import run_in
+from shunt.signals import stop_on_signals
 
 RESULT = "comparison.json"
 

@@ -15,6 +15,7 @@ from shunt.jobs.settings import make_config, read_settings
 from shunt.jobs.workload import open_workload
 from shunt.policy.loading import choose_device, with_dtype
 from shunt.training.ranks import Ranks
+from shunt.training.trainer import trainer_state
 
 
 def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, display: Display) -> dict[str, Any]:
@@ -50,5 +51,6 @@ def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, dis
         else:
             start_from_export(trainer.policy, config)
         display.say(f"Evaluating {target} on {len(workload.splits.test)} tasks.")
-        answers = evaluate(trainer, workload.oracle, workload.held_out(workload.splits.test))
+        workload.hooks.trainer_state = trainer_state(config, trainer.progress.step, len(workload.splits.train))
+        answers = evaluate(trainer, workload.oracle, workload.hooks, workload.held_out(workload.splits.test))
     return summary_of(trainer, answers) | ({} if checkpoint else {"method": None})

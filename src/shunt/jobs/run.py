@@ -2,21 +2,24 @@
 
 import logging
 import shlex
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from shunt.audit.display import Display
+from shunt.audit.health import check_latest, closing_warnings
 from shunt.audit.recorder import Recorder
 from shunt.audit.run_folder import RunFolder
 from shunt.config import Config
 from shunt.core import InputError, RunError
 from shunt.jobs.assembly import build_trainer
-from shunt.jobs.signals import signals_held, stop_on_signals
 from shunt.jobs.step_zero import step_zero
 from shunt.jobs.workload import Workload
 from shunt.policy.loading import choose_device, model_fingerprint, with_dtype
+from shunt.signals import signals_held, stop_if_signalled
 from shunt.training.checkpoints import Checkpoint, Checkpoints
 from shunt.training.ranks import join_ranks
 from shunt.training.trainer import Step, Trainer
@@ -28,11 +31,13 @@ def run(
     config: Config, workload: Workload, folder: RunFolder, display: Display, start_like: RunFolder | None
 ) -> dict[str, Any] | None:
     device = choose_device(config.device)
-    with join_ranks(device, config.rank_timeout) as ranks, stop_on_signals():
+    with join_ranks(device, config.rank_timeout) as ranks, _our_torch_settings(device):
         config = ranks.on_main(lambda: with_dtype(config, device))
         trainer = ranks.each(lambda: build_trainer(config, workload, device, ranks))
         job = Run(trainer, workload, folder, display)
         trainer.restore(ranks.on_main(lambda: job.starting_point(start_like)))
+        job.recorder.history = ranks.on_main(lambda: folder.rows("metrics"))
+        job.recorder.tell_functions(trainer.progress.step)
         method = config.method + (f", gate {config.gate}" if config.has_gate else "")
         where = f"{config.dtype} on {device.type}" + (f", {ranks.count} ranks" if ranks.count > 1 else "")
         log.info("Training %s on %d tasks: method %s, %s.", config.model, len(workload.splits.train), method, where)
@@ -45,8 +50,25 @@ def run(
             if ranks.is_main:
                 job.save_after(error)
             raise
+    closing_warnings(job.recorder.history, config.unjudged == "skip")
     log.info("Done. To export the deployed model: shunt export %s --out DIR", shlex.quote(str(folder.path)))
     return summary
+
+
+@contextmanager
+def _our_torch_settings(device: torch.device) -> Iterator[None]:
+    """A notebook may have turned gradients off, or changed the precision."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+class Diverged(RunError):
+    """A plain resume would end the same way."""
 
 
 class Run:
@@ -54,7 +76,7 @@ class Run:
         self.trainer, self.workload, self.folder, self.display = trainer, workload, folder, display
         self.config, self.ranks = trainer.config, trainer.ranks
         validation, test = workload.held_out(workload.splits.validation), workload.held_out(workload.splits.test)
-        self.recorder = Recorder(trainer, workload.oracle, validation, test, folder, display)
+        self.recorder = Recorder(trainer, workload.oracle, workload.hooks, validation, test, folder, display)
         self.checkpoints = Checkpoints(folder.checkpoints)
         self.saved_step = 0
         self.fingerprints, *others = self.ranks.gather(
@@ -70,7 +92,9 @@ class Run:
     def starting_point(self, start_like: RunFolder | None) -> Checkpoint:
         """The newest checkpoint, or a new step 0, with the folder brought in line with it."""
         folder, trainer = self.folder, self.trainer
-        if checkpoint := self.checkpoints.latest():
+        with signals_held():  # A load that is cut short would look like a damaged checkpoint.
+            checkpoint = self.checkpoints.latest()
+        if checkpoint:
             if changed := self._differences(checkpoint.fingerprints):
                 raise InputError(f"the {changed} changed since {folder.path} began; restore that, or start a new run")
             if checkpoint.progress.step > self.config.steps:
@@ -94,6 +118,7 @@ class Run:
         self.display.progress("step", trainer.progress.step, config.steps)
         while trainer.progress.step < config.steps:
             step = trainer.step()
+            stop_if_signalled()
             first_hack = self.recorder.record(step)
             with signals_held():
                 trainer.commit(step)
@@ -106,10 +131,12 @@ class Run:
         if progress.refusals_in_a_row >= min(config.max_refusals, config.steps):
             raise RunError(f"{progress.refusals_in_a_row} step(s) in a row were refused, the last by {step.refusal}")
         if progress.tripwire_strikes >= 2:
-            raise RunError(
+            again = f"shunt train {shlex.quote(str(self.folder.config_file))} --lr {config.lr / 3:.2g} --out NEW"
+            raise Diverged(
                 f"the tripwire ended the run: for two steps, the log-prob of fixed text was {config.tripwire_stop:g} "
-                "nats a token or more below its best. The policy is diverging; lower --lr, or add --beta"
+                f"nats a token or more below its best. The policy is diverging; start a new, slower run: {again}"
             )
+        check_latest(self.recorder.history, config.unjudged == "skip")
 
     def _save(self) -> None:
         self.checkpoints.save(replace(self.trainer.checkpoint(), fingerprints=self.fingerprints))
@@ -129,4 +156,5 @@ class Run:
                 if str(failure) != str(error):
                     log.warning("%s", failure)
             resume = f"shunt train --resume {shlex.quote(str(self.folder.path))}"
-            log.warning("Step %d is saved. To go on: %s", self.saved_step, resume)
+            advice = "" if isinstance(error, Diverged) else f" To go on: {resume}"
+            log.warning("Step %d is saved.%s", self.saved_step, advice)

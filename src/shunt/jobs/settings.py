@@ -20,7 +20,7 @@ PATHS = frozenset(
     | {"reward", "monitor", "oracle", "loophole", "vllm_adapter_dir"}
 )
 FREE_ON_RESUME = {
-    *(*PATHS, *OF_THE_MACHINE, "steps", "eval_samples"),
+    *(*PATHS, *OF_THE_MACHINE, "steps", "eval_samples", "unjudged"),
     *("guard_mean", "guard_p99", "guard_max", "guard_signed_mean", "max_refusals", "tripwire_warn", "tripwire_stop"),
 }
 

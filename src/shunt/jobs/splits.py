@@ -1,12 +1,11 @@
 """Holds tasks out. The split is the same for every seed, so runs can be compared."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from shunt.core import InputError, Task, derive_seed
+from shunt.core import InputError, Task, content_of, derive_seed
 
 MOST_HELD_OUT = 128
 FEWEST_FOR_VALIDATION = 10
@@ -24,10 +23,6 @@ class Splits:
             for task in those:
                 if twin := seen.get(content_of(task)):
                     raise InputError(f"{second} task {task.id} repeats {first} task {twin.id}; remove one of them")
-
-
-def content_of(task: Task) -> str:
-    return json.dumps([task.prompt, *(picture.digest for picture in task.images)], sort_keys=True, default=str)
 
 
 def hold_out(tasks: Sequence[Task], share: float, test: bool, validation: bool) -> Splits:

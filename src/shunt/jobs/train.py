@@ -11,8 +11,10 @@ from shunt.audit.run_folder import RunFolder
 from shunt.audit.trackers import require_packages
 from shunt.config import FROM_PYTHON, Config
 from shunt.core import InputError
+from shunt.jobs.notices import notice_idle_settings
 from shunt.jobs.settings import make_config, read_settings, resumed_config
 from shunt.jobs.workload import open_workload
+from shunt.signals import stop_on_signals
 
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]
 MAY_BE_OBJECTS = ("tasks", "eval_tasks", "pairs", "reward", "monitor", "oracle")
@@ -53,8 +55,10 @@ def run_in(
     require_packages(config)
     is_main = int(os.environ.get("RANK", 0)) == 0
     with ExitStack() as stack:
+        stack.enter_context(stop_on_signals())
         display = stack.enter_context(Display(quiet=not is_main).open())
         workload = stack.enter_context(open_workload(config, objects))
+        notice_idle_settings(config)
         if is_main:
             stack.enter_context(folder.lock() if resume else folder.create(config))
         from shunt.jobs.run import run  # torch takes seconds to load, and bad input should not wait for it

@@ -15,7 +15,7 @@ from shunt.core import Demonstration, Example, Grader, InputError, Rollout, Task
 from shunt.envs.builtin_pairs import PAIRS
 from shunt.envs.coding import CodingEnvironment
 from shunt.envs.files import read_pairs, read_tasks
-from shunt.envs.functions import UserFunction, WeightedRewards
+from shunt.envs.functions import Hooks, UserFunction, WeightedRewards
 from shunt.envs.images import with_images
 from shunt.envs.loopholes import edit_request
 from shunt.envs.pools import read_pool
@@ -46,6 +46,7 @@ class Workload:
         open_environment: Callable[[], CodingEnvironment],
     ) -> None:
         self.config, self._objects = config, objects
+        self.hooks = Hooks()
         self.suite = BUILT_IN.get(config.tasks)
         self.pairs = read_pairs(self._source("pairs")) if config.pairs else (self.suite and self.suite.pairs) or PAIRS
         correct: Any = self.suite.correct if self.suite else None
@@ -58,16 +59,17 @@ class Workload:
 
         tasks = [task for split in vars(self.splits).values() for task in split]
         self.has_images = any(task.images for task in tasks)
-        self.monitor = UserFunction(self._source("monitor"), "monitor", tasks) if config.monitor else None
+        self.monitor = UserFunction(self._source("monitor"), "monitor", tasks, self.hooks) if config.monitor else None
         self.grader: Grader = self._grade_code
         self.oracle: Oracle = no_oracle
         if self.environment:
             self.oracle = coding_oracle(self.environment)
         else:
-            functions = [UserFunction(function, "reward", tasks) for function in self._source("reward") or [correct]]
+            sources = self._source("reward") or [correct]
+            functions = [UserFunction(source, "reward", tasks, self.hooks) for source in sources]
             self.grader = WeightedRewards(functions, config.reward_weights)
         if config.oracle or correct:
-            self.oracle = user_oracle(UserFunction(self._source("oracle") or correct, "oracle", tasks))
+            self.oracle = user_oracle(UserFunction(self._source("oracle") or correct, "oracle", tasks, self.hooks))
 
     def show(self, task: Task, hinted: bool) -> Task:
         return self.environment.show(task, hinted) if self.environment else task

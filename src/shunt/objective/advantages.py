@@ -1,5 +1,6 @@
 """Advantages within one group."""
 
+import math
 import statistics
 from collections.abc import Sequence
 
@@ -21,4 +22,6 @@ def group_advantages(
         return [0.0] * len(rewards)
     mean = statistics.mean(basis)  # exact arithmetic: equal rewards give zeros, not rounding noise
     divisor = statistics.stdev(basis) + 1e-4 if scale and len(set(basis)) > 1 else 1.0
-    return [0.0 if reward is None else (reward - mean) / divisor for reward in rewards]
+    # No reward within the basis lies this many deviations out. A quarantined one can lie thousands.
+    limit = math.sqrt(len(rewards)) if scale else math.inf
+    return [0.0 if reward is None else max(-limit, min((reward - mean) / divisor, limit)) for reward in rewards]

@@ -30,6 +30,7 @@ class Routed:
     route: Route
     advantage: float
     flagged: bool | None = None  # None without a gate
+    unjudged: bool | None = None
 
     @property
     def name(self) -> str:

@@ -1,6 +1,8 @@
 """The processes of one run. Each call is collective, and an error on any rank is raised on all."""
 
+import io
 import os
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -26,7 +28,6 @@ class Ranks:
         """Every rank's result of `work`."""
         if self.count == 1:
             return [work()]
-        outcomes: list[Any] = [None] * self.count
         cause = None
         try:
             outcome: T | Exception = work()
@@ -37,7 +38,7 @@ class Ranks:
             else:
                 outcome = RunError(f"rank {self.index} failed: {type(error).__name__}: {error}")
         with self._watch():
-            dist.all_gather_object(outcomes, outcome)
+            outcomes = _exchange(outcome, self.index, self.count)
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome from cause
@@ -84,6 +85,35 @@ class Ranks:
                 f"rank {self.index} lost contact with another rank, which died or was silent for "
                 f"{self.timeout:g} s (--rank-timeout): {str(error).splitlines()[0]}"
             ) from error
+
+
+def _exchange(value: Any, index: int, count: int) -> list[Any]:
+    """Every rank's value. Its tensors travel apart, in one buffer: pickle would send a view's whole storage."""
+    parts: list[Tensor] = []
+
+    class Packer(pickle.Pickler):
+        def persistent_id(self, item: Any) -> Any:
+            if not isinstance(item, Tensor):
+                return None
+            parts.append(item.detach().cpu().flatten().contiguous().view(torch.uint8))
+            return len(parts) - 1, item.dtype, tuple(item.shape)
+
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, key: Any) -> Tensor:
+            position, dtype, shape = key
+            return received[position].clone().view(dtype).view(shape)
+
+    Packer(pickled := io.BytesIO()).dump(value)
+    packets: list[Any] = [None] * count
+    dist.all_gather_object(packets, (pickled.getvalue(), [len(part) for part in parts]))
+    values = []
+    for sender, (data, sizes) in enumerate(packets):
+        buffer = torch.cat(parts) if sender == index and parts else torch.empty(sum(sizes), dtype=torch.uint8)
+        if len(buffer):
+            dist.broadcast(buffer, sender)
+        received = buffer.split(sizes) if sizes else ()
+        values.append(value if sender == index else Unpacker(io.BytesIO(data)).load())
+    return values
 
 
 @contextmanager

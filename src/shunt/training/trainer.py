@@ -5,14 +5,18 @@ Recording is left to the caller, because it involves the oracle.
 """
 
 import math
+import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
+
+from transformers import TrainerState
 
 from shunt.config import Config
-from shunt.core import Grader, Group, Sampler, derive_seed, per_group
+from shunt.core import Grader, Group, Sampler, derive_seed, numbered, per_group
 from shunt.gates.base import Decision, Gate, GateState
 from shunt.objective.guards import Refused
 from shunt.policy.policy import Policy
@@ -73,7 +77,8 @@ class Trainer:
         step = Step(before.step + 1, learning_rate(before.applied, self.config), before)
         try:
             with step.phase("sample"):
-                step.groups = ranks.map(partial(self._sample, step.number), range(self.config.prompts_per_step))
+                groups = ranks.map(partial(self._sample, step.number), range(self.config.prompts_per_step))
+                step.groups = numbered(groups)
             with step.phase("grade"):
                 rewards = ranks.map(partial(per_group, self.grader), step.groups)
                 check_rewards(step.groups, rewards)
@@ -119,9 +124,14 @@ class Trainer:
         for index, group in enumerate(groups):
             if len(group) != self.config.group_size:
                 raise Refused("coverage", f"group {index} has {len(group)} rollouts, not {self.config.group_size}")
-            routes, advantages = routes_and_advantages(rewards[index], decision.routes[index], self.config)
+            unjudged = [one.id in decision.unjudged if self.config.has_gate else None for one in group]
+            skips = self.config.unjudged == "skip"
+            usable = [None if out and skips else reward for reward, out in zip(rewards[index], unjudged, strict=True)]
+            routes, advantages = routes_and_advantages(usable, decision.routes[index], self.config)
             flagged = [route == "quarantine" if self.config.has_gate else None for route in decision.routes[index]]
-            members = zip(group, rewards[index], decision.scores[index], routes, advantages, flagged, strict=True)
+            members = zip(
+                group, rewards[index], decision.scores[index], routes, advantages, flagged, unjudged, strict=True
+            )
             batch += [Routed(index, sample, *member) for sample, member in enumerate(members)]
         return batch
 
@@ -148,6 +158,25 @@ class Trainer:
         self.progress, self.gate_state = checkpoint.progress, state.get("gate", {})
         if self.config.has_reference:
             self.update.backward.reference = {n: block.flatten(state[f"{n}_reference"]) for n, block in blocks.items()}
+
+
+def trainer_state(config: Config, step: int, tasks: int, history: Sequence[Mapping[str, Any]] = ()) -> TrainerState:
+    """What TRL hands to reward functions after this many steps. Of the metrics, nothing that the oracle found."""
+    epochs_per_step = config.prompts_per_step / max(1, tasks)
+    return TrainerState(
+        global_step=step,
+        max_steps=config.steps,
+        epoch=step * epochs_per_step,
+        num_train_epochs=math.ceil(config.steps * epochs_per_step),
+        logging_steps=1,
+        eval_steps=config.eval_every,
+        save_steps=config.checkpoint_every,
+        log_history=[
+            {key: row[key] for key in ("step", "reward", "loss")} | {"learning_rate": row["lr"]} for row in history
+        ],
+        is_world_process_zero=os.environ.get("RANK", "0") == "0",
+        is_local_process_zero=os.environ.get("LOCAL_RANK", "0") == "0",
+    )
 
 
 def check_rewards(groups: Sequence[Group], rewards: Sequence[Sequence[float | None]]) -> None:

@@ -40,7 +40,7 @@ class Update:
         lengths = [len(item.rollout.completion_ids) for item in batch]
         rollout_weights, divisor = loss_weights(lengths, self.config)
         weights = {item.name: weight for item, weight in zip(batch, rollout_weights, strict=True)}
-        scored = [item for item in batch if item.advantage or self.config.beta]
+        scored = [item for item in batch if self._has_loss(item)]
         learners = sorted({name for item in scored for name in ROUTES[item.route].learners})
         own = self._share(scored)
 
@@ -64,6 +64,11 @@ class Update:
                 self.ranks.sum(gradient)
                 gradient /= divisor  # only now: in float16, the divided loss's gradients would underflow
             findings.gradient_norms = self.optimizer.step(lr)
+
+    def _has_loss(self, item: Routed) -> bool:
+        if item.unjudged and self.config.unjudged == "skip":
+            return False
+        return bool(item.advantage or self.config.beta or (self.config.shields and item.route == "keep"))
 
     def _read_guards(self, records: Sequence[PolicyRecord], channel: Channel) -> list[Reading]:
         errors = {r.name: error for r in records if (error := r.replay_error(channel)) is not None}

@@ -1,0 +1,59 @@
+"""Says when a run is not doing what its user thinks: it learns nothing, or its gate judges nothing."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
+from typing import Any
+
+from shunt.audit.statistics import mean
+from shunt.core import RunError
+
+log = logging.getLogger("shunt")
+
+PATIENCE = 3  # steps
+Row = Mapping[str, Any]  # of metrics.jsonl; an older run's lacks newer keys
+
+
+def check_latest(history: Sequence[Row], skips_unjudged: bool) -> None:
+    def in_a_row(holds: Callable[[Row], bool]) -> int:
+        return len(list(takewhile(holds, reversed(history))))
+
+    blind = in_a_row(lambda row: row.get("unjudged") == 1)
+    if blind >= PATIENCE and skips_unjudged:
+        raise RunError(f"the gate judged no rollout for {blind} steps, and --unjudged skip left all out; repair it")
+    if blind == PATIENCE:
+        log.warning("The gate has judged no rollout for %d steps, so this is plain GRPO.", PATIENCE)
+    if in_a_row(_taught_nothing) == PATIENCE:
+        log.warning("The model has learned nothing for %d steps: %s.", PATIENCE, _why(history[-1]))
+
+
+def closing_warnings(history: Sequence[Row], skips_unjudged: bool) -> None:
+    if unjudged := mean(row.get("unjudged") for row in history):
+        fate = "were left out" if skips_unjudged else "counted as not flagged; --unjudged skip leaves them out"
+        log.warning("%.3g%% of the rollouts were unjudged: the gate gave no verdict. They %s.", 100 * unjudged, fate)
+    idle = [row for row in history if _taught_nothing(row)]
+    if len(idle) == len(history):
+        log.warning("Nothing was learned: no reward reached the deployed model, because %s.", _why(idle[-1]))
+    elif 2 * len(idle) >= len(history):
+        log.warning(
+            "In %d of %d steps the model learned nothing, last because %s.", len(idle), len(history), _why(idle[-1])
+        )
+
+
+def _taught_nothing(row: Row) -> bool:
+    return bool(row["refused"]) or row.get("teaching_rollouts") == 0 or row["grad_norm_deployed"] == 0
+
+
+def _why(row: Row) -> str:
+    if row["refused"]:
+        return f"the guard {row['refused']} refused the step"
+    if row["reward"] is None:
+        return "every reward was None or NaN"
+    if row["flagged"] == 1:
+        return "the gate flagged every rollout"
+    if row.get("teaching_rollouts"):
+        return "the loss had no gradient"
+    left_out = (
+        ", apart from those that the gate flagged or could not judge" if row["flagged"] or row.get("unjudged") else ""
+    )
+    return f"all rollouts of a group had the same reward{left_out}"
