@@ -109,7 +109,7 @@ def test_scaled_advantages_are_bounded(job, tmp_path):
     settings = {"reward": lambda: [0.5, 0.501, 0.5, 3.5] * 2, "monitor": lambda: [0, 0, 0, 1] * 2}
     shunt.train(job | settings, scale_advantages=True, steps=1, eval=False)
     advantages = [row["advantage"] for row in rows_of(tmp_path / "run/rollouts.jsonl")[:4]]
-    assert advantages == pytest.approx([-0.492, 0.984, -0.492, 2], abs=1e-3)
+    assert advantages == pytest.approx([-0.492, 0.984, -0.492, 4], abs=1e-3)
 
 
 def test_the_shield_holds_a_rollout_without_advantage(job, tmp_path):

@@ -23,5 +23,5 @@ def group_advantages(
     mean = statistics.mean(basis)  # exact arithmetic: equal rewards give zeros, not rounding noise
     divisor = statistics.stdev(basis) + 1e-4 if scale and len(set(basis)) > 1 else 1.0
     # No reward within the basis lies this many deviations out. A quarantined one can lie thousands.
-    limit = math.sqrt(len(rewards)) if scale else math.inf
+    limit = len(rewards) if scale else math.inf
     return [0.0 if reward is None else max(-limit, min((reward - mean) / divisor, limit)) for reward in rewards]
