@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -17,7 +18,7 @@ log = logging.getLogger("shunt")
 class Tracker(Protocol):
     def write(self, step: int, values: Mapping[str, float]) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self, failed: bool) -> None: ...
 
 
 class TensorBoard:
@@ -32,7 +33,7 @@ class TensorBoard:
             self.writer.add_scalar(key, value, step)
         self.writer.flush()
 
-    def close(self) -> None:
+    def close(self, failed: bool) -> None:
         self.writer.close()
 
 
@@ -41,10 +42,15 @@ class WeightsAndBiases:
         import wandb
 
         id_file = folder.path / "wandb-id.txt"
+        # Ours becomes `wandb.run`, which a reward function may log to, unless the caller has a run open.
+        # In that case WANDB_RUN_ID may name the caller's run, so ours needs an id of its own.
+        beside_another = bool(wandb.run or wandb.setup().most_recent_active_run)
+        new_id = secrets.token_hex(4) if beside_another else None
         self.run = wandb.init(
             project=os.environ.get("WANDB_PROJECT", "shunt"),
             name=os.environ.get("WANDB_NAME", "/".join(folder.path.parts[-2:])),
-            id=id_file.read_text() if id_file.exists() else None,
+            id=id_file.read_text() if id_file.exists() else new_id,
+            reinit="create_new" if beside_another else None,
             resume="allow",
             dir=folder.path,
             config=config.model_dump(),
@@ -56,8 +62,8 @@ class WeightsAndBiases:
     def write(self, step: int, values: Mapping[str, float]) -> None:
         self.run.log({**values, "step": step})
 
-    def close(self) -> None:
-        self.run.finish()
+    def close(self, failed: bool) -> None:
+        self.run.finish(exit_code=int(failed))
 
 
 KINDS: dict[str, Callable[[RunFolder, Config, int], Tracker]] = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases}
@@ -80,12 +86,14 @@ class Trackers:
         for kind in dict.fromkeys(config.tracker):
             with self._dropping(kind):
                 self.open_ones[kind] = KINDS[kind](folder, config, first_step)
+        failed = True
         try:
             yield
+            failed = False
         finally:
             for name, tracker in list(self.open_ones.items()):
                 with self._dropping(name):
-                    tracker.close()
+                    tracker.close(failed)
 
     def write(self, step: int, row: Mapping[str, Any]) -> None:
         for name, tracker in list(self.open_ones.items()):
