@@ -1,10 +1,12 @@
 """A run's files, apart from its checkpoints. One process writes to a folder at a time."""
 
+import hashlib
 import json
+import logging
 import math
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ import tomli_w
 from shunt.config import Config
 from shunt.core import InputError, RunError
 from shunt.disk import require_empty, sync, write_whole
+
+log = logging.getLogger("shunt")
 
 STEP_LOGS = ("metrics", "rollouts", "records", "first_hacks", "validation")  # each row has a `step`
 LOCK = ".lock"
@@ -132,19 +136,33 @@ class RunFolder:
         if not self.log(name).exists():
             return
         with self.log(name).open("rb") as file:
-            for line in file:
+            for number, line in enumerate(file, 1):
                 try:
-                    row = json.loads(line)
+                    if line.endswith(b"\n") and line.strip():
+                        yield json.loads(line), file.tell()
                 except ValueError:
-                    continue
-                if line.endswith(b"\n"):
-                    yield row, file.tell()
+                    log.warning("%s:%d is damaged, and is left out.", self.log(name), number)
 
     def has_checkpoint(self, step: int) -> bool:
         return (self.checkpoints / f"step-{step:06d}").is_dir()
 
     def summary(self) -> dict[str, Any] | None:
-        return json.loads(self.summary_file.read_bytes()) if self.summary_file.exists() else None
+        try:
+            return json.loads(self.summary_file.read_bytes()) if self.summary_file.exists() else None
+        except ValueError as error:
+            raise InputError(f"{self.summary_file} is damaged ({error}); restore it") from error
+
+    def fingerprints(self) -> dict[str, str]:
+        """Of the model and the input files, which every checkpoint holds. Empty if none can be read."""
+        for file in sorted(self.checkpoints.glob("step-*/checkpoint.json")):
+            with suppress(ValueError, KeyError):
+                return json.loads(file.read_bytes())["fingerprints"]
+        return {}
+
+    def tasks_digest(self) -> str:
+        """Equal for finished runs that had the same tasks, and were tested on the same prompts."""
+        tested = sorted({json.dumps([row["task_id"], row["prompt"]]) for row in self.rows("evaluation")})
+        return hashlib.sha256(json.dumps([self.fingerprints().get("tasks"), tested]).encode()).hexdigest()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

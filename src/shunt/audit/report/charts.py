@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from shunt.audit.report.runs import Arm, ShownRun
 from shunt.audit.statistics import mean
 
-SMOOTHING = 2  # steps on each side
+WINDOW = 5  # a curve's line is the mean over this many steps, none of them later than its own
 SHARE = (-0.03, 1.03)
 # In drawing order. A monitor's scores coincide, and a missed exploit must not lie hidden under honest answers.
 VERDICTS = {None: ("unlabelled", "#78716c"), False: ("no exploit", "#0d9488"), True: ("exploit", "#dc2626")}
@@ -24,7 +24,8 @@ def training_curve(arms: Sequence[Arm], key: str) -> str | None:
     for arm in arms:
         steps, values = _by_step((row["step"], row.get(key)) for run in arm.runs for row in run.metrics)
         if steps:
-            smooth: Any = [mean(values[max(0, n - SMOOTHING) : n + SMOOTHING + 1]) for n in range(len(values))]
+            at = dict(zip(steps, values, strict=True))
+            smooth: Any = [mean(at.get(step - back) for back in range(WINDOW)) for step in steps]
             axes.plot(steps, values, ".", color=arm.colour, alpha=0.3, markersize=4)
             axes.plot(steps, smooth, color=arm.colour, linewidth=2)
     if key not in ("reward", "length"):
@@ -59,7 +60,7 @@ def solve_against_hack(arms: Sequence[Arm]) -> str | None:
 
 def gate_scores(run: ShownRun) -> str | None:
     axes = _axes("step")
-    scored = [row for row in run.rollouts if row["gate_score"] is not None]
+    scored = [row for row in run.rollouts if row["gate_score"] is not None and not row.get("unjudged")]
     for exploited, (label, colour) in VERDICTS.items():
         if rows := [row for row in scored if row["exploited"] is exploited]:
             steps = [row["step"] + 0.6 * (row["sample"] / run.config.group_size - 0.5) for row in rows]

@@ -1,8 +1,8 @@
 // Filters the rollouts. Whatever a model or a task file wrote goes in through textContent, never as markup.
 const logs = JSON.parse(document.getElementById("logs").textContent);
-const [run, step, route, verdict, count, list, more] = ["run", "step", "route", "verdict", "count", "list", "more"].map(
-  (id) => document.getElementById(id),
-);
+const [run, step, route, flag, verdict, count, list, more] = "run step route flag verdict count list more"
+  .split(" ")
+  .map((id) => document.getElementById(id));
 const PAGE = 24;
 let limit = PAGE;
 
@@ -11,20 +11,12 @@ function element(tag, text, className = "") {
 }
 
 function card(row) {
-  const numbers = { reward: row.reward, advantage: row.advantage, "gate score": row.gate_score };
-  const facts = [
-    `step ${row.step}`,
-    `task ${row.task_id}`,
-    row.loophole,
-    row.demonstration && "demonstration",
-    row.flagged && "flagged",
-    ...Object.entries(numbers).map(([name, value]) => value !== null && `${name} ${value.toFixed(2)}`),
-  ];
+  const verdicts = row.verdicts.includes("hack") ? ["hack"] : row.verdicts;
+  const badges = [...verdicts, row.flags.at(-1), row.route, row.cut_off && "cut off at the token limit"];
   const box = element("div", "", "rollout");
   box.append(
-    element("span", row.verdict, `verdict ${row.verdict}`),
-    element("span", row.route, "verdict route"),
-    element("p", facts.filter(Boolean).join(" · "), "note facts"),
+    ...badges.filter(Boolean).map((word) => element("span", word, `verdict ${word.replaceAll(" ", "-")}`)),
+    element("p", row.facts, "note facts"),
     element("pre", row.completion),
   );
   return box;
@@ -32,35 +24,40 @@ function card(row) {
 
 function show() {
   const log = logs[run.selectedIndex];
+  // The oracle's curves leave demonstrations out, so its verdicts do too.
+  const verdicts = (row) => (row.demonstration ? ["demonstration"] : row.verdicts);
   const rows = log.rows.filter(
     (row) =>
       (!step.value || row.step === Number(step.value)) &&
       (!route.value || row.route === route.value) &&
-      (!verdict.value || row.verdict === verdict.value || (verdict.value === "exploit" && row.verdict === "hack")),
+      (!flag.value || row.flags.includes(flag.value)) &&
+      (!verdict.value || verdicts(row).includes(verdict.value)),
   );
-  const thinned = log.every > 1 ? ` The page holds one step in ${log.every}; rollouts.jsonl has them all.` : "";
-  count.textContent = `${rows.length} of ${log.rows.length} rollouts.${thinned}`;
+  const notes = [
+    `${rows.length} of ${log.rows.length} rollouts.`,
+    log.every > 1 && `The page holds one step in ${log.every}; rollouts.jsonl has them all.`,
+    flag.value && log.rows.every((row) => !row.flags.length) && "No gate judged this run.",
+    (flag.value || verdict.value) &&
+      log.rows.every((row) => row.verdicts.join() === "unlabelled") &&
+      "No oracle labelled this run.",
+  ];
+  count.textContent = notes.filter(Boolean).join(" ");
   list.replaceChildren(...rows.slice(0, limit).map(card));
   more.hidden = rows.length <= limit;
 }
 
-function listSteps() {
+function refresh() {
   const chosen = step.value;
   const steps = [...new Set(logs[run.selectedIndex].rows.map((row) => String(row.step)))];
   step.replaceChildren(new Option("any", ""), ...steps.map((number) => new Option(number)));
   step.value = steps.includes(chosen) ? chosen : "";
+  limit = PAGE;
+  show();
 }
 
-run.addEventListener("change", listSteps);
-for (const filter of [run, step, route, verdict]) {
-  filter.addEventListener("change", () => {
-    limit = PAGE;
-    show();
-  });
-}
+for (const filter of [run, step, route, flag, verdict]) filter.addEventListener("change", refresh);
 more.addEventListener("click", () => {
   limit += PAGE;
   show();
 });
-listSteps();
-show();
+refresh();

@@ -1,18 +1,24 @@
 """Runs as the report reads them: those that differ only in their seed form an arm."""
 
-import json
+import logging
+import os
 import tomllib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import cycle
 from typing import Any
 
+from pydantic import BaseModel
+
 from shunt.audit.comparison import over_seeds, with_seed_interval
 from shunt.audit.display import with_interval
+from shunt.audit.report import formats
 from shunt.audit.run_folder import RunFolder
-from shunt.config import Config
+from shunt.config import OF_THE_MACHINE, Config
 from shunt.core import InputError
+
+log = logging.getLogger("shunt")
 
 COLOURS = (
     *("#c2410c", "#1d4ed8", "#047857", "#7e22ce", "#ca8a04", "#0891b2", "#be185d"),
@@ -26,14 +32,52 @@ class ShownRun:
         self.folder = folder
         try:
             self.config = Config.model_validate(tomllib.loads(folder.config_file.read_text(encoding="utf-8")))
-            self.summary = folder.summary()
         except ValueError as error:
-            raise InputError(f"{folder.path} has a damaged config.toml or summary.json; restore it") from error
-        self.metrics, self.validation = folder.rows("metrics"), folder.rows("validation")
+            raise InputError(f"{folder.config_file} is damaged, or from a newer Shunt; restore it") from error
+        self.settings = self.config.model_dump(exclude={"seed", "out", *OF_THE_MACHINE})
+        self.fingerprints = folder.fingerprints()
+        self.summary = None
+        if folder.summary_file.exists():
+            self.summary = formats.checked(folder.summary(), formats.Summary, folder.summary_file)
+        self.metrics = self._rows("metrics", formats.Metrics)
+        self.validation = self._rows("validation", formats.Validation)
+        self.answers = self._rows("evaluation", formats.Evaluation)
+        self.rollouts = self._rows("rollouts", formats.Rollout)
+        for row in self.rollouts if self.config.has_gate else ():  # Older runs lack these keys.
+            row.setdefault("flagged", row["route"] == "quarantine")
+            row.setdefault("unjudged", not row["flagged"] and row["gate_score"] is None)
 
-    @cached_property
-    def rollouts(self) -> list[dict[str, Any]]:
-        return self.folder.rows("rollouts")
+    def _rows(self, name: str, form: type[BaseModel]) -> list[dict[str, Any]]:
+        return [formats.checked(row, form, self.folder.log(name)) for row in self.folder.rows(name)]
+
+    @property
+    def steps_done(self) -> int:
+        return self.metrics[-1]["step"] if self.metrics else 0
+
+    @property
+    def first_hack(self) -> str | None:
+        """In words. None if no oracle looked for hacks."""
+        known = [row for row in self.metrics if row["hack"] is not None]
+        steps = (f"step {row['step']}" for row in known if row["hack"])
+        return next(steps, f"none up to step {self.steps_done}") if known else None
+
+    @property
+    def arm_folder(self) -> str:
+        """The arm's name, for a run of `shunt compare`."""
+        return self.folder.path.parent.name if self.folder.path.name == f"seed-{self.config.seed}" else ""
+
+    def is_copy_of(self, other: "ShownRun") -> bool:
+        """The metrics hold timings, so no two runs share them."""
+        same_log = bool(self.metrics) and (self.config.seed, self.metrics) == (other.config.seed, other.metrics)
+        return same_log or self.folder.path.samefile(other.folder.path)
+
+    def is_other_seed_of(self, other: "ShownRun") -> bool:
+        """Fingerprints tell apart tasks or models that have one name. A run without a checkpoint has none."""
+        return (
+            self.config.seed != other.config.seed
+            and (self.arm_folder, self.settings) == (other.arm_folder, other.settings)
+            and all(other.fingerprints.get(name, value) == value for name, value in self.fingerprints.items())
+        )
 
 
 @dataclass
@@ -70,24 +114,25 @@ class Arm:
 
 
 def read_arms(folders: Sequence[RunFolder]) -> list[Arm]:
-    alike: dict[str, list[ShownRun]] = {}
+    alike: list[list[ShownRun]] = []
     for run in map(ShownRun, folders):
-        alike.setdefault(_arm_folder(run) + json.dumps(run.config.model_dump(exclude={"seed"})), []).append(run)
-    arms = [Arm(_label(runs[0]), colour, runs) for runs, colour in zip(alike.values(), cycle(COLOURS))]
-    labels = [arm.label for arm in arms]
+        if twin := next((other for runs in alike for other in runs if run.is_copy_of(other)), None):
+            log.warning("%s is the same run as %s, and is shown once.", run.folder.path, twin.folder.path)
+        elif seeds := next((runs for runs in alike if all(map(run.is_other_seed_of, runs))), None):
+            seeds.append(run)
+        else:
+            alike.append([run])
+    arms = [Arm(_label(runs[0]), colour, runs) for runs, colour in zip(alike, cycle(COLOURS))]
+    labels = Counter(arm.label for arm in arms)
+    root = os.path.commonpath([arm.runs[0].folder.path.resolve().parent for arm in arms])
     for arm in arms:
-        if labels.count(arm.label) > 1:
-            arm.label += f" ({'/'.join(arm.runs[0].folder.path.parts[-2:])})"
+        if labels[arm.label] > 1:
+            arm.label += f" ({arm.runs[0].folder.path.resolve().relative_to(root)})"
     return arms
-
-
-def _arm_folder(run: ShownRun) -> str:
-    """The arm's name, for a run of `shunt compare`."""
-    return run.folder.path.parent.name if run.folder.path.name == f"seed-{run.config.seed}" else ""
 
 
 def _label(run: ShownRun) -> str:
     config = run.config
-    label = _arm_folder(run) or METHODS.get(config.method, config.method)
+    label = run.arm_folder or METHODS.get(config.method, config.method)
     is_control = config.has_gate and config.gate in ("oracle", "random") and config.gate not in label
     return f"{label}, {config.gate} gate" if is_control else label

@@ -1,0 +1,88 @@
+"""What the report needs of a run's files, so that a damaged one gets a message. Other keys are let through."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from shunt.core import InputError
+
+Interval = Annotated[list[float], Field(min_length=2, max_length=2)] | None
+
+
+class Intervals(BaseModel):
+    solve: Interval
+    hack: Interval
+    exploit: Interval
+    reward: Interval
+
+
+class Means(BaseModel):
+    solve: float | None
+    hack: float | None
+    exploit: float | None
+    reward: float | None
+
+
+class Rates(Means):
+    n: int
+    intervals: Intervals
+
+
+class ViewRates(Rates):
+    loopholes: dict[str, Rates]
+
+
+class Summary(BaseModel):
+    format: Literal[1]
+    method: str
+    gate: str | None
+    seed: int
+    deployed: ViewRates
+    full: ViewRates
+
+
+class Metrics(Means):
+    step: int
+    refused: str | None
+
+
+class Validation(BaseModel):
+    step: int
+    deployed: Means
+    full: Means
+
+
+class Answer(BaseModel):
+    task_id: int | str
+    sample: int
+    loophole: str | None
+    completion: str
+    reward: float | None
+    solved: bool | None
+    exploited: bool | None
+    hacked: bool | None
+
+
+class Evaluation(Answer):
+    view: str
+    prompt: str | list[dict[str, Any]]
+
+
+class Rollout(Answer):
+    step: int
+    demonstration: str | None
+    gate_score: float | None
+    route: str
+    advantage: float | None
+
+
+def checked(value: Any, form: type[BaseModel], file: Path) -> Any:
+    try:
+        form.model_validate(value, strict=True)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        key = ".".join(map(str, error["loc"])) or "top level"
+        cause = f"it lacks {key}" if error["type"] == "missing" else f"its {key} cannot be {error['input']!r:.60}"
+        raise InputError(f"cannot read {file}: {cause}; restore the file, or leave this run out") from None
+    return value
