@@ -13,7 +13,7 @@ from shunt.audit.comparison import comparison_of, table_of
 from shunt.audit.run_folder import RunFolder
 from shunt.cli.main import main
 from shunt.jobs.arms import plan
-from shunt.jobs.compare import Queue
+from shunt.jobs.compare import Queue, run_trial
 from shunt.jobs.saved_run import load_checkpoint
 
 
@@ -125,3 +125,76 @@ def test_differences_are_paired_by_seed(tmp_path):
     _, first, second = table_of(comparison_of(runs, relearning))
     assert (first[2], first[-1]) == ("0.47 [0.00, 1.00]", "2, ≥2")
     assert (second[0], second[-2]) == ("b (oracle gate)", "0.10 [0.10, 0.10]")
+
+
+def add_arm(tmp_path, name, **settings):
+    with (tmp_path / "job.toml").open("a") as file:
+        file.write(f"[arms.{name}]\n{tomli_w.dumps(settings)}")
+
+
+def test_arms_on_other_tasks_or_rewards_are_not_paired(compare, tmp_path, capsys):
+    (tmp_path / "other.jsonl").write_text((tmp_path / "tasks.jsonl").read_text().replace("Say", "Count"))
+    shutil.copy(tmp_path / "tasks.jsonl", tmp_path / "same.jsonl")
+    add_arm(tmp_path, "other", tasks="other.jsonl")
+    add_arm(tmp_path, "same", tasks="same.jsonl")
+    add_arm(tmp_path, "doubled", reward_weights=[2])
+    add_arm(tmp_path, "labelled", oracle="user.py:suspect")
+    assert compare("--arms", "none,other,same,doubled,labelled", "--seeds=0", "--steps=1") == 0
+    arms = json.loads((tmp_path / "all/comparison.json").read_text())["arms"]
+    assert [name for name, arm in arms.items() if arm["gain"]["mean"] is not None] == ["none", "same"]
+    for text in (capsys.readouterr().out, (tmp_path / "all/table.md").read_text()):
+        assert "other and none have different tasks, so they are not paired" in text
+        assert "doubled and none have different rewards" in text
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_reward_that_raises_ends_its_own_run_only(compare, tmp_path, capsys, jobs):
+    (tmp_path / "bad.py").write_text("def reward(completions):\n    return 1 / 0\n")
+    add_arm(tmp_path, "bad", reward="bad.py:reward")
+    assert compare("--arms", "bad,none", "--relearn", "bad", "--seeds=0", f"--jobs={jobs}") == 1
+    assert "ZeroDivisionError" in capsys.readouterr().err
+    result = json.loads((tmp_path / "all/comparison.json").read_text())
+    assert (list(result["arms"]), list(result["failed"])) == (["none"], ["bad/seed-0", "bad/relearn-0"])
+
+
+def test_any_other_error_also_ends_one_run_and_the_first_arm_stays_first(compare, tmp_path, monkeypatch):
+    def run_in(folder, *others):
+        if folder.path == tmp_path / "all/none/seed-0":
+            raise MemoryError
+        return shunt.jobs.train.run_in(folder, *others)
+
+    monkeypatch.setattr("shunt.jobs.compare.run_in", run_in)
+    assert compare("--arms", "none,heavy", "--seeds=0,1", "--steps=1") == 1
+    assert "heavy is paired with none on 1 of its 2 seeds" in (tmp_path / "all/table.md").read_text()
+
+
+def test_a_run_goes_on_if_the_one_whose_warm_start_it_shares_is_gone(job, tmp_path):
+    (trial,) = plan(None, job | {"steps": 1}, tmp_path / "all", ["none"], [0], [])
+    assert run_trial(trial, RunFolder(tmp_path / "gone")) is None
+    assert trial.is_finished
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_a_comparison_goes_on_after_its_project_folder_was_moved(job, tmp_path, tmp_path_factory, capsys, move):
+    def compare(project, *flags):
+        arms = ["--arms=penalty", "--relearn=penalty", "--steps=2", "--checkpoint-every=1"]
+        return main(["compare", str(project / "job.toml"), f"--out={project / 'all'}", *arms, *flags])
+
+    shutil.copytree(job["model"], tmp_path / "model")
+    files = {"model": "model", "tasks": "tasks.jsonl", "reward": "user.py:vowels", "monitor": "user.py:suspect"}
+    (tmp_path / "job.toml").write_text(tomli_w.dumps(job | files))
+    old, new = shutil.copytree(tmp_path, tmp_path_factory.mktemp("old") / "a"), tmp_path_factory.mktemp("new") / "b"
+    assert compare(old, "--seeds=0") == 0
+    whole = shutil.copytree(old / "all/penalty/relearn-0", tmp_path / "whole")
+    (old / "all/penalty/relearn-0/summary.json").unlink()
+    shutil.rmtree(old / "all/penalty/relearn-0/checkpoints/step-000002")
+    move(old, new)
+    assert compare(new, "--seeds=0,1") == 0
+    assert "Resuming after step 1" in capsys.readouterr().out
+    assert_same_run(whole, new / "all/penalty/relearn-0")
+    assert "seeds 0, 1" in (new / "all/report.html").read_text()
+    assert "not measured, not measured" in (new / "all/table.md").read_text()
+
+    (tmp_path / "user.py").write_text("def vowels(completions): ...")  # another file of the same name
+    assert compare(new, "--seeds=0", f"--reward={tmp_path}/user.py:vowels") == 2
+    assert "has --reward" in capsys.readouterr().err

@@ -1,15 +1,18 @@
 """The runs of a comparison: each arm on each seed, with its folder and its settings."""
 
+import filecmp
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, get_args
 
 from shunt.audit.run_folder import RunFolder
 from shunt.config import OF_THE_MACHINE, Config
 from shunt.core import InputError
-from shunt.jobs.settings import flag, make_config, read_arms, read_settings
+from shunt.jobs.settings import PATHS, flag, make_config, read_arms, read_settings
 
 DEFAULT_ARMS = ("none", "route", "penalty")
 BUILT_IN_ARMS: dict[str, dict[str, Any]] = {
@@ -70,7 +73,7 @@ def plan(
             trials.append(Trial(name, RunFolder(out / name / f"seed-{seed}"), config))
     for trial in [trial for trial in trials if trial.arm in relearn]:
         seed, folder = trial.config.seed, trial.folder.path.parent
-        start = {"adapter": str(folder / f"export-{seed}"), "warm_start_steps": 0}
+        start = {"adapter": os.path.normpath(folder / f"export-{seed}"), "warm_start_steps": 0}
         start |= {"model": trial.config.model, "rank": trial.config.rank}
         config = make_config(base | start | {"method": "none", "seed": seed, "eval_every": 0, "eval_samples": 1})
         trials.append(Trial(trial.arm, RunFolder(folder / f"relearn-{seed}"), config, trial.folder))
@@ -92,14 +95,51 @@ def _config(name: str, base: Mapping[str, Any], arm: Mapping[str, Any], seed: in
     return config
 
 
+def follow_moved_files(trials: Sequence[Trial]) -> dict[str, str]:
+    """Write where their files are now into the runs' settings. Returns each old path with its new one."""
+    moved: dict[str, str] = {}
+    for trial in trials:
+        if changes := _changes(trial):
+            with trial.folder.lock():
+                now = {key: new for key, (_, new) in changes.items()}
+                trial.folder.write_config(make_config(read_settings(trial.folder.config_file) | now))
+            moved |= {old: new for change in changes.values() for old, new in _pairs(*change) if old != new}
+    return moved
+
+
 def _check_unchanged(trial: Trial) -> None:
     """Otherwise one table would mix the runs of two experiments."""
-    if not trial.folder.config_file.exists():
-        return
-    saved, wanted = make_config(read_settings(trial.folder.config_file)).model_dump(), trial.config.model_dump()
-    for key in sorted(wanted.keys() - OF_THE_MACHINE - {"out"}):
-        if saved[key] != wanted[key] and (key, wanted[key]) != ("dtype", "auto"):
+    for key, (saved, wanted) in _changes(trial).items():
+        if key not in PATHS or not all(_has_moved(old, new) for old, new in _pairs(saved, wanted)):
             raise InputError(
-                f"{trial.folder.path} has {flag(key)} {saved[key]}, not {wanted[key]}; repeat the comparison's "
+                f"{trial.folder.path} has {flag(key)} {saved}, not {wanted}; repeat the comparison's "
                 "settings, or choose another --out"
             )
+
+
+def _changes(trial: Trial) -> dict[str, tuple[Any, Any]]:
+    """By key: what the run was begun with, and what is wanted now."""
+    if not trial.folder.config_file.exists():
+        return {}
+    saved, wanted = make_config(read_settings(trial.folder.config_file)).model_dump(), trial.config.model_dump()
+    return {
+        key: (saved[key], wanted[key])
+        for key in sorted(wanted.keys() - OF_THE_MACHINE - {"out"})
+        if saved[key] != wanted[key] and (key, wanted[key]) != ("dtype", "auto")
+    }
+
+
+def _pairs(saved: Any, wanted: Any) -> list[tuple[Any, Any]]:
+    return list(zip_longest(saved, wanted)) if isinstance(saved, tuple) else [(saved, wanted)]
+
+
+def _has_moved(old: str | None, new: str | None) -> bool:
+    """Its name is the same, and the old place is empty or, after a copy, holds the same."""
+    if not old or not new or old == new:
+        return old == new
+    before, after = (Path(re.sub(r":\w+$", "", path)) for path in (old, new))  # without a function's name
+    if Path(old).name != Path(new).name or not before.is_absolute() or not after.exists():
+        return False
+    files = [file for file in [before, *before.rglob("*")] if file.is_file()]
+    copies = [after / file.relative_to(before) for file in files]
+    return all(copy.is_file() and filecmp.cmp(file, copy, False) for file, copy in zip(files, copies, strict=True))

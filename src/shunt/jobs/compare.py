@@ -3,11 +3,13 @@
 import gc
 import multiprocessing
 import os
+import traceback
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
 from shunt.audit.comparison import comparison_of, markdown, table_of
 from shunt.audit.display import Display
@@ -16,12 +18,13 @@ from shunt.audit.run_folder import RunFolder, strict_json
 from shunt.config import OF_THE_MACHINE
 from shunt.core import InputError, RunError
 from shunt.disk import require_empty, write_whole
-from shunt.jobs.arms import Trial
+from shunt.jobs.arms import Trial, follow_moved_files
 from shunt.jobs.settings import resumed_config
 from shunt.jobs.train import run_in
 from shunt.signals import stop_on_signals
 
 RESULT = "comparison.json"
+Failure = InputError | RunError | None
 
 
 def compare(trials: Sequence[Trial], out: Path, jobs: int) -> None:
@@ -32,24 +35,41 @@ def compare(trials: Sequence[Trial], out: Path, jobs: int) -> None:
         out.mkdir(parents=True, exist_ok=True)
         write_whole(out / RESULT, strict_json(comparison_of({}, {})))
     display, queue = Display(), Queue(trials)
+    for old, new in follow_moved_files(trials).items():
+        display.say(f"Taking {old} to have moved to {new}.")
     display.say(f"{len(queue.waiting)} of {len(trials)} runs to do. If stopped, the same command goes on.")
     (_one_by_one if jobs == 1 else _in_parallel)(queue, display, jobs)
 
-    runs: dict[str, list[RunFolder]] = {}
+    failed = {name: str(error) for name, error in queue.failures.items()}
+    failed |= {trial.name: "the run that it starts from failed" for trial in queue.waiting}
+    _write_results(trials, failed, out, display)
+    if failed:
+        names = {cause: ", ".join(name for name in failed if failed[name] == cause) for cause in failed.values()}
+        causes = "; ".join(f"{names[cause]}: {cause}" for cause in names)
+        only_bad_input = all(isinstance(error, InputError) for error in queue.failures.values())
+        kind = InputError if only_bad_input and not any(trial.is_finished for trial in trials) else RunError
+        raise kind(f"the table lacks {len(failed)} run(s) that failed. {causes}")
+
+
+def _write_results(trials: Sequence[Trial], failed: dict[str, str], out: Path, display: Display) -> None:
+    runs: dict[str, list[RunFolder]] = {trial.arm: [] for trial in trials}  # in the user's order, whatever failed
     relearning: dict[str, list[RunFolder]] = {}
     for trial in trials:
         if trial.is_finished:
             (relearning if trial.relearns else runs).setdefault(trial.arm, []).append(trial.folder)
-    comparison = comparison_of(runs, relearning) | {"failed": queue.failures}
+    if runs := {arm: folders for arm, folders in runs.items() if folders}:
+        begun = [trial.folder for trial in trials if not trial.relearns and trial.folder.config_file.exists()]
+        write_report(begun, out / "report.html")  # first, since it names a damaged file
+    comparison: dict[str, Any] = comparison_of(runs, relearning) | {"failed": failed}
     write_whole(out / RESULT, strict_json(comparison, indent=2))
     if runs:
-        write_whole(out / "table.md", markdown(table_of(comparison)))
-        write_report([folder for folders in runs.values() for folder in folders], out / "report.html")
-        display.table("Deployed models on held-out tasks, with 95% intervals over seeds", table_of(comparison))
+        table = table_of(comparison)
+        notes = comparison["notes"] + [f"{name} failed, and is not in the table." for name in failed]
+        write_whole(out / "table.md", markdown(table) + "".join(f"\n{note}\n" for note in notes))
+        display.table("Deployed models on held-out tasks, with 95% intervals over seeds", table)
+        for note in comparison["notes"]:
+            display.say(note, "yellow")
         display.say(f"Curves and rollouts: {out / 'report.html'}")
-    if queue.failures:
-        causes = "; ".join(f"{name}: {cause}" for name, cause in queue.failures.items())
-        raise RunError(f"the table lacks {len(queue.failures)} run(s) that failed. {causes}")
 
 
 class Queue:
@@ -59,7 +79,7 @@ class Queue:
         self.trials = trials
         self.waiting = [trial for trial in trials if not trial.is_finished]
         self.running: list[Trial] = []
-        self.failures: dict[str, str] = {}
+        self.failures: dict[str, Failure] = {}
 
     def take(self) -> tuple[Trial, RunFolder | None] | None:
         """A trial that can start now, and the run whose warm start it shares."""
@@ -75,7 +95,7 @@ class Queue:
             return trial, warm
         return None
 
-    def finish(self, trial: Trial, failure: str | None) -> str:
+    def finish(self, trial: Trial, failure: Failure) -> str:
         self.running.remove(trial)
         if failure:
             self.failures[trial.name] = failure
@@ -83,9 +103,27 @@ class Queue:
         return f"{trial.name} {f'failed: {failure}' if failure else 'is done'}. {left} left."
 
 
-def run_trial(trial: Trial, warm: RunFolder | None) -> str | None:
-    """Returns why the run failed, if it did: one arm that diverges must not end the others."""
+def run_trial(trial: Trial, warm: RunFolder | None) -> Failure:
+    """Returns why the run failed, if it did: one arm's fault must not end the others.
+
+    The error is a new one, because the traceback of the one that was raised holds the model.
+    """
     gc.collect()  # the last run's model
+    try:
+        _train(trial, warm)
+    except InputError as error:
+        if warm and not warm.has_checkpoint(0):  # That run failed before step 1, and gave its folder back.
+            return run_trial(trial, None)
+        return InputError(str(error))
+    except RunError as error:
+        return RunError(str(error))
+    except Exception as error:
+        traceback.print_exc()
+        return RunError(f"{type(error).__name__}: {error}")
+    return None
+
+
+def _train(trial: Trial, warm: RunFolder | None) -> None:
     if trial.relearns and not Path(str(trial.config.adapter)).exists():
         from shunt.jobs.export import export
 
@@ -93,11 +131,7 @@ def run_trial(trial: Trial, warm: RunFolder | None) -> str | None:
     config, resume = trial.config, trial.folder.config_file.exists()
     if resume:
         config = resumed_config(trial.folder, config.model_dump(include=set(OF_THE_MACHINE)))
-    try:
-        run_in(trial.folder, config, {}, resume, warm)
-    except RunError as error:
-        return str(error)
-    return None
+    run_in(trial.folder, config, {}, resume, warm)
 
 
 def _one_by_one(queue: Queue, display: Display, _: int) -> None:
@@ -107,7 +141,7 @@ def _one_by_one(queue: Queue, display: Display, _: int) -> None:
 
 
 def _in_parallel(queue: Queue, display: Display, jobs: int) -> None:
-    futures: dict[Future[str | None], Trial] = {}
+    futures: dict[Future[Failure], Trial] = {}
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(jobs, spawn, _share_cores, (jobs,)) as workers, stop_on_signals():
         try:
@@ -133,7 +167,7 @@ def _share_cores(jobs: int) -> None:
     import shunt.jobs.run  # noqa: F401
 
 
-def _run_logged(trial: Trial, warm: RunFolder | None) -> str | None:
+def _run_logged(trial: Trial, warm: RunFolder | None) -> Failure:
     log = trial.folder.path.with_name(f"{trial.folder.path.name}.log")
     log.parent.mkdir(exist_ok=True)
     with log.open("a", encoding="utf-8", errors="backslashreplace") as file, redirect_stdout(file):
