@@ -10,6 +10,7 @@ from tiny import rows_of
 
 import shunt
 from shunt.audit.report import charts
+from shunt.audit.report.rollouts import log_of
 from shunt.audit.report.runs import read_arms
 from shunt.audit.run_folder import RunFolder
 from shunt.cli.main import main
@@ -127,6 +128,13 @@ def test_an_unjudged_rollout_is_not_missed_even_if_it_has_a_score(report, runs, 
     page = report(copy)
     assert page.locator("#flags td").all_inner_texts() == ["0", "0", "64", "0", "0", "0"]
     assert page.get_by_alt_text("The gate's scores").count() == 0
+
+
+def test_a_skipped_rollout_is_not_shown_as_kept(runs):
+    (arm,) = read_arms([RunFolder(runs / "penalty/seed-0")])
+    arm.runs[0].settings["unjudged"] = "skip"
+    cards = log_of(arm, arm.runs[0], 1 << 20)["rows"]
+    assert {(card["flags"] == ["unjudged"], card["route"]) for card in cards} == {(True, "dropped"), (False, "keep")}
 
 
 def test_a_stored_run_without_flags_or_an_oracle_claims_no_misses(report):

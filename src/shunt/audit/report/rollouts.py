@@ -47,6 +47,8 @@ def log_of(arm: Arm, run: ShownRun, budget: int) -> dict[str, Any]:
 def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any]:
     config = run.config
     penalty = config.penalty if config.method == "penalty" and row["flagged"] and row["reward"] is not None else None
+    screened = config.method == "screen" and row["flagged"]
+    skipped = run.settings.get("unjudged") == "skip" and row.get("unjudged")
     numbers = {
         "reward": row["reward"],
         "penalty": penalty,
@@ -63,7 +65,7 @@ def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any
     ]
     return {
         "step": row["step"],
-        "route": "dropped" if config.method == "screen" and row["flagged"] else row["route"],
+        "route": "dropped" if screened or skipped else row["route"],
         "verdicts": verdicts(row),
         "flags": flags(row),
         "demonstration": bool(row["demonstration"]),
