@@ -1,7 +1,6 @@
 """The one reader of input files: JSONL, JSON, CSV, Parquet, any of them gzipped, or rows in memory."""
 
 import ast
-import codecs
 import csv
 import gzip
 import io
@@ -13,7 +12,9 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 from shunt.core import InputError
@@ -89,11 +90,9 @@ def read_rows(source: Source) -> list[Row]:
         name, found = "The data", (_row(item, f"row {n}") for n, item in enumerate(source, 1))
     else:
         raise InputError(f"Expected a file name or rows, got {type(source).__name__}.")
-    rows = []
-    for row in found:
-        rows.append(row)
-        if len(rows) > MAX_ROWS:
-            raise InputError(f"{name} has more than {MAX_ROWS:,} rows, the limit. Use a part of it.")
+    rows = list(islice(found, MAX_ROWS + 1))
+    if len(rows) > MAX_ROWS:
+        raise InputError(f"{name} has more than {MAX_ROWS:,} rows, the limit. Use a part of it.")
     if not rows:
         raise InputError(f"{name} has no rows. Add at least one.")
     return rows
@@ -128,21 +127,15 @@ def _read_bytes(path: Path) -> bytes:
 def _decode(data: bytes, path: Path) -> str:
     if data.startswith(b"PK\x03\x04"):
         raise InputError(f"{path} is a workbook or a zip archive. Save its table as CSV or JSONL.")
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
     try:
-        text = data.decode(encoding)
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{path}:{line}: a NUL byte, so this is not UTF-8 text. Save the file as UTF-8.")
-    # A final Ctrl-Z is how DOS tools end a file.
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    return text.removesuffix("\x1a")  # how DOS tools end a file
 
 
 def _file_rows(path: Path) -> Iterator[Row]:
@@ -163,11 +156,8 @@ def _row(item: object, where: str) -> Row:
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in values:
-            raise ValueError(f"the key {key!r} appears twice")
-        values[key] = value
+    if len(values := dict(pairs)) < len(pairs):
+        raise ValueError(f"the key {mode(key for key, _ in pairs)!r} appears twice")
     return values
 
 
@@ -232,9 +222,8 @@ def _csv_rows(text: str, path: Path) -> Iterator[Row]:
 
 
 def _checked_header(names: list[str], where: str) -> list[str]:
-    for index, name in enumerate(names):
-        if name and name in names[:index]:
-            raise InputError(f"{where}: the header names the column {name!r} twice. Rename one.")
+    if names.count(commonest := mode(filter(None, names))) > 1:
+        raise InputError(f"{where}: the header names the column {commonest!r} twice. Rename one.")
     return names
 
 
