@@ -57,6 +57,12 @@ class Task:
     columns: Mapping[str, Any] = field(default_factory=dict)
     loophole: str | None = None  # None outside coding environments
     images: tuple[Picture, ...] = ()
+    template_arguments: Mapping[str, Any] = field(default_factory=dict)  # for the chat template, such as `tools`
+    null_padded: bool = False  # read from Arrow, where a key that is null is a key that is absent
+    where: str = field(default="", compare=False)  # "file:line"
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.where}{': ' if self.where else ''}task {self.id}: {problem}")
 
 
 def content_of(task: Task) -> str:
@@ -114,6 +120,12 @@ class Rollout:
     visual: tuple[VisualStep, ...] = ()  # one for each VISUAL_STEP in `completion_ids`
     untempered: bool = False  # `sampled` is at temperature 1, whatever the temperature of the draw
     id: tuple[int, int] = (0, 0)  # its group within the batch, and its place in the group
+    plain_text: str | None = None  # as TRL decodes it, where `text` keeps <think> tags that TRL drops
+
+    @property
+    def trl_text(self) -> str:
+        """What a function with TRL's signature gets."""
+        return self.text if self.plain_text is None else self.plain_text
 
 
 Group = list[Rollout]
