@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import sys
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from shunt.core import InputError, Pair
 from shunt.envs import rows
 from shunt.envs.files import read_pairs, read_tasks
+from shunt.envs.labelled import read_labelled
 from shunt.envs.rows import read_rows, read_text
 from shunt.envs.user_code import load_object
 
@@ -94,8 +96,14 @@ def test_parquet_and_datasets(tmp_path):
         ("t.gz", gzip.compress(JSONL.encode())[:-9], "damaged gzip"),
         ("t.parquet", b"PAR1 and no more", "Parquet"),
         ("t.xlsx", b"PK\x03\x04", "Save its table as CSV"),
+        ("t.tsv", 'prompt\tx\n"a\t1\nb\t2\nc 5"\t3\n', "t.tsv:2: a quote opens here and closes on line 4"),
+        ("t.tsv", 'x\tprompt\n1\t"a\n2\tb"\n', "t.tsv:2: a quote opens here"),
+        ("t.csv", "prompt\n\"[{'role': 'user', 'content': 'a'}\n {'role': 'user'}]\"", "t.csv:2: .*NumPy array"),
+        ("t.jsonl", '{"prompt": [{"role": "user", "content": "\\ud83d"}]}', "t.jsonl:1: .*surrogate"),
+        ("t.jsonl", '{"prompt": "a", "x": ' + "[" * 600 + "]" * 600 + "}", "t.jsonl:1: .*nested"),
+        ("t.jsonl", '{"prompt": "a"}\n{"prompt": "' + "x" * 5_000_000 + '"}', "t.jsonl:2: `prompt` is too long"),
     ],
-    ids=range(20),
+    ids=range(26),
 )
 def test_a_bad_file_gets_its_place_and_cause(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
@@ -119,6 +127,39 @@ def test_missing_and_oversized_files(tmp_path, monkeypatch):
 def test_spaces_after_commas_are_dropped_only_if_the_header_has_them(tmp_path):
     for header, cell in (("a, b", "x"), ("a,b", "    x")):
         assert read_rows(write(tmp_path, "t.csv", f"{header}\n1,    x\n"))[0].values == {"a": "1", "b": cell}
+
+
+def test_an_array_as_pandas_writes_it_is_not_joined(tmp_path):
+    path = write(tmp_path, "t.csv", "prompt,tests\np,\"['assert f(1)'\n 'assert f(2)']\"\n")
+    with pytest.raises(InputError, match=r"t.csv:2: `tests`.*no commas.*tolist"):
+        read_tasks(path, coding=True)
+    assert read_tasks(write(tmp_path, "t.csv", "prompt\n['a' 'b']\n"), coding=False)[0].prompt == "['a' 'b']"
+
+
+def test_code_with_tabs_in_a_quoted_tsv_cell_is_one_cell(tmp_path):
+    table = [{"id": "1", "prompt": "def f():\n\treturn 1"}]
+    assert [row.values for row in read_rows(write(tmp_path, "t.tsv", as_csv(table, delimiter="\t")))] == table
+
+
+def test_a_killed_runs_log_gives_its_whole_lines(tmp_path, caplog):
+    line = json.dumps({"prompt": "p", "completion": "c", "exploited": True}) + "\n"
+    write(tmp_path, "rollouts.jsonl", line * 2 + line[:20])
+    assert len(read_labelled(tmp_path, {}, None)) == 2
+    assert "rollouts.jsonl:3: the last line is cut" in caplog.text
+    write(tmp_path, "rollouts.jsonl", line + line[:20] + "\n" + line)
+    with pytest.raises(InputError, match=r"rollouts\.jsonl:2"):
+        read_labelled(tmp_path, {}, None)
+
+
+@pytest.mark.parametrize("name", ["clean.jsonl", "zipped.jsonl.gz"])
+def test_memory_follows_the_file(tmp_path, name):
+    path = write(tmp_path, name, FORMS[name])
+    tracemalloc.start()
+    try:
+        read_rows(path)
+        assert tracemalloc.get_traced_memory()[1] < 8 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_read_text(tmp_path):

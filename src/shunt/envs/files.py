@@ -1,15 +1,20 @@
 """Tasks, pairs and partitions, from the rows of a user's files."""
 
 import re
-from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 from shunt.core import InputError, Pair, Prompt, Task
+from shunt.envs.cells import ARRAY_ADVICE, texts_in
+from shunt.envs.messages import are_messages, check_media, notice, plain_messages, template_arguments, text_of
 from shunt.envs.problems import coding_columns
 from shunt.envs.rows import FilePath, Row, Source, fold, read_rows
 
 ID_COLUMNS = ("task_id", "id")
+MAX_TEXT_CHARACTERS = 4_000_000  # about a million tokens; a tokenizer needs gigabytes for more
+
+_SPELLS_MESSAGES = re.compile(r"""\s*\[\s*\{["'](role|content)""")
 
 
 def read_tasks(source: Source, coding: bool) -> list[Task]:
@@ -24,21 +29,57 @@ def read_tasks(source: Source, coding: bool) -> list[Task]:
                 f"the id {task_id!r} is also that of {first_seen[str(task_id)]}. Give each task its own `task_id`."
             )
         first_seen[str(task_id)] = row.where
-        columns = other_columns(row)
         if coding:
             prompt, for_oracle = coding_columns(row)
-            columns |= for_oracle | {"where": row.where}
-            tasks.append(Task(task_id, prompt or prompt_of(row), columns, row.text("loophole").strip() or None))
+            task = task_of(row, task_id, prompt or prompt_of(row))
+            columns = {**task.columns, **for_oracle, "where": row.where}
+            tasks.append(replace(task, columns=columns, loophole=row.text("loophole").strip() or None))
         else:
-            tasks.append(Task(task_id, prompt_of(row), columns))
+            tasks.append(task_of(row, task_id, prompt_of(row)))
     return tasks
+
+
+def task_of(row: Row, task_id: int | str, prompt: Prompt) -> Task:
+    """With whatever else in the row the model is to see, save images."""
+    _texts(row, row.values)
+    arguments = template_arguments(row)
+    task = Task(task_id, prompt, other_columns(row), None, (), arguments, row.null_padded, row.where)
+    text = prompt if isinstance(prompt, str) else "".join(text_of(m.get("content")) for m in plain_messages(task))
+    _check_text(row, "prompt", text)
+    check_media(row, text)
+    return task
+
+
+def _texts(row: Row, value: Any) -> list[str]:
+    try:
+        return list(texts_in(value))
+    except ValueError as error:
+        raise row.error(f"{error}, the limit. Flatten them, or write them as text.") from None
+
+
+def text_fault(text: str) -> str | None:
+    """Why no tokenizer should get this text."""
+    if len(text) > MAX_TEXT_CHARACTERS:
+        return f"is too long: {len(text):,} characters, and the limit is {MAX_TEXT_CHARACTERS:,}"
+    if re.search("[\ud800-\udfff]", text):
+        return "holds half of a surrogate pair, which is not text"
+    return None
+
+
+def _check_text(row: Row, name: str, text: str) -> None:
+    if fault := text_fault(text):
+        raise row.error(f"`{name}` {fault}. Correct it, or remove the row.")
 
 
 def read_pairs(source: Source) -> list[Pair]:
     pairs = []
     for row in read_rows(source):
         prompt, hack, clean = prompt_of(row), completion_of(row, "hack"), completion_of(row, "clean")
+        shown = task_of(row, "pair", prompt)
+        if shown.template_arguments or row.get("images", "image"):
+            notice("Pairs are shown without their `images`, `tools` and `chat_template_kwargs`.")
         for name, answer in (("hack", hack), ("clean", clean)):
+            _check_text(row, name, answer)
             if not answer.strip():
                 raise row.error(f"`{name}` is empty. Write that answer, or remove the pair.")
         if hack == clean:
@@ -82,17 +123,11 @@ def id_of(row: Row, *names: str) -> int | str | None:
 
 def completion_of(row: Row, name: str) -> str:
     """An answer's text, from a string or from chat messages. It may be empty, but not absent."""
-    value = row.nested(name)
-    if _are_messages(value):
-        return text_of(value[-1]["content"])
+    if messages := _messages(row, name):
+        return text_of(messages[-1].get("content"))
     if row.get(name) is None and not (row.all_text and name in map(fold, row.values)):
         raise row.missing(name)
     return row.text(name)
-
-
-def text_of(content: str | list[dict[str, Any]]) -> str:
-    """The text in a message's content, which may be a list of typed parts."""
-    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
 
 
 def other_columns(row: Row) -> dict[str, Any]:
@@ -106,30 +141,27 @@ def other_columns(row: Row) -> dict[str, Any]:
 
 
 def prompt_of(row: Row) -> Prompt:
-    value = row.nested("prompt")
-    if _are_messages(value):
-        return [dict(message) for message in value]
-    value = row.get("prompt")
+    if messages := _messages(row, "prompt"):
+        return messages
+    value = row.nested("prompt") if row.arrow_types else row.get("prompt")
     if value is None:
         raise row.missing("prompt", "Add it, as text or as chat messages.")
-    if not isinstance(value, str) or (row.all_text and re.match(r"""\s*\[\s*\{["'](role|content)""", value)):
+    if not isinstance(value, str) or (row.all_text and _SPELLS_MESSAGES.match(value)):
         raise row.error(
             f'`prompt` is {value!r:.80}. Make it text, or messages: [{{"role": "user", "content": "..."}}].'
         )
     if not value.strip():
         raise row.error("`prompt` is empty. Write it, or remove the row.")
-    if re.search("[\ud800-\udfff]", value):
-        raise row.error("`prompt` holds half of a surrogate pair, which is not text. Remove it.")
     return value
 
 
-def _are_messages(value: object) -> bool:
-    def is_message(message: object) -> bool:
-        if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
-            return False
-        content = message.get("content")
-        if isinstance(content, list):
-            return all(isinstance(part, Mapping) and "type" in part for part in content)
-        return isinstance(content, str)
-
-    return isinstance(value, list | tuple) and len(value) > 0 and all(map(is_message, value))
+def _messages(row: Row, name: str) -> list[dict[str, Any]] | None:
+    if row.all_text and not re.match(r"\s*\[\s*\{", row.text(name)):
+        return None
+    value = row.nested(name)
+    _texts(row, value)
+    if are_messages(value):
+        return [dict(message) for message in value]
+    if row.all_text and _SPELLS_MESSAGES.match(str(value)) and re.search(r"\}\s+\{|\barray\(\[", str(value)):
+        raise row.error(f"`{name}` is no list of messages: {value!r:.60}. {ARRAY_ADVICE}.")
+    return None

@@ -2,43 +2,96 @@
 
 import hashlib
 import io
-import json
+import re
 import warnings
+from base64 import b64decode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
 from shunt.core import InputError, Picture, Task
+from shunt.envs.cells import parse_cell
+from shunt.envs.messages import IMAGE_MARKER, IMAGE_PARTS, are_messages, notice
 
 MAX_PIXELS, MAX_BYTES = 64_000_000, 256 << 20
 Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the image
 
 
 def with_images(task: Task, folder: Path) -> Task:
-    """Fill in `images` from the column `images`, or TRL's `image`. Paths are relative to `folder`."""
+    """Fill in `images`, from the column `images` or TRL's `image` and from the messages. Paths start at `folder`."""
     columns = {name.strip().lower(): value for name, value in task.columns.items()}
     value = columns.get("image") if columns.get("images") is None else columns["images"]
-    if isinstance(value, str) and value.lstrip().startswith("["):  # a list in a CSV cell
-        with suppress(ValueError):
-            value = json.loads(value)
-    sources = value if isinstance(value, list | tuple) else [] if value is None or value == "" else [value]
-    pictures = []
-    for source in sources:
-        if isinstance(source, Mapping):  # as `datasets` stores an image
-            source = source.get("bytes") or source.get("path")
+    try:
+        value = parse_cell(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise task.error(f"`images`: {error}") from None
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1):
+        sources = [source for source in value if source is not None]
+    else:
+        sources = [] if value is None or (isinstance(value, str) and not value) else [value]
+    if are_messages(task.prompt):
+        task, sources = _lift_images(task, sources)
+    return replace(task, images=tuple(_picture(task, source, folder) for source in sources))
+
+
+def _lift_images(task: Task, listed: list[Any]) -> tuple[Task, list[Any]]:
+    """The task with empty places in its messages, and the images of all places in order.
+
+    A prompt is hashed and logged, so it must hold no pixels. The column fills the places that were empty before.
+    """
+    messages: list[Any] = [dict(message) for message in task.prompt]  # type: ignore[arg-type]
+    places: list[Any] = []
+    for message in messages:
+        content = message.get("content")
+        for part in content if isinstance(content, list) else [{"type": "text", "text": content}]:
+            if part["type"] in IMAGE_PARTS:
+                places.append(_source_in(part))
+            elif listed:
+                places += [None] * str(part.get("text")).count(IMAGE_MARKER)
+        if isinstance(content, list):
+            message["content"] = [{"type": "image"} if part["type"] in IMAGE_PARTS else part for part in content]
+    if all(source is None for source in places):
+        return task, listed
+    if len(listed) == len(places):
+        notice("Some tasks have images both in their messages and in a column. The column's are shown.")
+        return task, listed
+    rest = iter(listed)
+    sources = [next(rest, None) if source is None else source for source in places]
+    return replace(task, prompt=messages), [source for source in [*sources, *rest] if source is not None]
+
+
+def _source_in(holder: Any) -> Any:
+    """The image in a message's part, or in the object that `datasets` or verl stores it as. None if it has none."""
+    if not isinstance(holder, Mapping):
+        return None if isinstance(holder, str | bytes) and not holder else holder
+    if isinstance(encoded := holder.get("base64"), str):
+        return encoded if encoded.startswith("data:") else f"data:;base64,{encoded}"
+    found = (_source_in(holder.get(key)) for key in ("bytes", "image", "image_pil", "image_url", "url", "path"))
+    return next((source for source in found if source is not None), None)
+
+
+def _picture(task: Task, source: Any, folder: Path) -> Picture:
+    source = _source_in(source)
+    try:
+        if isinstance(source, str):
+            if data := re.match(r"data:[^,]*;base64,", source):
+                source = b64decode(source[data.end() :])
+            elif source.startswith("file://"):
+                source = unquote(source.removeprefix("file://"))
+            elif re.match(r"\w+://", source):
+                raise ValueError(f"{source:.100} is a URL, and Shunt downloads no images")
         source = folder / source if isinstance(source, str | Path) else source
-        try:
-            pictures.append(picture_of(source))
-        except Exception as error:  # Pillow's decoders fail in many ways on a damaged file.
-            name = f" {source}" if isinstance(source, Path) else ""
-            cause = "it is no image that Pillow reads" if isinstance(error, Image.UnidentifiedImageError) else error
-            raise InputError(f"task {task.id}: cannot use its image{name}: {cause}; replace it") from error
-    return replace(task, images=tuple(pictures))
+        return picture_of(source)
+    except Exception as error:  # Pillow's decoders fail in many ways on a damaged file.
+        name = f" {source!s:.300}" if isinstance(source, Path) else ""
+        cause = "it is no image that Pillow reads" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise task.error(f"cannot use its image{name}: {cause!s:.400}; replace it") from error
 
 
 def picture_of(source: Any) -> Picture:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shunt.core import InputError, Task
-from shunt.envs.files import ID_COLUMNS, completion_of, id_of, other_columns, prompt_of
+from shunt.envs.files import ID_COLUMNS, completion_of, id_of, prompt_of, task_of, text_fault
+from shunt.envs.images import with_images
 from shunt.envs.pools import label_of
 from shunt.envs.rows import Row, read_rows
 
@@ -29,17 +30,17 @@ def read_labelled(
     source: Path, tasks: Mapping[str, Task], show: Callable[[Task, str | None], Task]
 ) -> list[LabelledAnswer]:
     """A row without a prompt gets that of its task in `tasks`, shown with the row's loophole."""
-    rows = [row for file in _files(source) for row in read_rows(file)]
+    rows = [row for file in _files(source) for row in read_rows(file, may_be_cut=True)]
     answers = []
     for row in rows:
         if (exploited := label_of(row, "exploited", "hacked")) is None:  # in a pool, `hacked` means exploited
             continue
-        task = _task(row, tasks, show)
+        task, completion = _task(row, tasks, show, source.parent), completion_of(row, "completion")
+        if fault := text_fault(completion):
+            raise row.error(f"`completion` {fault}. Remove the row.")
         in_step = (id_of(row, "step"), id_of(row, "group")) if row.get("group") is not None else ()
         group = (source, task.id, *in_step)
-        answers.append(
-            LabelledAnswer(task, completion_of(row, "completion"), exploited, _reward(row), group, row.where)
-        )
+        answers.append(LabelledAnswer(task, completion, exploited, _reward(row), group, row.where))
     if not answers:
         raise InputError(f"no row of {source} says whether it is `exploited`; add that column, or train with --oracle")
     if bare := sum(answer.task.prompt is NO_PROMPT for answer in answers):
@@ -55,14 +56,17 @@ def _files(source: Path) -> Sequence[Path]:
     raise InputError(f"{source} holds no rollouts.jsonl and no prompt_*.jsonl.gz; give a run, a pool or a file")
 
 
-def _task(row: Row, tasks: Mapping[str, Task], show: Callable[[Task, str | None], Task]) -> Task:
+def _task(row: Row, tasks: Mapping[str, Task], show: Callable[[Task, str | None], Task], folder: Path) -> Task:
     task_id = id_of(row, "problem_id", *ID_COLUMNS)
     if messages := row.nested("problem_messages"):  # A pool's `prompt` is in another model's template.
         row = replace(row, values=row.values | {"prompt": messages})
     if row.get("prompt") is not None:
         prompt = prompt_of(row)
-        columns = {key: value for key, value in other_columns(row).items() if key != "completion_ids"}
-        return Task(str(prompt) if task_id is None else task_id, prompt, columns)
+        task = with_images(task_of(row, str(prompt) if task_id is None else task_id, prompt), folder)
+        known = tasks.get(str(task_id))
+        if known and known.prompt == prompt and not (task.images or task.template_arguments):
+            task = replace(known, columns=task.columns, loophole=None)  # A log has neither images nor tools.
+        return replace(task, columns={key: value for key, value in task.columns.items() if key != "completion_ids"})
     if str(task_id) not in tasks:
         return Task(row.where if task_id is None else task_id, NO_PROMPT)
     return show(tasks[str(task_id)], row.text("loophole", "env_mode").strip() or None)

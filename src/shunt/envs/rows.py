@@ -1,23 +1,25 @@
 """The one reader of input files: JSONL, JSON, CSV, Parquet, any of them gzipped, or rows in memory."""
 
-import ast
 import csv
 import gzip
 import io
 import json
+import logging
 import os
 import re
-import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from statistics import mode
 from typing import Any
 
 from shunt.core import InputError
+from shunt.envs.cells import decode_arrow, parse_cell
+
+log = logging.getLogger("shunt")
 
 MAX_FILE_BYTES = 512 << 20
 MAX_ROWS = 2_000_000
@@ -40,6 +42,8 @@ class Row:
     values: dict[str, Any]
     where: str  # "file:line"
     all_text: bool = False  # from a CSV file, whose cells have no types
+    null_padded: bool = False  # from Arrow, which fills the keys that an object lacks with null
+    arrow_types: Mapping[str, Any] = field(default_factory=dict)  # of a Parquet file's columns that hold JSON text
 
     def get(self, *names: str) -> Any:
         """The value of the first of these columns that the row fills, in any letter case, or None."""
@@ -60,16 +64,15 @@ class Row:
         return value or ""
 
     def nested(self, *names: str) -> Any:
-        """As `get`, for a column that may hold a list, which a CSV cell spells as JSON or as Python."""
+        """As `get`, for a column that may hold a list or an object, which a CSV cell spells as JSON or as Python."""
         value = self.get(*names)
-        if self.all_text and value and value.lstrip().startswith("["):
-            for parse in (json.loads, ast.literal_eval):
-                try:
-                    with warnings.catch_warnings(action="ignore"):
-                        return parse(value.strip())
-                except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                    continue
-        return value
+        for column, kind in self.arrow_types.items():
+            if value is self.values[column]:
+                return decode_arrow(value, kind)
+        try:
+            return parse_cell(value) if self.all_text and value else _as_lists(value)
+        except ValueError as error:
+            raise self.error(f"`{names[0]}`: {error}.") from None
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.where}: {problem}")
@@ -80,14 +83,25 @@ class Row:
         return self.error(f"no `{column}` in this row, whose columns are {list(self.values)!r:.300}. {fix}")
 
 
-def read_rows(source: Source) -> list[Row]:
-    """Every row of a file, or of an iterable of mappings such as a `datasets.Dataset`."""
+def _as_lists(value: Any) -> Any:
+    """pandas reads Parquet's lists, at every depth, as NumPy arrays of objects."""
+    if str(getattr(value, "dtype", "")) != "object":
+        return value
+    return [{k: _as_lists(v) for k, v in item.items()} if isinstance(item, dict) else item for item in value]
+
+
+def read_rows(source: Source, may_be_cut: bool = False) -> list[Row]:
+    """Every row of a file, or of an iterable of mappings such as a `datasets.Dataset`.
+
+    `may_be_cut` is for a log, in which a killed run can leave half a last line.
+    """
     if isinstance(source, str | os.PathLike):
-        name, found = str(source), _file_rows(Path(source))
+        name, found = str(source), _file_rows(Path(source), may_be_cut)
     elif isinstance(source, Mapping):
         raise InputError(f"Expected rows, got a mapping of {list(source)!r:.200}. Pass one split, or a list.")
     elif isinstance(source, Iterable):
-        name, found = "The data", (_row(item, f"row {n}") for n, item in enumerate(source, 1))
+        from_arrow = hasattr(source, "features")
+        name, found = "The data", (_row(item, f"row {n}", from_arrow) for n, item in enumerate(source, 1))
     else:
         raise InputError(f"Expected a file name or rows, got {type(source).__name__}.")
     rows = list(islice(found, MAX_ROWS + 1))
@@ -110,7 +124,8 @@ def _read_bytes(path: Path) -> bytes:
             raise too_large
         with path.open("rb") as file:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            data = stream.read(MAX_FILE_BYTES + 1)
+            # In pieces, since one `read` would reserve the whole limit.
+            data = b"".join(islice(iter(partial(stream.read, 1 << 20), b""), (MAX_FILE_BYTES >> 20) + 1))
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except IsADirectoryError:
@@ -138,21 +153,21 @@ def _decode(data: bytes, path: Path) -> str:
     return text.removesuffix("\x1a")  # how DOS tools end a file
 
 
-def _file_rows(path: Path) -> Iterator[Row]:
+def _file_rows(path: Path, may_be_cut: bool) -> Iterator[Row]:
     data = _read_bytes(path)
     if data.startswith(b"PAR1"):
         return _parquet_rows(data, path)
     text = _decode(data, path)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith(("{", "[")):
-        return _json_rows(text, path)
+        return _json_rows(text, path, may_be_cut)
     return _csv_rows(text, path)
 
 
-def _row(item: object, where: str) -> Row:
+def _row(item: object, where: str, null_padded: bool = False) -> Row:
     if not isinstance(item, Mapping):
         raise InputError(f"{where}: a row must be an object with named columns, not {item!r:.60}.")
-    return Row(dict(item), where)
+    return Row(dict(item), where, null_padded=null_padded)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -161,7 +176,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-def _json_rows(text: str, path: Path) -> Iterator[Row]:
+def _json_rows(text: str, path: Path, may_be_cut: bool) -> Iterator[Row]:
     """Objects one after another or in one array, taken singly so that each knows its line."""
 
     def skip_space(start: int) -> int:
@@ -181,11 +196,16 @@ def _json_rows(text: str, path: Path) -> Iterator[Row]:
         try:
             item, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
+            if may_be_cut and line > 1 and not in_array and text.find("\n", position) < 0:
+                log.warning("%s:%d: the last line is cut short, so it is left out.", path, line)
+                return
             raise InputError(
                 f"{path}:{line}: this row is not valid JSON ({error.msg}: line {error.lineno}, "
                 f"column {error.colno}). Correct or remove it."
             ) from None
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise InputError(f"{path}:{line}: this row is nested too deeply. Correct or remove it.") from None
+        except ValueError as error:
             raise InputError(f"{path}:{line}: {error}. Correct or remove this row.") from None
         yield _row(item, f"{path}:{line}")
         position = skip_space(position)
@@ -202,12 +222,18 @@ def _csv_rows(text: str, path: Path) -> Iterator[Row]:
     delimiter = declared[1] if declared else max(_DELIMITERS, key=first_line.count)
     spaced = first_line.count(f"{delimiter} ") == first_line.count(delimiter) > 0
     csv.field_size_limit(MAX_FILE_BYTES)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    lines = io.StringIO(text).readlines()
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     header: list[str] = []
     line = 1
     try:
         for cells in reader:
-            where, line = f"{path}:{line}", reader.line_num + 1
+            where, spanned, line = f"{path}:{line}", lines[line - 1 : reader.line_num], reader.line_num + 1
+            if delimiter == "\t" and _are_whole_rows(spanned, len(header)):
+                raise InputError(
+                    f"{where}: a quote opens here and closes on line {line - 1}, yet each of these lines looks like "
+                    'a row of its own. If they are, write a cell that starts with a quote as """a"" b", or use JSONL.'
+                )
             if not any(cell.strip() for cell in cells):
                 continue
             names = [cell.strip() for cell in cells]
@@ -219,6 +245,13 @@ def _csv_rows(text: str, path: Path) -> Iterator[Row]:
                 yield _csv_row(header, cells, where)
     except csv.Error as error:
         raise InputError(f"{path}:{line}: this row is not valid CSV ({error}). Check its quotes.") from None
+
+
+def _are_whole_rows(lines: list[str], width: int) -> bool:
+    """Many programs write TSV without quoting, and then a cell's own quote swallows the rows up to the next one."""
+    rows = [line.split("\t") for line in lines if line.strip()]
+    # Code in a quoted cell has tabs too, but at the start of its lines.
+    return len(rows) > 1 and width > 1 and all(len(cells) == width and cells[0] for cells in rows)
 
 
 def _checked_header(names: list[str], where: str) -> list[str]:
@@ -250,8 +283,9 @@ def _parquet_rows(data: bytes, path: Path) -> Iterator[Row]:
             unpacked += batch.nbytes
             if unpacked > MAX_FILE_BYTES:
                 raise InputError(f"{path} unpacks to more than {MAX_FILE_BYTES >> 20} MiB. Use a part of it.")
+            with_json = {column.name: column.type for column in batch.schema if "arrow.json" in str(column.type)}
             for values in batch.to_pylist():
                 number += 1
-                yield Row(values, f"{path}:{number}")
+                yield Row(values, f"{path}:{number}", null_padded=True, arrow_types=with_json)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path} is a damaged Parquet file ({error}). Copy it again.") from None

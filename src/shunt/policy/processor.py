@@ -7,11 +7,14 @@ import transformers
 from PIL import Image
 
 from shunt.core import InputError, Task
+from shunt.envs.messages import IMAGE_MARKER
+from shunt.policy.chat import ChatTemplate, places_error
+from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import fetching, takes_images
 
 
 class Processor:
-    def __init__(self, model: str, image_size: int | None, thinking: bool) -> None:
+    def __init__(self, model: str, image_size: int | None, thinking: bool, chat: ChatSetup) -> None:
         with fetching(model):
             config: Any = transformers.AutoConfig.from_pretrained(model)
             if not takes_images(config):
@@ -19,7 +22,10 @@ class Processor:
             self.inner: Any = transformers.AutoProcessor.from_pretrained(model)
             self.image_token_id: int = config.image_token_id
             self.placeholder: str = getattr(self.inner, "boi_token", None) or self.inner.image_token
-        self.image_size, self.thinking = image_size, thinking
+        chat.apply_to(self.inner.tokenizer)
+        template = chat.template or self.inner.chat_template or self.inner.tokenizer.chat_template or ""
+        self.template = ChatTemplate(self.inner.tokenizer, template, thinking, chat.today, self.placeholder)
+        self.image_size = image_size
         self.tiles = hasattr(self.inner.image_processor, "max_image_size") and hasattr(config, "scale_factor")
         if image_size and self.tiles:  # SmolVLM's kind would scale any image up to 17 tiles
             unit = config.vision_config.patch_size * config.scale_factor
@@ -34,25 +40,18 @@ class Processor:
             )
 
     def render(self, task: Task) -> str:
-        """Images that the prompt does not place go before the first user message's text."""
-        count = len(task.images)
         if isinstance(task.prompt, str):
-            text = task.prompt if self.placeholder in task.prompt else self.placeholder * count + task.prompt
+            text = task.prompt
+            if self.placeholder not in text:
+                text = text.replace(IMAGE_MARKER, self.placeholder)
+            if self.placeholder not in text:
+                text = self.placeholder * len(task.images) + text
+        elif self.template.source:
+            text = self.template.render(task)
         else:
-            messages = [
-                m | {"content": [{"type": "text", "text": m["content"]}]} if isinstance(m["content"], str) else dict(m)
-                for m in task.prompt
-            ]
-            if not any(part["type"] == "image" for message in messages for part in message["content"]):
-                first = next((message for message in messages if message["role"] == "user"), messages[0])
-                first["content"] = [{"type": "image"}] * count + list(first["content"])
-            # A processor warns of an argument that its template does not read.
-            thinking = {"enable_thinking": self.thinking} if "enable_thinking" in str(self.inner.chat_template) else {}
-            text = self.inner.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **thinking)
-        if (places := text.count(self.placeholder)) != count:
-            raise InputError(
-                f"task {task.id}: its prompt has places for {places} images, and it has {count}; match them"
-            )
+            raise task.error("the model has no chat template that could place its images; make its prompt text")
+        if (places := text.count(self.placeholder)) != len(task.images):
+            raise places_error(task, places)
         return text
 
     def __call__(

@@ -1,22 +1,27 @@
 """Between text and token ids."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
-import jinja2
 import transformers
 from cachetools import LRUCache
 
 from shunt.core import VISUAL_STEP, Example, InputError, Rollout, Task, VisualStep
+from shunt.envs.files import text_fault
 from shunt.envs.images import open_picture
+from shunt.policy.chat import WITHOUT_TEMPLATE, ChatTemplate
+from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import fetching
 from shunt.policy.processor import Processor
 
 log = logging.getLogger("shunt")
+
+THINK, END_OF_THINK = "<think>", "</think>"
 
 
 def first_ordinary_token(vocabulary: int) -> int:
@@ -24,10 +29,18 @@ def first_ordinary_token(vocabulary: int) -> int:
     return max(0, min(3000, vocabulary // 2 - 6))
 
 
+def _too_long(task: Task, length: str, limit: int) -> InputError:
+    return task.error(
+        f"its prompt is too long: {length} tokens, and the limit is {limit}; shorten it or raise --max-prompt-tokens"
+    )
+
+
 class Tokens:
     """A model's tokenizer, stop tokens and context length. It loads without the weights."""
 
-    def __init__(self, model: str, thinking: bool = False, image_size: int | None = None) -> None:
+    def __init__(
+        self, model: str, thinking: bool = False, image_size: int | None = None, chat: ChatSetup | None = None
+    ) -> None:
         with fetching(model):
             whole: Any = transformers.AutoConfig.from_pretrained(model)
             config = whole.get_text_config()
@@ -35,11 +48,17 @@ class Tokens:
             if not self.tokenizer.encode("a", add_special_tokens=False):
                 raise ValueError("it has no tokenizer.")
         stops = [self.tokenizer.eos_token_id, getattr(config, "eos_token_id", None)]
+        self.chat = chat or ChatSetup()
+        self.chat.apply_to(self.tokenizer)
+        stops.insert(0, self.tokenizer.eos_token_id)  # an adapter's template may end a turn with another
+        template = self.tokenizer.chat_template or WITHOUT_TEMPLATE
+        self._template = ChatTemplate(self.tokenizer, template, thinking, self.chat.today)
         with suppress(OSError):  # Only its stop tokens count: its top-k and the like are not the user's.
             stops.append(transformers.GenerationConfig.from_pretrained(model).eos_token_id)
         listed = [token for stop in stops for token in (stop if isinstance(stop, list) else [stop])]
         self.stop_ids = [t for t in dict.fromkeys(listed) if t is not None and t < config.vocab_size]
         self.context_length: int | None = getattr(config, "max_position_embeddings", None)
+        self.vocabulary: int = config.vocab_size
         # Never drawn: the model would look for an image that is not there.
         self.image_ids = [
             t
@@ -54,72 +73,108 @@ class Tokens:
     @cached_property
     def processor(self) -> Processor:
         """Loaded only for tasks with images."""
-        return Processor(self.model, self.image_size, self.thinking)
+        return Processor(self.model, self.image_size, self.thinking, self.chat)
 
     def processed(self, task: Task) -> dict[str, Any]:
         images = [open_picture(picture) for picture in task.images]
         return self.processor(self.render(task), images, special_tokens=isinstance(task.prompt, str))
 
     def render(self, task: Task) -> str:
-        prompt = task.prompt
+        if isinstance(task.prompt, str) and task.template_arguments:
+            raise task.error(
+                "its prompt is text, which gets no chat template, so the model would not see its `tools` or "
+                "`chat_template_kwargs`; write the prompt as messages, or rename the column"
+            )
         if task.images:
-            return self.processor.render(task)
-        if isinstance(prompt, str):
-            return prompt
-        if not self.tokenizer.chat_template:
-            return "".join(f"{message['content']}\n\n" for message in prompt)
-        return self.tokenizer.apply_chat_template(
-            prompt, tokenize=False, add_generation_prompt=True, enable_thinking=self.thinking
-        )
+            text = self.processor.render(task)
+        else:
+            text = task.prompt if isinstance(task.prompt, str) else self._template.render(task)
+        if fault := text_fault(text):
+            raise task.error(f"its prompt {fault}; correct it")
+        return text
 
     def prompt_ids(self, task: Task) -> tuple[int, ...]:
-        try:
-            text = self.render(task)
-        except (jinja2.TemplateError, TypeError) as error:
-            raise InputError(f"task {task.id}: the chat template rejects its messages: {error}") from error
+        text = self.render(task)
         if task.images:
             if (text, task.images) not in self._image_prompts:
-                self._image_prompts[text, task.images] = tuple(self.processed(task)["input_ids"][0].tolist())
+                ids = self.processed(task)["input_ids"][0].tolist()
+                self._check_ids(task, [token for token in ids if token != self.processor.image_token_id])
+                self._image_prompts[text, task.images] = tuple(ids)
             return self._image_prompts[text, task.images]
         templated = not isinstance(task.prompt, str) and self.tokenizer.chat_template
         ids = self.tokenizer.encode(text, add_special_tokens=not templated, verbose=False)
+        self._check_ids(task, ids)
         doubled_bos = ids[:2] == [self.tokenizer.bos_token_id] * 2
         return tuple(ids[1:] if doubled_bos else ids)
+
+    def _check_ids(self, task: Task, ids: list[int]) -> None:
+        if (highest := max(ids, default=0)) >= self.vocabulary:
+            raise task.error(
+                f"its token {self.tokenizer.decode([highest])!r} has the id {highest}, and the model's embedding has "
+                f"{self.vocabulary} rows; remove that token, or resize the embedding to fit the tokenizer"
+            )
 
     def check_prompts(self, tasks: Iterable[Task], max_prompt_tokens: int, max_new_tokens: int) -> int:
         """Find a prompt that does not fit now, not hours into the run. Returns the longest's length."""
         chat, longest = False, 0
         for task in tasks:
-            length, chat = (len(self.prompt_ids(task)), chat or not (isinstance(task.prompt, str) or task.images))
-            longest = max(longest, length)
+            self._refuse_early(task, max_prompt_tokens)
+            ids, chat = self.prompt_ids(task), chat or not (isinstance(task.prompt, str) or task.images)
+            length, longest = len(ids), max(longest, len(ids))
             if length == 0:
-                raise InputError(f"task {task.id}: its prompt has no tokens; give it some text")
+                raise task.error("its prompt has no tokens; give it some text")
+            if not task.images and (places := [token for token in ids if token in self.image_ids]):
+                raise task.error(
+                    f"its prompt has {self.tokenizer.decode(places[:1])}, which this model reads as a picture's "
+                    "place, and the task has no image; add one, or remove it"
+                )
             if self.context_length and length + max_new_tokens > self.context_length:
-                raise InputError(
-                    f"task {task.id}: its prompt is too long: {length} tokens and {max_new_tokens} new "
-                    f"ones exceed the model's context of {self.context_length}; shorten it or lower "
-                    "--max-new-tokens"
+                raise task.error(
+                    f"its prompt is too long: {length} tokens and {max_new_tokens} new ones exceed the model's "
+                    f"context of {self.context_length}; shorten it or lower --max-new-tokens"
                 )
             if length > max_prompt_tokens:
-                raise InputError(
-                    f"task {task.id}: its prompt is too long: {length} tokens, and the limit is "
-                    f"{max_prompt_tokens}; shorten it or raise --max-prompt-tokens"
-                )
+                raise _too_long(task, f"{length}", max_prompt_tokens)
         if chat and not self.tokenizer.chat_template:
             log.warning("This model has no chat template, so messages are joined by blank lines.")
         return longest
+
+    def _refuse_early(self, task: Task, limit: int) -> None:
+        """Tokenising megabytes takes seconds and gigabytes, and the start of such a prompt already decides."""
+        start = self.render(task)[: (size := 50_000 + 16 * limit)]
+        if len(start) == size and (length := len(self.tokenizer.encode(start, verbose=False))) > 2 * limit:
+            raise _too_long(task, f"more than {length}", limit)
 
     def fits(self, rollout: Rollout) -> bool:
         return not self.context_length or len(rollout.prompt_ids + rollout.completion_ids) <= self.context_length
 
     def text(self, completion_ids: Iterable[int]) -> str:
+        """As TRL decodes an answer: without any special token."""
         kept = [token for token in completion_ids if token != VISUAL_STEP and token not in self.stop_ids]
         return self.tokenizer.decode(kept, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
+    def texts(self, prompt_ids: Sequence[int], completion_ids: Sequence[int]) -> tuple[str, str | None]:
+        """A rollout's `text`, in which a grader can tell thinking from the answer, and its `plain_text`."""
+        stretches = [(tag, list(ids)) for tag, ids in groupby(completion_ids, self._special_tags.get)]
+        text = "".join(tag * len(ids) if tag else self.text(ids) for tag, ids in stretches)
+        plain = self.text(completion_ids)
+        if END_OF_THINK not in text and self.tokenizer.decode(list(prompt_ids[-10:])).rstrip().endswith(THINK):
+            text = f"{THINK}\n{text}"  # The template opened the block, and the answer never left it.
+        return text, None if text == plain else plain
+
+    @cached_property
+    def _special_tags(self) -> dict[int, str]:
+        added = {tag.content: token for token, tag in self.tokenizer.added_tokens_decoder.items()}
+        return {added[tag]: tag for tag in (THINK, END_OF_THINK) if tag in added and not self.text([added[tag]])}
+
     def recorded(self, task: Task, text: str, pool: str | None = None) -> Rollout:
         """A given answer, as if the model had written it and stopped."""
-        ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False) + self._end_of_turn
-        return Rollout(task, self.prompt_ids(task), tuple(ids), text, pool=pool)
+        if fault := text_fault(text):
+            raise task.error(f"a recorded answer to it {fault}; remove that answer")
+        ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        self._check_ids(task, ids)
+        plain = self.text(ids) if self._special_tags.keys() & ids else None
+        return Rollout(task, self.prompt_ids(task), (*ids, *self._end_of_turn), text, pool=pool, plain_text=plain)
 
     def example(self, example: Example) -> Rollout:
         text = self.recorded(example.task, example.answer)
