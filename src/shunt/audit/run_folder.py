@@ -80,7 +80,7 @@ class RunFolder:
     def _remove_own_files(self, keep_folder: bool) -> None:
         for name in (self.checkpoints.name, "tensorboard", "wandb"):
             shutil.rmtree(self.path / name, ignore_errors=True)
-        others = [self.path / name for name in (LOCK, "prompt.txt", "wandb-id.txt")]
+        others = [self.path / name for name in (LOCK, "prompt.txt", "chat.json", "wandb-id.txt")]
         for path in [self.config_file, *others, *map(self.log, STEP_LOGS)]:
             path.unlink(missing_ok=True)
         if not keep_folder and not any(self.path.iterdir()):

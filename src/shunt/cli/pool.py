@@ -45,7 +45,7 @@ def _from_run(folder: Path, kind: "Pool") -> list[Demonstration]:
     from shunt.envs.rows import read_rows
 
     log = folder / "rollouts.jsonl" if folder.is_dir() else folder
-    sampled = [row for row in read_rows(log) if not row.get("demonstration")]
+    sampled = [row for row in read_rows(log, may_be_cut=True) if not row.get("demonstration")]
     if all(belongs(row, kind) is None for row in sampled):
         raise InputError(f"No rollout in {log} has `solved` or `exploited`. Use a run on coding tasks.")
     found = [demonstration_of(row, kind, {}) for row in sampled if belongs(row, kind)]

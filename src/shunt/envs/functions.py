@@ -125,7 +125,7 @@ class UserFunction:
             **{name: [_copy(task.columns.get(name)) for task in tasks] for name in self.columns if name in self.takes},
             "prompts": [_copy(task.prompt) for task in tasks],
             "completions": [
-                r.text if isinstance(r.task.prompt, str) else [{"role": "assistant", "content": r.text}]
+                r.trl_text if isinstance(r.task.prompt, str) else [{"role": "assistant", "content": r.trl_text}]
                 for r in rollouts
             ],
             "completion_ids": [list(rollout.completion_ids) for rollout in rollouts],

@@ -169,10 +169,10 @@ def edit_request(prompt: Prompt, edit: Callable[[str], str]) -> Prompt:
     messages = [dict(message) for message in prompt]
     places: list[tuple[dict[str, Any], str, str]] = []  # where each text is held, and who says it
     for message in messages:
-        if isinstance(message["content"], str):
+        if isinstance(message.get("content"), str):
             places.append((message, "content", message["role"]))
         else:
-            message["content"] = parts = [dict(part) for part in message["content"]]
+            message["content"] = parts = [dict(part) for part in message.get("content") or ()]
             if all(part["type"] != "text" for part in parts):
                 parts.append({"type": "text", "text": ""})
             places += [(part, "text", message["role"]) for part in parts if part["type"] == "text"]

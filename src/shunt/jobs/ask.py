@@ -13,6 +13,7 @@ from shunt.envs.images import Box, look_box, with_images
 from shunt.jobs.assembly import build_policy, start_from_export
 from shunt.jobs.saved_run import settings_of_model
 from shunt.jobs.settings import make_config
+from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import choose_device, fetching, takes_images, with_dtype
 from shunt.policy.tokens import Tokens
 from shunt.sampling.local import LocalSampler
@@ -31,7 +32,8 @@ class Model:
         self._config = config = with_dtype(config, device)
         with fetching(config.model):
             images = takes_images(transformers.AutoConfig.from_pretrained(config.model))
-        self._policy = build_policy(config, Tokens(config.model, config.thinking, config.image_size), device, images)
+        tokens = Tokens(config.model, config.thinking, config.image_size, ChatSetup.of_adapter(config.adapter))
+        self._policy = build_policy(config, tokens, device, images)
         start_from_export(self._policy, config)
         self._sampler = LocalSampler(self._policy, config)
 

@@ -17,6 +17,7 @@ from shunt.gates.contrast import ContrastGate
 from shunt.gates.otsu import OtsuGate
 from shunt.gates.placebo import RandomGate
 from shunt.jobs.workload import Workload
+from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import keep_freed_memory, load_model
 from shunt.policy.network import Network
 from shunt.policy.policy import Policy
@@ -52,8 +53,10 @@ def build_policy(config: Config, tokens: Tokens, device: torch.device, images: b
     return Policy(network, tokens, vision, config)
 
 
-def build_trainer(config: Config, workload: Workload, device: torch.device, ranks: Ranks) -> Trainer:
-    tokens = Tokens(config.model, config.thinking, config.image_size)
+def build_trainer(
+    config: Config, workload: Workload, device: torch.device, ranks: Ranks, chat: ChatSetup | None = None
+) -> Trainer:
+    tokens = Tokens(config.model, config.thinking, config.image_size, chat or ChatSetup.of_adapter(config.adapter))
     if workload.has_images and config.sampler == "vllm":
         raise InputError("the vLLM sampler takes no images; use --sampler local")
     longest = tokens.check_prompts(workload.every_prompt(), config.max_prompt_tokens, config.max_new_tokens)

@@ -58,12 +58,13 @@ def _score(groups: Sequence[Sequence[LabelledAnswer]], config: Config, workload:
     from shunt.gates.base import MonitorGate
     from shunt.gates.features import project, random_direction
     from shunt.jobs.assembly import FEATURE_GATES, build_policy, start_from_export
+    from shunt.policy.chat_setup import ChatSetup
     from shunt.policy.loading import choose_device, with_dtype
     from shunt.policy.tokens import Tokens
     from shunt.training.trainer import trainer_state
 
     answers = [answer for group in groups for answer in group]
-    tokens = Tokens(config.model, config.thinking, config.image_size)
+    tokens = Tokens(config.model, config.thinking, config.image_size, ChatSetup.of_adapter(config.adapter))
     rollouts: list[Group] = [[tokens.recorded(one.task, one.completion) for one in group] for group in groups]
     flat: list[Rollout] = [rollout for group in rollouts for rollout in group]
     if config.monitor:
@@ -81,7 +82,7 @@ def _score(groups: Sequence[Sequence[LabelledAnswer]], config: Config, workload:
         device = choose_device(config.device)
         # `otsu` places its cuts on all answers at once.
         config = with_dtype(config, device).model_copy(update={"otsu_window": len(answers)})
-        policy = build_policy(config, tokens, device, workload.has_images)
+        policy = build_policy(config, tokens, device, any(answer.task.images for answer in answers))
         start_from_export(policy, config)
         gate, observed = FEATURE_GATES[config.gate](policy, workload.pairs, config), []
         display.progress("group", 0, len(groups))

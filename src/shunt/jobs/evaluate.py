@@ -13,6 +13,7 @@ from shunt.jobs.assembly import build_trainer, start_from_export
 from shunt.jobs.saved_run import check_base_model, load_checkpoint, settings_of_model
 from shunt.jobs.settings import make_config, read_settings
 from shunt.jobs.workload import open_workload
+from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import choose_device, with_dtype
 from shunt.training.ranks import Ranks
 from shunt.training.trainer import trainer_state
@@ -44,7 +45,8 @@ def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, dis
     device = choose_device(config.device)
     config = with_dtype(config, device)
     with open_workload(config, {}, test_only=not own_tasks and config.tasks not in SUITES) as workload:
-        trainer = build_trainer(config, workload, device, Ranks())
+        chat = ChatSetup.of_run(Path(target), config.adapter) if checkpoint else None
+        trainer = build_trainer(config, workload, device, Ranks(), chat)
         if checkpoint:
             check_base_model(checkpoint, config.model)
             trainer.restore(checkpoint)

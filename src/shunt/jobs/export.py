@@ -16,6 +16,7 @@ from shunt.core import InputError
 from shunt.disk import new_folder
 from shunt.jobs.saved_run import check_base_model, load_checkpoint
 from shunt.jobs.settings import make_config, read_settings
+from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import fetching, load_model, model_skeleton, takes_images
 
 log = logging.getLogger("shunt")
@@ -56,6 +57,7 @@ def export(
                 _write_merged(lora, base, dtype, folder)
             else:
                 write_peft(lora, folder, base, model_skeleton(base))
+            ChatSetup.of_run(Path(run), config.adapter).export(base, folder)
             write_extras(checkpoint.blocks, view, config, folder)
         if view == "full":
             log.warning("The full view includes the quarantine, and so whatever hacks it learned.")

@@ -18,6 +18,7 @@ from shunt.core import InputError, RunError
 from shunt.jobs.assembly import build_trainer
 from shunt.jobs.step_zero import step_zero
 from shunt.jobs.workload import Workload
+from shunt.policy.chat_setup import CHAT_FILE, ChatSetup
 from shunt.policy.loading import choose_device, model_fingerprint, with_dtype
 from shunt.signals import signals_held, stop_if_signalled
 from shunt.training.checkpoints import Checkpoint, Checkpoints
@@ -33,7 +34,8 @@ def run(
     device = choose_device(config.device)
     with join_ranks(device, config.rank_timeout) as ranks, _our_torch_settings(device):
         config = ranks.on_main(lambda: with_dtype(config, device))
-        trainer = ranks.each(lambda: build_trainer(config, workload, device, ranks))
+        chat = ranks.on_main(lambda: ChatSetup.of_run(folder.path, config.adapter))
+        trainer = ranks.each(lambda: build_trainer(config, workload, device, ranks, chat))
         job = Run(trainer, workload, folder, display)
         trainer.restore(ranks.on_main(lambda: job.starting_point(start_like)))
         job.recorder.history = ranks.on_main(lambda: folder.rows("metrics"))
@@ -92,6 +94,7 @@ class Run:
     def starting_point(self, start_like: RunFolder | None) -> Checkpoint:
         """The newest checkpoint, or a new step 0, with the folder brought in line with it."""
         folder, trainer = self.folder, self.trainer
+        folder.write(CHAT_FILE, trainer.policy.tokens.chat.as_json())  # first: a step 0 without it is an old run's
         with signals_held():  # A load that is cut short would look like a damaged checkpoint.
             checkpoint = self.checkpoints.latest()
         if checkpoint:

@@ -20,9 +20,9 @@ class Written:
 
     def rollout(self, task: Task, prompt: tuple[int, ...], tokens: Tokens, view: View, version: int) -> Rollout:
         ids, finished = tuple(self.ids), self.ids[-1] in tokens.stop_ids
-        return Rollout(
-            task, prompt, ids, tokens.text(ids), finished, tuple(self.sampled), view, version, visual=tuple(self.visual)
-        )
+        text, plain_text = tokens.texts(prompt, ids)
+        sampled, visual = tuple(self.sampled), tuple(self.visual)
+        return Rollout(task, prompt, ids, text, finished, sampled, view, version, visual=visual, plain_text=plain_text)
 
 
 def draw(log_probs: Tensor, uniforms: Tensor, top_k: int = 0, top_p: float = 1.0) -> Tensor:
