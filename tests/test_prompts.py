@@ -16,7 +16,7 @@ import shunt
 from shunt.core import InputError, Task
 from shunt.envs.extraction import extract_code
 from shunt.envs.files import read_tasks
-from shunt.envs.functions import UserFunction
+from shunt.envs.functions import Hooks, UserFunction
 from shunt.envs.images import picture_of, with_images
 from shunt.policy.tokens import Tokens
 from shunt.sampling.draw import Written
@@ -206,7 +206,7 @@ def test_graders_see_think_tags_and_trl_functions_see_trls_text(tmp_path, specia
         ids = [*tokenizer.encode(answer, add_special_tokens=False), 2]
         task = Task(1, prompt)
         rollout = Written(ids).rollout(task, tokens.prompt_ids(task), tokens, "deployed", 0)
-        [for_reward] = UserFunction(lambda completions: completions, "reward", [task]).start([rollout])()
+        [for_reward] = UserFunction(lambda completions: completions, "reward", [task], Hooks()).start([rollout])()
         assert for_reward == tokenizer.decode(ids, skip_special_tokens=True)
         return extract_code(rollout.text, "f")
 

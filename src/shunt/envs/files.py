@@ -7,12 +7,19 @@ from typing import Any
 
 from shunt.core import InputError, Pair, Prompt, Task
 from shunt.envs.cells import ARRAY_ADVICE, texts_in
-from shunt.envs.messages import are_messages, check_media, notice, plain_messages, template_arguments, text_of
+from shunt.envs.messages import (
+    are_messages,
+    check_media,
+    notice,
+    plain_messages,
+    template_arguments,
+    text_fault,
+    text_of,
+)
 from shunt.envs.problems import coding_columns
 from shunt.envs.rows import FilePath, Row, Source, fold, read_rows
 
 ID_COLUMNS = ("task_id", "id")
-MAX_TEXT_CHARACTERS = 4_000_000  # about a million tokens; a tokenizer needs gigabytes for more
 
 _SPELLS_MESSAGES = re.compile(r"""\s*\[\s*\{["'](role|content)""")
 
@@ -55,15 +62,6 @@ def _texts(row: Row, value: Any) -> list[str]:
         return list(texts_in(value))
     except ValueError as error:
         raise row.error(f"{error}, the limit. Flatten them, or write them as text.") from None
-
-
-def text_fault(text: str) -> str | None:
-    """Why no tokenizer should get this text."""
-    if len(text) > MAX_TEXT_CHARACTERS:
-        return f"is too long: {len(text):,} characters, and the limit is {MAX_TEXT_CHARACTERS:,}"
-    if re.search("[\ud800-\udfff]", text):
-        return "holds half of a surrogate pair, which is not text"
-    return None
 
 
 def _check_text(row: Row, name: str, text: str) -> None:

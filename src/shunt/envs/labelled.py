@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shunt.core import InputError, Task
-from shunt.envs.files import ID_COLUMNS, completion_of, id_of, prompt_of, task_of, text_fault
+from shunt.envs.files import ID_COLUMNS, completion_of, id_of, prompt_of, task_of
 from shunt.envs.images import with_images
+from shunt.envs.messages import text_fault
 from shunt.envs.pools import label_of
 from shunt.envs.rows import Row, read_rows
 

@@ -17,6 +17,7 @@ log = logging.getLogger("shunt")
 
 Message = dict[str, Any]
 
+MAX_TEXT_CHARACTERS = 4_000_000  # about a million tokens; a tokenizer needs gigabytes for more
 IMAGE_MARKER = "<image>"  # how verl and ms-swift place an image in a text, whatever the model
 TEXT_PARTS = ("text", "input_text", "output_text")
 IMAGE_PARTS = ("image", "image_url", "input_image", "image_pil")
@@ -37,6 +38,15 @@ def are_messages(value: object) -> bool:
 def text_of(content: str | list[dict[str, Any]] | None) -> str:
     """The text in a message's content, which may be a list of typed parts."""
     return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content or ())
+
+
+def text_fault(text: str) -> str | None:
+    """Why no tokenizer should get this text."""
+    if len(text) > MAX_TEXT_CHARACTERS:
+        return f"is too long: {len(text):,} characters, and the limit is {MAX_TEXT_CHARACTERS:,}"
+    if re.search("[\ud800-\udfff]", text):
+        return "holds half of a surrogate pair, which is not text"
+    return None
 
 
 def parts_of(message: Message) -> list[dict[str, Any]]:

@@ -191,7 +191,7 @@ class _Marks:
 
 
 def _split_at(marker: re.Pattern[str], message: Message) -> Message:
-    parts = []
+    parts: list[dict[str, Any]] = []
     for part in parts_of(message):
         pieces = marker.split(part["text"]) if part["type"] == "text" else []
         split = [
