@@ -14,9 +14,9 @@ from tiny_vision import noise
 
 import shunt
 from shunt.core import InputError, Task
+from shunt.envs import functions
 from shunt.envs.extraction import extract_code
 from shunt.envs.files import read_tasks
-from shunt.envs.functions import Hooks, UserFunction
 from shunt.envs.images import picture_of, with_images
 from shunt.policy.tokens import Tokens
 from shunt.sampling.draw import Written
@@ -206,7 +206,9 @@ def test_graders_see_think_tags_and_trl_functions_see_trls_text(tmp_path, specia
         ids = [*tokenizer.encode(answer, add_special_tokens=False), 2]
         task = Task(1, prompt)
         rollout = Written(ids).rollout(task, tokens.prompt_ids(task), tokens, "deployed", 0)
-        [for_reward] = UserFunction(lambda completions: completions, "reward", [task], Hooks()).start([rollout])()
+        [for_reward] = functions.UserFunction(
+            lambda completions: completions, "reward", [task], functions.Hooks()
+        ).start([rollout])()
         assert for_reward == tokenizer.decode(ids, skip_special_tokens=True)
         return extract_code(rollout.text, "f")
 
@@ -265,3 +267,16 @@ def test_a_template_prints_the_day_on_which_the_run_began(job, tmp_path, monkeyp
     monkeypatch.undo()
     shunt.train(resume=job["out"], tasks=job["tasks"], steps=2)
     assert Path(job["out"], "prompt.txt").read_text().startswith("03 Feb 2031Say")
+
+
+def test_a_run_of_version_0_1_goes_on_with_its_own_prompts(job, monkeypatch):
+    from shunt.policy.chat_setup import ChatSetup
+
+    row = {"prompt": [says("user", "Count."), says("assistant", "One,")], "tools": [tool("clock", "city")]}
+    with monkeypatch.context() as patch:
+        patch.setattr(ChatSetup, "of_adapter", lambda _: ChatSetup(unchecked=True))
+        shunt.train(chat_job(job), tasks=[row])
+    Path(job["out"], "chat.json").unlink()
+    for steps in (2, 3):
+        shunt.train(resume=job["out"], tasks=[row], steps=steps)
+        assert Path(job["out"], "prompt.txt").read_text() == "<s>user: Count.</s>assistant: One,</s>assistant: "

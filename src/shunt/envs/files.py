@@ -26,6 +26,7 @@ _SPELLS_MESSAGES = re.compile(r"""\s*\[\s*\{["'](role|content)""")
 
 def read_tasks(source: Source, coding: bool) -> list[Task]:
     """Tasks with tests for the coding environment, or else tasks for a reward function of the user's."""
+    notice.cache_clear()
     tasks = []
     first_seen: dict[str, str] = {}
     for number, row in enumerate(read_rows(source), 1):

@@ -8,6 +8,7 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -16,6 +17,7 @@ from transformers.utils import get_json_schema
 
 from shunt.core import InputError, Task
 from shunt.envs.messages import IMAGE_MARKER, Message, notice, parts_of, plain_messages, text_of
+from shunt.policy.chat_setup import ChatSetup
 
 WITHOUT_TEMPLATE = "{% for message in messages %}{{ message.content }}\n\n{% endfor %}"
 
@@ -27,10 +29,27 @@ class ChatTemplate:
     tokenizer: Any
     source: str | Mapping[str, str]  # Jinja, or several templates by name
     thinking: bool
-    today: date
+    setup: ChatSetup
     placeholder: str | None = None  # what stands for an image, in an image-text model's template
 
     def render(self, task: Task) -> str:
+        return self._as_the_run_began(task) if self.setup.unchecked else self._checked(task)
+
+    def _as_the_run_began(self, task: Task) -> str:
+        messages: list[Any] = list(task.prompt)
+        if task.images:
+            messages = self._with_image_places(task, list(map(_as_parts, messages)))
+        try:
+            text = self._apply(messages, {"enable_thinking": self.thinking}, may_continue=False)
+        except _Rejected:
+            return self._checked(task)
+        with suppress(InputError):
+            if text == self._checked(task):
+                return text
+        notice("This run keeps the prompts of Shunt 0.1, which garble or omit part of a task. A new run would not.")
+        return text
+
+    def _checked(self, task: Task) -> str:
         messages, arguments = self._with_image_places(task, plain_messages(task)), self._arguments(task)
         # The form as given comes first, so that a template which takes both sees what the user wrote.
         forms = (_as_parts, _as_text) if task.images else (dict, _as_text, _as_parts)
@@ -110,17 +129,17 @@ class ChatTemplate:
             return "leaves out an image"
         return None
 
-    def _apply(self, messages: list[Message], arguments: dict[str, Any]) -> str:
+    def _apply(self, messages: list[Message], arguments: dict[str, Any], may_continue: bool = True) -> str:
         source = self.source
         if isinstance(source, Mapping):
             source = ("tools" in arguments and source.get("tool_use")) or source.get("default")  # type: ignore[assignment]
             if not source:
                 raise InputError(f"the model has the chat templates {list(self.source)}; name one of them `default`")
-        prefilled = messages[-1]["role"] == "assistant"
+        prefilled = may_continue and messages[-1]["role"] == "assistant"
         try:
             return self.tokenizer.apply_chat_template(
                 messages,
-                chat_template=_on_date(str(source), self.today),
+                chat_template=_on_date(str(source), self.setup.today),
                 tokenize=False,
                 add_generation_prompt=not prefilled,
                 continue_final_message=prefilled,

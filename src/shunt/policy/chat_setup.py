@@ -19,6 +19,7 @@ class ChatSetup:
     today: date = field(default_factory=date.today)  # for templates that print it
     template: str | dict[str, str] | None = None  # an adapter's own, in place of the base model's
     special_tokens: dict[str, str] = field(default_factory=dict)  # those that the adapter's template was used with
+    unchecked: bool = False  # a run begun by version 0.1, which gave the template its messages as they were
 
     @classmethod
     def of_adapter(cls, adapter: str | None) -> "ChatSetup":
@@ -44,11 +45,16 @@ class ChatSetup:
     def of_run(cls, run: Path, adapter: str | None) -> "ChatSetup":
         if saved := _read_json(run / CHAT_FILE):
             try:
-                return cls(date.fromisoformat(saved["today"]), saved["template"], saved["special_tokens"])
+                return cls(
+                    date.fromisoformat(saved["today"]),
+                    saved["template"],
+                    saved["special_tokens"],
+                    saved.get("unchecked", False),
+                )
             except (KeyError, TypeError, ValueError) as error:
                 raise InputError(f"{run / CHAT_FILE} is damaged ({error!r}); restore it from a copy") from error
         if (start := run / "checkpoints" / "step-000000").exists():  # Version 0.1 used the base model's template.
-            return cls(date.fromtimestamp(start.stat().st_mtime))
+            return cls(date.fromtimestamp(start.stat().st_mtime), unchecked=True)
         return cls.of_adapter(adapter)
 
     def as_json(self) -> str:

@@ -24,7 +24,7 @@ class Processor:
             self.placeholder: str = getattr(self.inner, "boi_token", None) or self.inner.image_token
         chat.apply_to(self.inner.tokenizer)
         template = chat.template or self.inner.chat_template or self.inner.tokenizer.chat_template or ""
-        self.template = ChatTemplate(self.inner.tokenizer, template, thinking, chat.today, self.placeholder)
+        self.template = ChatTemplate(self.inner.tokenizer, template, thinking, chat, self.placeholder)
         self.image_size = image_size
         self.tiles = hasattr(self.inner.image_processor, "max_image_size") and hasattr(config, "scale_factor")
         if image_size and self.tiles:  # SmolVLM's kind would scale any image up to 17 tiles

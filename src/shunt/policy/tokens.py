@@ -52,7 +52,7 @@ class Tokens:
         self.chat.apply_to(self.tokenizer)
         stops.insert(0, self.tokenizer.eos_token_id)  # an adapter's template may end a turn with another
         template = self.tokenizer.chat_template or WITHOUT_TEMPLATE
-        self._template = ChatTemplate(self.tokenizer, template, thinking, self.chat.today)
+        self._template = ChatTemplate(self.tokenizer, template, thinking, self.chat)
         with suppress(OSError):  # Only its stop tokens count: its top-k and the like are not the user's.
             stops.append(transformers.GenerationConfig.from_pretrained(model).eos_token_id)
         listed = [token for stop in stops for token in (stop if isinstance(stop, list) else [stop])]
@@ -80,7 +80,7 @@ class Tokens:
         return self.processor(self.render(task), images, special_tokens=isinstance(task.prompt, str))
 
     def render(self, task: Task) -> str:
-        if isinstance(task.prompt, str) and task.template_arguments:
+        if isinstance(task.prompt, str) and task.template_arguments and not self.chat.unchecked:
             raise task.error(
                 "its prompt is text, which gets no chat template, so the model would not see its `tools` or "
                 "`chat_template_kwargs`; write the prompt as messages, or rename the column"
