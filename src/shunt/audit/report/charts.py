@@ -85,7 +85,7 @@ def _by_step(points: Iterable[tuple[int, float | None]]) -> tuple[list[int], lis
 def _axes(label: str, height: float = 2.2) -> Axes:
     axes = Figure(figsize=(3.6, height), layout="constrained").subplots()
     axes.set_xlabel(label, color="#555")
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color("#bbb")
     axes.tick_params(colors="#555", length=0)
