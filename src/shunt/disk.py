@@ -1,13 +1,14 @@
-"""Writes that survive a crash."""
+"""Writes that survive a crash or a full disk."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from shunt.core import InputError
+from shunt.core import InputError, RunError
 
 
 def sync(path: Path) -> None:
@@ -18,15 +19,45 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def finish_folder(folder: Path) -> None:
+    """Put a new folder's files on the disk, with the permissions that the umask allows.
+
+    safetensors makes its files private. The folder's own mode shows the umask, which cannot be read without setting it.
+    """
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with suppress(OSError):  # Some mounted shares and buckets have no modes.
+                path.chmod(folder.stat().st_mode & 0o666)
+        sync(path)
+    sync(folder)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failed write into a `RunError` that names the path and the cause."""
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror or error}") from error
+    except Exception as error:
+        # safetensors and tokenizers write from Rust, and give the system's error only as text.
+        if number := re.search(r"\(os error (\d+)\)", str(error)):
+            raise RunError(f"cannot write {path}: {os.strerror(int(number[1]))}") from error
+        raise
+
+
 def write_whole(path: Path, content: str | bytes) -> None:
     """Readers see the old file or the new one, never a part."""
     partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
-        sync(partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with writing(path):
+        try:
+            partial.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+            sync(partial)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def require_empty(folder: Path, ignore: Collection[str] = ()) -> None:
@@ -39,15 +70,19 @@ def new_folder(folder: Path) -> Iterator[Path]:
     """A scratch folder that becomes `folder` once the block has ended well."""
     require_empty(folder)
     folder = folder.resolve()
+    # In the nearest folder that exists, so that a failure leaves no new parents behind either.
+    nearest = next(parent for parent in folder.parents if parent.exists())
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
+        scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=nearest))
     except OSError as error:
         raise InputError(f"cannot create {folder}: {error.strerror}; choose another --out") from error
     try:
-        (scratch / "out").mkdir()  # unlike mkdtemp's own, it gets the user's usual permissions
-        yield scratch / "out"
-        (scratch / "out").replace(folder)
+        with writing(folder):
+            (scratch / "out").mkdir()  # unlike mkdtemp's own, it gets the user's usual permissions
+            yield scratch / "out"
+            finish_folder(scratch / "out")
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            (scratch / "out").replace(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from shunt.core import BlockName, InputError, RunError
-from shunt.disk import sync
+from shunt.disk import finish_folder, sync, writing
 
 log = logging.getLogger("shunt")
 
@@ -62,15 +62,17 @@ class Checkpoints:
             partial.rename(self.path(step))
             sync(self.folder)
         except (OSError, SafetensorError) as error:
-            shutil.rmtree(partial, ignore_errors=True)
             raise RunError(
                 f"cannot save step {step} in {self.folder}: {error}. Earlier checkpoints are whole."
             ) from error
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
 
     def prune(self, current: int, newest: int, pinned: Collection[int]) -> None:
         for step in [step for step in self.steps() if step <= current][:-newest]:
             if step not in pinned:
-                self._remove(step)
+                with writing(self.folder):
+                    self._remove(step)
 
     def latest(self) -> Checkpoint | None:
         """The newest checkpoint that is whole. None if the run never saved one."""
@@ -111,8 +113,7 @@ def _write_files(checkpoint: Checkpoint, folder: Path) -> None:
         save_file({k: v.contiguous().clone() for k, v in tensors.items()}, folder / f"{part}.safetensors")
     facts = {"format": FORMAT, "progress": asdict(checkpoint.progress), "fingerprints": dict(checkpoint.fingerprints)}
     (folder / "checkpoint.json").write_text(json.dumps(facts | {"sha256": _digest(folder, facts)}, indent=2) + "\n")
-    for path in [*folder.iterdir(), folder]:
-        sync(path)
+    finish_folder(folder)
 
 
 def _read_files(folder: Path) -> Checkpoint:
