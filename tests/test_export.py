@@ -43,7 +43,9 @@ def run(job, tmp_path):
 
 
 @pytest.mark.filterwarnings("error:fan_in_fan_out")
-@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gemma", "gemma2", "gemma3_text", "gpt2", "qwen3_5_text"])
+@pytest.mark.parametrize(
+    "architecture", ["llama", "qwen3", "gemma", "gemma2", "gemma3_text", "gpt2", "qwen3_5_text", "falcon"]
+)
 def test_each_architecture_trains_a_step_and_exports(job, tmp_path, tiny_model, architecture):
     model, run = tiny_model(architecture), tmp_path / "run"
     shunt.train(job, model=model, steps=1, eval=False)

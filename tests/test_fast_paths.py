@@ -31,7 +31,7 @@ from shunt.sampling import graphs, text
 from shunt.sampling.decoders import LibraryDecoder, SharedDecoder, UncachedDecoder
 from shunt.sampling.local import LocalSampler
 
-PLAIN_ROWS = {"qwen3_5_text", "mamba", "bloom"}
+PLAIN_ROWS = {"qwen3_5_text", "mamba", "bloom", "falcon"}
 TASKS = [Task(0, "a"), Task(1, "a longer prompt"), Task(2, "a long one")]
 
 

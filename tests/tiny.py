@@ -45,6 +45,7 @@ ARCHITECTURES = {
     "qwen3_5_text": SIZE | HYBRID | {"layer_types": ["linear_attention", "full_attention"]},
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
     "mixtral": SIZE | {"num_local_experts": 3},
+    "falcon": {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4},
 }
 
 
@@ -60,7 +61,7 @@ def byte_tokenizer(special=SPECIAL, **named):
 
 def save_model(folder, architecture="llama", seed=0, **changes):
     ids = {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-    settings = ARCHITECTURES[architecture] | ids | {"initializer_range": 0.1} | changes
+    settings = ARCHITECTURES.get(architecture, SIZE) | ids | {"initializer_range": 0.1} | changes
     torch.manual_seed(seed)
     config = transformers.AutoConfig.for_model(architecture, **settings)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)

@@ -1,10 +1,12 @@
 """Tiny random image-text models."""
 
+import json
+
 import numpy as np
 import torch
 import transformers
 from PIL import Image
-from tiny import SIZE, SPECIAL, byte_tokenizer
+from tiny import ARCHITECTURES, SIZE, SPECIAL, byte_tokenizer
 
 from shunt.core import Task
 from shunt.envs.images import picture_of
@@ -75,6 +77,33 @@ def save_vision_model(folder, architecture):
         torch.nn.init.normal_(model.model.multi_modal_projector.mm_input_projection_weight, std=0.2)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
+    return str(folder)
+
+
+def save_qwen_model(folder, architecture):
+    """`qwen2_5_vl` or `qwen3_5`. Both give an image's tokens positions in three dimensions."""
+    marks = ["<|image_pad|>", "<|video_pad|>", "<|vision_start|>", "<|vision_end|>"]
+    template = TEMPLATE.replace("PLACE", "<|vision_start|><|image_pad|><|vision_end|>")
+    byte_tokenizer(SPECIAL + marks, chat_template=template, extra_special_tokens=marks).save_pretrained(folder)
+    pixels = {"patch_size": 4, "min_pixels": 256, "max_pixels": 1024}
+    processor = {"qwen2_5_vl": "Qwen2_5_VLProcessor", "qwen3_5": "Qwen3VLProcessor"}[architecture]
+    (folder / "preprocessor_config.json").write_text(
+        json.dumps(pixels | {"image_processor_type": "Qwen2VLImageProcessor", "processor_class": processor})
+    )
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1], "partial_rotary_factor": 1.0}
+    text = TEXT | {"vocab_size": len(SPECIAL + marks) + 256, "bos_token_id": 1, "rope_parameters": rope}
+    encoder = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "patch_size": 4}
+    config = transformers.AutoConfig.for_model(
+        architecture,
+        text_config=(ARCHITECTURES["qwen3_5_text"] if architecture == "qwen3_5" else {}) | text,
+        vision_config=encoder | {"out_hidden_size": 32, "initializer_range": 0.2},
+        image_token_id=3,
+        video_token_id=4,
+        vision_start_token_id=5,
+        vision_end_token_id=6,
+    )
+    torch.manual_seed(0)
+    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
     return str(folder)
 
 

@@ -20,17 +20,6 @@ def weight_of(layer: nn.Module) -> Tensor:
     return layer.weight.T if isinstance(layer, Conv1D) else layer.weight
 
 
-def adaptable_layers(model: nn.Module, within: nn.Module, head: nn.Module) -> dict[str, nn.Module]:
-    """The linear layers of `within` but the output head, by their names in `model`."""
-    inside = set(within.modules()) - {head}
-    return {
-        name: layer
-        for name, layer in model.named_modules()
-        # A subclass with a forward of its own, such as a router, need not return W x.
-        if layer in inside and type(layer).forward in (nn.Linear.forward, Conv1D.forward)
-    }
-
-
 def initial_lora(layers: Mapping[str, nn.Module], rank: int, seed: int) -> dict[str, Tensor]:
     """PEFT's usual start: A uniform within 1/sqrt(inputs), B zero."""
     generator = torch.Generator().manual_seed(seed)

@@ -1,6 +1,7 @@
 """Reads and writes PEFT's LoRA folders, and merges one into a model's weights."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from shunt.adapter.blocks import Block, weight_of
+from shunt.adapter.peft_options import is_targeted, unsupported_options
 from shunt.core import BLOCKS_IN_VIEW, BlockName, InputError, View
 
 Lora = dict[str, tuple[Tensor, Tensor]]  # layer name -> (A [rank, in], B [out, rank])
@@ -57,21 +59,48 @@ def write_peft(lora: Lora, folder: Path, base_model: str, model: Any) -> None:
     save_file(tensors, folder / WEIGHTS_FILE, metadata={"format": "pt"})
 
 
-def read_peft(folder: Path) -> tuple[Lora, str]:
-    """The adapter, with its scale folded into B, and the name of its base model."""
+def read_peft(folder: Path) -> tuple[Lora, dict[str, Any]]:
+    """The adapter, with its scale folded into B, and its config. All but plain LoRA is refused."""
     try:
-        config = json.loads((folder / CONFIG_FILE).read_text())
+        config = json.loads((folder / CONFIG_FILE).read_bytes())
+        if options := unsupported_options(config):
+            raise _not_plain(folder, f"it has {', '.join(options)}")
         tensors = load_file(folder / WEIGHTS_FILE)
         scale = config["lora_alpha"] / config["r"] ** (0.5 if config.get("use_rslora") else 1)
-    except (OSError, ValueError, KeyError, SafetensorError) as error:
+        lora = {}
+        for key in [key for key in tensors if key.endswith(".lora_A.weight")]:
+            a, b = tensors.pop(key), tensors.pop(key.replace("lora_A", "lora_B"))
+            layer = key.removeprefix(PREFIX).removesuffix(".lora_A.weight")
+            if (a.ndim, b.ndim) != (2, 2) or {len(a), b.shape[1]} != {config["r"]} or not is_targeted(layer, config):
+                raise ValueError(f"its tensors for {layer} do not fit its {CONFIG_FILE}")
+            if not (a.isfinite().all() and b.isfinite().all()):
+                raise ValueError(f"its tensors for {layer} hold NaN or infinity")
+            lora[layer] = (a.float(), b.float() * scale)
+        if tensors:
+            raise _not_plain(folder, f"it also holds {min(tensors).removeprefix(PREFIX)}")
+        if not lora:
+            raise ValueError("it has no tensors")
+    except InputError:
+        raise
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        re.error,
+        SafetensorError,
+    ) as error:
         raise InputError(f"{folder} is not a PEFT LoRA folder ({error}); `shunt export` makes one") from error
-    lora = {}
-    for key in [key for key in tensors if key.endswith(".lora_A.weight")]:
-        a, b = tensors.pop(key), tensors.pop(key.replace("lora_A", "lora_B"))
-        lora[key.removeprefix(PREFIX).removesuffix(".lora_A.weight")] = (a.float(), b.float() * scale)
-    if not lora or tensors or config.get("rank_pattern") or config.get("alpha_pattern"):
-        raise InputError(f"{folder} is not plain LoRA of one rank; merge it and pass the result as --model")
-    return lora, config.get("base_model_name_or_path") or ""
+    return lora, config
+
+
+def _not_plain(folder: Path, reason: str) -> InputError:
+    return InputError(
+        f"{folder} is not plain LoRA of one rank: {reason}. If PEFT can merge it (merge_and_unload), "
+        "pass the result as --model"
+    )
 
 
 def load_lora(block: Block, lora: Lora) -> None:

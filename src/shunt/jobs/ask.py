@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import transformers
-
-from shunt.core import Prompt, Task, derive_seed
+from shunt.core import InputError, Prompt, Task, derive_seed
 from shunt.envs.images import Box, look_box, with_images
 from shunt.jobs.assembly import build_policy, start_from_export
 from shunt.jobs.saved_run import settings_of_model
 from shunt.jobs.settings import make_config
 from shunt.policy.chat_setup import ChatSetup
-from shunt.policy.loading import choose_device, fetching, takes_images, with_dtype
+from shunt.policy.loading import choose_device, read_config, takes_images, with_dtype
 from shunt.policy.tokens import Tokens
 from shunt.sampling.local import LocalSampler
 
@@ -30,9 +28,13 @@ class Model:
         config = make_config(settings_of_model(folder) | {"tasks": folder} | settings)
         device = choose_device(config.device)
         self._config = config = with_dtype(config, device)
-        with fetching(config.model):
-            images = takes_images(transformers.AutoConfig.from_pretrained(config.model))
+        images = takes_images(read_config(config.model))
         tokens = Tokens(config.model, config.thinking, config.image_size, ChatSetup.of_adapter(config.adapter))
+        if images and config.visual != "look":
+            try:
+                _ = tokens.processor
+            except InputError:  # It may need torchvision, and text does not. A question with images gets the error.
+                images = False
         self._policy = build_policy(config, tokens, device, images)
         start_from_export(self._policy, config)
         self._sampler = LocalSampler(self._policy, config)

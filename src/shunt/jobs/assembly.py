@@ -41,7 +41,7 @@ FEATURE_GATES: dict[str, type[ContrastGate] | type[OtsuGate]] = {
 
 
 def build_policy(config: Config, tokens: Tokens, device: torch.device, images: bool = False) -> Policy:
-    network = Network(load_model(config.model, config.dtype, device))
+    network = Network(load_model(config.model, config.dtype, device, text_only=not images))
     if device.type == "cpu":
         keep_freed_memory()
     else:  # Torch prefers cuDNN's attention on new GPUs. It plans anew for each shape, and ours seldom repeat.

@@ -2,11 +2,13 @@
 
 import logging
 import os
+import shutil
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 import transformers
+from transformers.utils import GENERATION_CONFIG_NAME, cached_file
 
 from shunt.adapter.peft_format import Lora, lora_of_view, merge, write_peft
 from shunt.adapter.visual_format import write_extras
@@ -17,12 +19,19 @@ from shunt.disk import new_folder
 from shunt.jobs.saved_run import check_base_model, load_checkpoint
 from shunt.jobs.settings import make_config, read_settings
 from shunt.policy.chat_setup import ChatSetup
-from shunt.policy.loading import fetching, load_model, model_skeleton, takes_images
+from shunt.policy.loading import fetching, load_model, model_skeleton, no_progress_bars
+from shunt.signals import stop_on_signals
 
 log = logging.getLogger("shunt")
 
 VIEWS = ("deployed", "full")
 DTYPES = ("float32", "bfloat16", "float16")
+# A merged model takes these as they are. Loading a processor may need torchvision, and transformers loads generation
+# configs that it will not save.
+COPIED_FILES = (
+    *("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json", "chat_template.json"),
+    GENERATION_CONFIG_NAME,
+)
 
 
 def export(
@@ -48,7 +57,7 @@ def export(
     )
     config = make_config(settings)
     base = config.model
-    with Display().open():
+    with Display().open(), stop_on_signals():  # so that SIGTERM, too, removes the scratch folder
         with new_folder(Path(out)) as folder:
             checkpoint = load_checkpoint(Path(run), step)
             check_base_model(checkpoint, base)
@@ -69,12 +78,18 @@ def _write_merged(lora: Lora, base: str, dtype: str, folder: Path) -> None:
     model = load_model(base, "float32", torch.device("cpu"))
     narrow = "bfloat16" if dtype == "float32" else dtype
     error = merge(model, lora, getattr(torch, narrow))
+    with fetching(base):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+        found = (cached_file(base, name, _raise_exceptions_for_missing_entries=False) for name in COPIED_FILES)
+        copied = [Path(path) for path in found if path]
+    if any(path.name == GENERATION_CONFIG_NAME for path in copied):
+        model.generation_config = transformers.GenerationConfig()
+    with no_progress_bars():
+        model.to(getattr(torch, dtype)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    for path in copied:
+        shutil.copyfile(path, folder / path.name)
     if dtype == "float32":
         log.info("Saved in float32. Rounding to bfloat16 would add an error of %.0f%% of the update.", 100 * error)
     else:
         log.warning("Rounding to %s adds an error of %.0f%% of the update. float32 keeps it whole.", dtype, 100 * error)
-    with fetching(base):
-        kind: Any = transformers.AutoProcessor if takes_images(model.config) else transformers.AutoTokenizer
-        tokenizer = kind.from_pretrained(base)
-    model.to(getattr(torch, dtype)).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)

@@ -1,5 +1,6 @@
 """Opens a run or an export for reading."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +8,10 @@ from shunt.adapter.peft_format import CONFIG_FILE, read_peft
 from shunt.adapter.visual_format import read_export_settings
 from shunt.audit.run_folder import RunFolder
 from shunt.core import InputError
-from shunt.policy.loading import model_fingerprint
+from shunt.policy.loading import model_fingerprint, weight_files
 from shunt.training.checkpoints import Checkpoint, Checkpoints
+
+log = logging.getLogger("shunt")
 
 
 def load_checkpoint(run: Path, step: int | None) -> Checkpoint:
@@ -27,7 +30,11 @@ def check_base_model(checkpoint: Checkpoint, model: str) -> None:
 def settings_of_model(target: str) -> dict[str, Any]:
     """What it takes to sample from a model, a merged export or a PEFT adapter."""
     settings = {"model": target, "method": "none"} | read_export_settings(Path(target))
-    if (Path(target) / CONFIG_FILE).is_file():
-        lora, base = read_peft(Path(target))
+    # A folder with a model's weights too is left to the model's loader, which refuses it.
+    if (Path(target) / CONFIG_FILE).is_file() and not weight_files(Path(target)):
+        lora, config = read_peft(Path(target))
+        base = config.get("base_model_name_or_path") or ""
+        if revision := config.get("revision"):
+            log.warning("The adapter is for revision %s of %s, which Shunt does not select.", revision, base)
         settings |= {"model": base, "adapter": target, "rank": max(len(a) for a, _ in lora.values())}
     return settings

@@ -2,19 +2,25 @@
 
 import ctypes
 import hashlib
+import logging
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers.utils import cached_file
+from torch import nn
+from transformers.utils import cached_file, find_adapter_config_file
 
 from shunt.config import Config
 from shunt.core import InputError
+
+log = logging.getLogger("shunt")
+
+UNPACKED = ("fp8", "mxfp4")  # the quantised formats that transformers can load as ordinary weights
 
 
 def choose_device(name: str) -> torch.device:
@@ -45,12 +51,22 @@ def with_dtype(config: Config, device: torch.device) -> Config:
 
 
 @contextmanager
-def fetching(name: str) -> Iterator[None]:
-    """Quiet progress bars, and turn the many ways in which loading fails into one message."""
+def no_progress_bars() -> Iterator[None]:
     had_bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.disable_progress_bar()
     try:
         yield
+    finally:
+        if had_bars:
+            transformers.logging.enable_progress_bar()
+
+
+@contextmanager
+def fetching(name: str) -> Iterator[None]:
+    """Turn the many ways in which loading fails into one message."""
+    try:
+        with no_progress_bars():
+            yield
     except InputError:
         raise
     except Exception as error:
@@ -59,44 +75,95 @@ def fetching(name: str) -> Iterator[None]:
             f"cannot load the model {name}: {cause} Check --model, your connection and your Hugging Face "
             "login, or give a folder that holds the model and its tokenizer."
         ) from error
-    finally:
-        if had_bars:
-            transformers.logging.enable_progress_bar()
 
 
 def takes_images(config: Any) -> bool:
     return hasattr(config, "vision_config") and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
 
 
-def _config_and_class(name: str) -> tuple[Any, Any]:
-    config = transformers.AutoConfig.from_pretrained(name)
+def read_config(name: str) -> Any:
+    """The config of a model that Shunt can train. Any other is refused here, before its weights are fetched."""
+    with fetching(name):
+        if find_adapter_config_file(name):  # With peft installed, transformers would put the adapter on the model.
+            raise InputError(
+                f"{name} holds a PEFT adapter (adapter_config.json). Pass a model without one as --model, and "
+                "a folder with the adapter as --adapter"
+            )
+        config = transformers.AutoConfig.from_pretrained(name)
     if getattr(config, "is_encoder_decoder", False):
         raise InputError(f"{name} is an encoder-decoder model; use a causal or image-text one")
-    kind = transformers.AutoModelForImageTextToText if takes_images(config) else transformers.AutoModelForCausalLM
-    return config, kind
+    if quantization := _quantization(config):
+        method = quantization.get("quant_method") or "bitsandbytes"  # whose early checkpoints name no method
+        if method not in UNPACKED:
+            raise InputError(
+                f"{name} is quantised with {method}, whose layers Shunt cannot train; use the unquantised model"
+            )
+        quantization["dequantize"] = True
+    return config
 
 
-def load_model(name: str, dtype: str, device: torch.device) -> Any:
+def _quantization(config: Any) -> dict[str, Any] | None:
+    return getattr(config, "quantization_config", None) or getattr(
+        config.get_text_config(decoder=True), "quantization_config", None
+    )
+
+
+def _model_class(config: Any) -> Any:
+    return transformers.AutoModelForImageTextToText if takes_images(config) else transformers.AutoModelForCausalLM
+
+
+def language_model_of(model: Any) -> nn.Module:
+    return model.get_decoder() if takes_images(model.config) else model
+
+
+def load_model(name: str, dtype: str, device: torch.device, text_only: bool = False) -> Any:
+    """With `text_only`, the checkpoint may lack the weights that only images need."""
+    config = read_config(name)
+    if quantization := _quantization(config):
+        log.info("The %s weights of %s are unpacked to %s.", quantization["quant_method"], name, dtype)
     with fetching(name):
-        # By default, transformers would fetch kernels from the Hub, and pick ones that need have no backward pass.
-        model = _config_and_class(name)[1].from_pretrained(name, dtype=getattr(torch, dtype), use_kernels=False)
+        model, report = _model_class(config).from_pretrained(
+            name,
+            config=config,
+            dtype=getattr(torch, dtype),
+            use_kernels=False,  # It would fetch them from the Hub, and pick ones that need have no backward pass.
+            ignore_mismatched_sizes=True,  # Its own error would not name them.
+            output_loading_info=True,
+        )
+    if model.get_output_embeddings() is None:
+        raise InputError(f"{name} has no output head that Shunt can find; use another model")
+    needed = [language_model_of(model), model.get_output_embeddings()] if text_only else [model]
+    _require_loaded(name, model, needed, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
     return model.to(device).eval().requires_grad_(False)  # eval: dropout would break the replay
+
+
+def _require_loaded(name: str, model: nn.Module, needed: Sequence[nn.Module], not_loaded: Collection[str]) -> None:
+    weights = {weight for part in needed for weight in part.parameters()}
+    named = model.named_parameters(remove_duplicate=False)
+    if random := [key for key, weight in named if key in not_loaded and weight in weights]:
+        raise InputError(
+            f"{len(random)} weight(s) that its config.json calls for are missing from {name} or have another shape, "
+            f"and would be random: {', '.join(random[:3])}. Use a whole checkpoint of a language model"
+        )
 
 
 def model_skeleton(name: str) -> Any:
     """The module tree, without weights."""
     with fetching(name), torch.device("meta"):
-        config, kind = _config_and_class(name)
-        return kind.from_config(config)
+        config = read_config(name)
+        return _model_class(config).from_config(config)
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
 
 
 def model_fingerprint(name: str) -> str:
     """A hash of the files that decide what a loaded model computes."""
     with fetching(name):
         folder = Path(str(cached_file(name, "config.json"))).parent
-    weights = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     digest = hashlib.sha256()
-    for path in [folder / "config.json", *folder.glob("tokenizer.json"), *weights]:
+    for path in [folder / "config.json", *folder.glob("tokenizer.json"), *weight_files(folder)]:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

@@ -13,7 +13,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from shunt.policy.attention import IMPLEMENTATION
 from shunt.policy.inputs import Inputs, Row
 from shunt.policy.layouts import Layout, PlainRows, PrefixTree, Trunk
-from shunt.policy.loading import takes_images
+from shunt.policy.loading import language_model_of
+from shunt.policy.positions import rope_switch
 from shunt.policy.recompute import recomputing_gates
 
 
@@ -27,8 +28,9 @@ class Network:
         self.device: torch.device = model.device
         self.text_config = model.config.get_text_config()
         self.head: nn.Linear = model.get_output_embeddings()
-        self.language_model: nn.Module = model.get_decoder() if takes_images(model.config) else model
+        self.language_model = language_model_of(model)
         self.needs_pixels = False  # see Vision
+        self.rope_switch = rope_switch(self.text_config)
         self._own_attention = self.text_config._attn_implementation
         self.layout_kind: type[Layout] = PlainRows
         self.plain_head = False  # True once a probe has shown that nothing caps or scales the logits
@@ -40,6 +42,10 @@ class Network:
     def share_prefixes(self, share: bool) -> None:
         self.layout_kind = PrefixTree if share else PlainRows
         self.text_config._attn_implementation = IMPLEMENTATION if share else self._own_attention
+
+    def crosses_switch(self, shortest: int, longest: int) -> bool:
+        """Whether rows of these lengths need different rotary frequencies, and so cannot share any computation."""
+        return self.rope_switch is not None and shortest <= self.rope_switch < longest
 
     def lay_out(self, rows: Sequence[Row], trunk: Trunk | None = None) -> Layout:
         return PrefixTree(rows, self.device, trunk) if trunk else self.layout_kind(rows, self.device)

@@ -8,13 +8,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from shunt.adapter.blocks import Adapter, adaptable_layers
+from shunt.adapter.blocks import Adapter
 from shunt.config import Config
 from shunt.core import VISUAL_STEP, Channel, InputError, Rollout, Task, View, derive_seed
 from shunt.policy.head import token_log_probs
 from shunt.policy.inputs import Row
+from shunt.policy.layers import layers_to_train
 from shunt.policy.layouts import Trunk
 from shunt.policy.network import Network
+from shunt.policy.probe import probe_rows
 from shunt.policy.tokens import Tokens
 from shunt.policy.vision import Vision
 from shunt.policy.visual_steps import Latent, Look, StepKind, VisualChannel
@@ -48,7 +50,7 @@ class Policy:
         if config.visual != "none":
             self.visual = VisualChannel(self._step_kind(config), config, lambda n: self.adapter.head(n))
             heads = self.visual.initial_heads(network.head.in_features, derive_seed(config.seed, "heads"))
-        layers = adaptable_layers(network.model, network.language_model, network.head)
+        layers = layers_to_train(network, vision.probe_row if vision else probe_rows(network)[0])
         self.adapter: Adapter = Adapter(layers, heads, config.rank, config.seed, network.device)
 
     def _step_kind(self, config: Config) -> StepKind:
@@ -80,10 +82,7 @@ class Policy:
 
     def log_probs(self, rollouts: Sequence[Rollout], temperature: float, trunk: Trunk | None = None) -> list[Scores]:
         """One micro-batch in one forward pass, in the adapter's current view. The results are on the CPU."""
-        transcripts = [self.transcript(rollout) for rollout in rollouts]
-        layout = self.network.lay_out([own.row[: own.deciders[-1] + 1] for own in transcripts], trunk)
-        hidden = self.network.hidden(layout.inputs, **layout.arguments)
-        nodes = [path[own.deciders] for path, own in zip(layout.paths, transcripts, strict=True)]
+        hidden, nodes = self._states([self.transcript(rollout) for rollout in rollouts], trunk)
         targets = torch.tensor([token for rollout in rollouts for token in rollout.completion_ids])
         temperatures = [temperature, 1.0] if any(rollout.untempered for rollout in rollouts) else [temperature]
         tokens = self._token_log_probs(hidden, torch.cat(nodes), targets.clamp(min=0), temperatures)
@@ -95,6 +94,22 @@ class Policy:
             else {"text": Choices(own[:, :1], untempered=own[:, 1:].detach() if rollout.untempered else None)}
             for rollout, own, at in zip(rollouts, tokens.split([len(at) for at in nodes]), nodes, strict=True)
         ]
+
+    def _states(self, transcripts: Sequence[Transcript], trunk: Trunk | None) -> tuple[Tensor, list[Tensor]]:
+        """Hidden states, and where each transcript's deciders are among them."""
+        network = self.network
+        lengths = [decider + 1 for own in transcripts for decider in own.deciders]
+        if not network.crosses_switch(min(lengths), max(lengths)):
+            layout = network.lay_out([own.row[: own.deciders[-1] + 1] for own in transcripts], trunk)
+            nodes = [path[own.deciders] for path, own in zip(layout.paths, transcripts, strict=True)]
+            return network.hidden(layout.inputs, **layout.arguments), nodes
+        # As they were sampled: the choices before LongRoPE's switch in one pass, and those after it in another.
+        states = []
+        for own in transcripts:
+            for _, deciders in groupby(own.deciders, key=lambda decider: network.crosses_switch(0, decider + 1)):
+                hidden, [at] = self._states([Transcript(own.row, list(deciders))], None)
+                states.append(hidden[at])
+        return torch.cat(states), list(torch.arange(len(lengths)).split([len(own.deciders) for own in transcripts]))
 
     def _token_log_probs(self, hidden: Tensor, nodes: Tensor, targets: Tensor, temperatures: Sequence[float]) -> Tensor:
         # Rollouts that begin alike ask the head the same question.
@@ -156,6 +171,8 @@ class Policy:
         """Micro-batches, with the beginning that they share if one group fills several."""
 
         def shared(batch: slice) -> Row:
+            if self._crosses_switch(rollouts[batch]):
+                return ()
             prompts = {self.prompt_row(rollout.task, rollout.prompt_ids) for rollout in rollouts[batch]}
             return prompts.pop()[:-1] if len(prompts) == 1 else ()  # The last token's state picks the first new one.
 
@@ -163,10 +180,16 @@ class Policy:
             batches = list(run)
             yield prompt if len(batches) > 1 else (), batches
 
+    def _crosses_switch(self, rollouts: Sequence[Rollout]) -> bool:
+        if not (rollouts and self.network.rope_switch):
+            return False
+        shortest = min(len(rollout.prompt_ids) for rollout in rollouts) - 1  # a trunk is a prompt but its last token
+        return self.network.crosses_switch(shortest, max(len(self.transcript(own).row) for own in rollouts))
+
     def micro_batches(self, rollouts: Sequence[Rollout]) -> Iterator[slice]:
         """Consecutive runs within the token budget. A group that cannot fit alone is split evenly."""
         rows = [self.transcript(rollout).row for rollout in rollouts]
-        budget = 0 if self.network.needs_pixels else self.token_budget
+        budget = 0 if self.network.needs_pixels or self._crosses_switch(rollouts) else self.token_budget
         size, start, end = self.network.layout_kind.size, 0, 0
         for _, group in groupby(rollouts, key=lambda rollout: (rollout.prompt_ids, rollout.task.images)):
             count = len(list(group))

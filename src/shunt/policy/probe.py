@@ -8,8 +8,10 @@ import logging
 import torch
 from torch import Tensor
 
+from shunt.core import InputError
 from shunt.policy.attention import Unsupported, has_only_attention
 from shunt.policy.inputs import Row
+from shunt.policy.layouts import common_length
 from shunt.policy.network import Network
 from shunt.policy.tokens import first_ordinary_token
 
@@ -28,7 +30,18 @@ def agree(found: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
     return bool((found.float() - expected.float()).norm() <= TOLERANCE[dtype] * expected.float().norm())
 
 
+@torch.no_grad()
+def require_causal(network: Network) -> None:
+    """Scoring reads a whole rollout in one pass, which is right only if no token sees a later one."""
+    first, second = probe_rows(network)[:2]
+    layouts = [network.lay_out([row[:5]]) for row in (first, second)]
+    own, other = (network.hidden(one.inputs, **one.arguments)[: common_length(first, second)] for one in layouts)
+    if own.isfinite().all() and not agree(own, other, network.model.dtype):
+        raise InputError(f"in this {type(network.model).__name__}, a token sees later ones; use a causal model")
+
+
 def choose_fast_paths(network: Network) -> None:
+    require_causal(network)
     with torch.no_grad():
         # Large states, since a soft cap leaves small logits nearly as they are.
         noise = torch.randn(2, network.head.in_features, generator=torch.Generator().manual_seed(0))

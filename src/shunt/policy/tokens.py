@@ -16,7 +16,7 @@ from shunt.envs.images import open_picture
 from shunt.envs.messages import text_fault
 from shunt.policy.chat import WITHOUT_TEMPLATE, ChatTemplate
 from shunt.policy.chat_setup import ChatSetup
-from shunt.policy.loading import fetching
+from shunt.policy.loading import fetching, read_config
 from shunt.policy.processor import Processor
 
 log = logging.getLogger("shunt")
@@ -42,7 +42,7 @@ class Tokens:
         self, model: str, thinking: bool = False, image_size: int | None = None, chat: ChatSetup | None = None
     ) -> None:
         with fetching(model):
-            whole: Any = transformers.AutoConfig.from_pretrained(model)
+            whole = read_config(model)
             config = whole.get_text_config()
             self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model)
             if not self.tokenizer.encode("a", add_special_tokens=False):

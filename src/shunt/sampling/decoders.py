@@ -11,6 +11,7 @@ from shunt.policy.attention import AttentionOptions
 from shunt.policy.inputs import Inputs, Row
 from shunt.policy.layouts import PrefixTree
 from shunt.policy.network import Network
+from shunt.policy.positions import forget_image_offsets
 
 
 class Decoder(Protocol):
@@ -116,6 +117,7 @@ class LibraryDecoder:
         inputs = Inputs.of([(0,) * (width - len(prompt)) + prompt for prompt in prompts], device)
         self.mask = torch.tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts], device=device)
         self.cache: Any = DynamicCache(config=network.model.config)
+        forget_image_offsets(network.model)
         self.hidden = self._forward(inputs)
 
     def feed(self, inputs: Inputs) -> None:
@@ -148,8 +150,7 @@ class UncachedDecoder:
         self.hidden = self._forward(prompts)
 
     def feed(self, inputs: Inputs) -> None:
-        items = [inputs.embedded.get(row, token) for row, token in enumerate(inputs.ids[:, 0].tolist())]
-        self.rows = [(*row, item) for row, item in zip(self.rows, items, strict=True)]
+        self.rows = _extended(self.rows, inputs)
         self.hidden = self._forward(self.rows)
 
     def select(self, rows: Tensor) -> None:
@@ -158,3 +159,36 @@ class UncachedDecoder:
     def _forward(self, rows: Sequence[Row]) -> Tensor:
         layouts = [self.network.lay_out([row]) for row in rows]
         return torch.stack([self.network.hidden(layout.inputs, **layout.arguments)[-1] for layout in layouts])
+
+
+class SwitchingDecoder:
+    """Decodes one prompt's rows with another decoder, which starts again when they pass LongRoPE's switch.
+
+    The cached keys were rotated with the frequencies for short rows, and the model now uses others.
+    """
+
+    def __init__(
+        self, kind: type[Decoder], network: Network, prompts: Sequence[Row], copies: int, capacity: int
+    ) -> None:
+        self.kind, self.network, self.copies, self.capacity = kind, network, copies, capacity
+        self.rows = list(prompts)
+        self.inner = kind(network, prompts, copies, capacity)
+        self.hidden = self.inner.hidden
+
+    def feed(self, inputs: Inputs) -> None:
+        switches = len(self.rows[0]) == self.network.rope_switch
+        self.rows = _extended(self.rows, inputs)
+        if switches:
+            self.inner = self.kind(self.network, self.rows, self.copies - len(self.rows) + 1, self.capacity)
+        else:
+            self.inner.feed(inputs)
+        self.hidden = self.inner.hidden
+
+    def select(self, rows: Tensor) -> None:
+        self.rows = [self.rows[row] for row in rows.tolist()]
+        self.inner.select(rows)
+
+
+def _extended(rows: Sequence[Row], inputs: Inputs) -> list[Row]:
+    items = [inputs.embedded.get(row, token) for row, token in enumerate(inputs.ids[:, 0].tolist())]
+    return [(*row, item) for row, item in zip(rows, items, strict=True)]

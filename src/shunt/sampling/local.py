@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import cycle
 
 import torch
@@ -15,7 +16,7 @@ from shunt.policy.head import tempered_log_probs
 from shunt.policy.inputs import Inputs
 from shunt.policy.policy import Policy
 from shunt.policy.probe import agree, probe_rows
-from shunt.sampling.decoders import Decoder, LibraryDecoder, SharedDecoder, UncachedDecoder
+from shunt.sampling.decoders import Decoder, LibraryDecoder, SharedDecoder, SwitchingDecoder, UncachedDecoder
 from shunt.sampling.draw import TokenDraw
 from shunt.sampling.graphs import GraphDecoder
 from shunt.sampling.interleaved import decode_interleaved
@@ -61,7 +62,8 @@ class LocalSampler:
     @torch.no_grad()
     def sample(self, tasks: Sequence[Task], seeds: Sequence[Sequence[int]], view: View, version: int) -> list[Group]:
         network, adapter = self.policy.network, self.policy.adapter
-        at_once = 1 if network.needs_pixels else max(1, self.config.decode_rows // len(seeds[0]))
+        one_by_one = network.needs_pixels or self._crosses_switch(tasks)
+        at_once = 1 if one_by_one else max(1, self.config.decode_rows // len(seeds[0]))
         groups: list[Group] = []
         with adapter.view(view), ExitStack() as stack:
             logits_of: Callable[[Tensor], Tensor] = network.logits
@@ -73,6 +75,13 @@ class LocalSampler:
                 part = slice(start, start + at_once)
                 groups += self._decode(tasks[part], seeds[part], logits_of, view, version)
         return groups
+
+    def _crosses_switch(self, tasks: Sequence[Task]) -> bool:
+        policy = self.policy
+        if not (tasks and policy.network.rope_switch):
+            return False
+        lengths = [len(policy.tokens.prompt_ids(task)) for task in tasks]
+        return policy.network.crosses_switch(min(lengths), max(lengths) + policy.room_for(self.config.max_new_tokens))
 
     def _decode(
         self,
@@ -92,7 +101,8 @@ class LocalSampler:
 
         prompts = [tokens.prompt_ids(task) for task in tasks]
         rows = [policy.prompt_row(task, ids) for task, ids in zip(tasks, prompts, strict=True)]
-        decoder = self.decoder_kind(policy.network, rows, len(seeds[0]), policy.room_for(config.max_new_tokens))
+        kind = partial(SwitchingDecoder, self.decoder_kind) if self._crosses_switch(tasks) else self.decoder_kind
+        decoder: Decoder = kind(policy.network, rows, len(seeds[0]), policy.room_for(config.max_new_tokens))
         draw = TokenDraw(config, on_device(tokens.stop_ids), on_device(tokens.image_ids))
         if visual:
             answers = iter(decode_interleaved(decoder, log_probs_of, draw, seeds, tasks, visual))

@@ -21,6 +21,7 @@ import urllib3
 from shunt.adapter.peft_format import lora_of_view, write_peft
 from shunt.config import Config
 from shunt.core import Group, InputError, RunError, Task, View
+from shunt.disk import writing
 from shunt.objective.guards import Refused, read_guards
 from shunt.policy.policy import Policy
 from shunt.sampling.draw import Written
@@ -63,7 +64,12 @@ class VllmSampler:
 
     def check_server(self) -> None:
         """Sample through an adapter of the full view's rank that changes the model, and replay the result."""
-        config, adapter = self.config, self.policy.adapter
+        config, adapter, network = self.config, self.policy.adapter, self.policy.network
+        if network.crosses_switch(0, self.length):
+            raise InputError(
+                f"this model's LongRoPE changes its frequencies after {network.rope_switch} tokens, and a vLLM server "
+                f"keeps one set throughout. This run needs {self.length} tokens; shorten it, or use --sampler local"
+            )
         generator = torch.Generator().manual_seed(0)
         noisy = {
             name: block.flat.detach() + 0.02 * torch.randn(len(block.flat), generator=generator).to(block.flat.device)
@@ -109,7 +115,8 @@ class VllmSampler:
         blocks = {key: block.tensors() for key, block in self.policy.adapter.blocks.items()}
         with tempfile.TemporaryDirectory(prefix=name, dir=self.config.vllm_adapter_dir) as folder:
             Path(folder).chmod(0o755)  # the server may run as another user
-            write_peft(lora_of_view(blocks, view), Path(folder), self.config.model, self.policy.network.model)
+            with writing(Path(folder)):
+                write_peft(lora_of_view(blocks, view), Path(folder), self.config.model, self.policy.network.model)
             for file in Path(folder).iterdir():
                 file.chmod(0o644)
             self._call("POST", "/v1/load_lora_adapter", {"lora_name": name, "lora_path": folder})

@@ -1,0 +1,65 @@
+"""Chooses the layers that get the two blocks, and tells the user which weights training cannot change."""
+
+import logging
+import re
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import ExitStack
+
+import torch
+from torch import nn
+from transformers.pytorch_utils import Conv1D
+
+from shunt.core import InputError
+from shunt.policy.inputs import Row
+from shunt.policy.network import Network
+
+log = logging.getLogger("shunt")
+
+
+def is_plain_linear(layer: nn.Module) -> bool:
+    """A subclass with a forward of its own, such as a router, need not return W x. Falcon's does."""
+    return type(layer).forward in (nn.Linear.forward, Conv1D.forward) or type(layer).__name__ == "FalconLinear"
+
+
+def layers_to_train(network: Network, probe_row: Row) -> dict[str, nn.Module]:
+    """The language model's linear layers but the output head, by their names in the whole model."""
+    inside = set(network.language_model.modules()) - {network.head}
+    modules = {name: module for name, module in network.model.named_modules() if module in inside}
+    layers = {name: module for name, module in modules.items() if is_plain_linear(module)}
+    learning = _layers_that_run(network, layers, probe_row)
+    matrices = {
+        f"{name}.{key}".removesuffix(".weight"): (weight.numel(), name in learning)
+        for name, module in modules.items()
+        if not isinstance(module, nn.Embedding | nn.Conv1d)  # These are frozen under any LoRA, as norms are.
+        for key, weight in module.named_parameters(recurse=False)
+        if weight.squeeze().ndim > 1
+    }
+    frozen = {name: size for name, (size, learns) in matrices.items() if not learns}
+    if not learning:
+        raise InputError(f"this model has no linear layer that LoRA can train, only {_kinds(frozen)}; use another")
+    if frozen:
+        log.warning(
+            "These are not run as plain linear layers, so they stay frozen: %s. They hold %.1f%% of the weights "
+            "in the language model's layers.",
+            _kinds(frozen),
+            100 * sum(frozen.values()) / sum(size for size, _ in matrices.values()),
+        )
+    return layers
+
+
+@torch.no_grad()
+def _layers_that_run(network: Network, layers: Mapping[str, nn.Module], row: Row) -> Collection[str]:
+    """A model may read a layer's weight without calling the layer, and so go round its blocks."""
+    called: set[nn.Module] = set()
+    layout = network.lay_out([row])
+    with ExitStack() as hooks:
+        for layer in layers.values():
+            hooks.enter_context(layer.register_forward_pre_hook(lambda layer, _: called.add(layer)))
+        network.hidden(layout.inputs, **layout.arguments)
+    # One row reaches only some of a layer's experts.
+    return {name for name, layer in layers.items() if layer in called or "expert" in name}
+
+
+def _kinds(names: Iterable[str]) -> str:
+    """`model.layers.3.mlp.gate` and `model.layers.4.mlp.gate` are both `mlp.gate`."""
+    return ", ".join(dict.fromkeys(re.sub(r"^.*?\.\d+\.", "", name) for name in names))
