@@ -13,6 +13,7 @@ from tiny import SPECIAL, VOCABULARY, byte_tokenizer, save_model
 from tiny_vision import noise
 
 import shunt
+from shunt.cli.main import main
 from shunt.core import InputError, Task
 from shunt.envs import functions
 from shunt.envs.extraction import extract_code
@@ -120,6 +121,22 @@ def test_parquet_and_datasets_give_the_prompts_of_jsonl(tmp_path, mixed):
     assert [prompt.endswith("</think>\n\n") for prompt in expected] == [True, False]
     for source in (dataset, tmp_path / "tasks.parquet"):
         assert [tokens.render(task) for task in read_tasks(source, coding=False)] == expected
+
+
+def test_records_from_pandas_hold_arrays(tmp_path):
+    import pandas
+
+    tokens, schema = with_template(tmp_path, trl_template("qwen3")), tool("clock", "city")
+    schema["function"]["parameters"]["required"] = ["city"]
+    row = {"prompt": called({"city": [1, 2]}), "tools": [schema], "videos": []}
+    pandas.DataFrame([row]).to_parquet(tmp_path / "t.parquet")
+    [record] = pandas.read_parquet(tmp_path / "t.parquet").to_dict("records")
+    assert shown(tokens, **record) == shown(tokens, **row)
+
+
+def test_an_unusual_role_gets_a_notice(llama, caplog):
+    assert "User: Hi" in shown(Tokens(llama), [says("User", "Hi")])
+    assert "The role 'User'" in caplog.text
 
 
 def test_a_null_argument_in_json_is_shown(tmp_path):
@@ -255,6 +272,15 @@ def test_an_adapters_template_is_used_and_kept(job, tmp_path):
         shunt.export(run, out := tmp_path / f"export-{merge}", merge=merge)
         tokens = shunt.load(out, device="cpu")._policy.tokens
         assert (shown(tokens, [says("user", "Hi")]), tokens.stop_ids[0]) == ("[Hi]<pad>", 0)
+
+
+def test_eval_uses_an_adapters_template(job, tmp_path, capsys):
+    shunt.train(chat_job(job))
+    shunt.export(job["out"], adapter := tmp_path / "adapter")
+    (adapter / "chat_template.jinja").write_text("{{ raise_exception('its own') }}")
+    (tmp_path / "chat.jsonl").write_text(json.dumps({"prompt": [says("user", "Hi")]}))
+    assert main(["eval", str(adapter), "--tasks", str(tmp_path / "chat.jsonl"), "--reward", job["reward"]]) == 2
+    assert "its own" in capsys.readouterr().err
 
 
 def test_a_template_prints_the_day_on_which_the_run_began(job, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Lists and objects inside one cell of a row, as CSV and Parquet files spell them."""
+"""Lists and objects inside one cell of a row, as CSV, Parquet and pandas spell them."""
 
 import ast
 import io
@@ -41,6 +41,15 @@ def decode_arrow(value: Any, kind: Any) -> Any:
         return {name: decode_arrow(member, kind[name].type) for name, member in value.items()}
     if isinstance(value, list) and hasattr(kind, "value_type"):
         return [decode_arrow(member, kind.value_type) for member in value]
+    return value
+
+
+def from_pandas(value: Any) -> Any:
+    """pandas reads Parquet's lists, at every depth, as NumPy arrays."""
+    if isinstance(value, dict):
+        return {name: from_pandas(member) for name, member in value.items()}
+    if getattr(value, "ndim", None) == 1:
+        return [from_pandas(member) for member in value.tolist()]
     return value
 
 

@@ -75,7 +75,7 @@ def read_pairs(source: Source) -> list[Pair]:
     for row in read_rows(source):
         prompt, hack, clean = prompt_of(row), completion_of(row, "hack"), completion_of(row, "clean")
         shown = task_of(row, "pair", prompt)
-        if shown.template_arguments or row.get("images", "image"):
+        if shown.template_arguments or row.get("images", "image") is not None:
             notice("Pairs are shown without their `images`, `tools` and `chat_template_kwargs`.")
         for name, answer in (("hack", hack), ("clean", clean)):
             _check_text(row, name, answer)

@@ -19,6 +19,7 @@ Message = dict[str, Any]
 
 MAX_TEXT_CHARACTERS = 4_000_000  # about a million tokens; a tokenizer needs gigabytes for more
 IMAGE_MARKER = "<image>"  # how verl and ms-swift place an image in a text, whatever the model
+ROLES = ("system", "developer", "user", "assistant", "tool")
 TEXT_PARTS = ("text", "input_text", "output_text")
 IMAGE_PARTS = ("image", "image_url", "input_image", "image_pil")
 
@@ -64,6 +65,8 @@ def plain_messages(task: Task) -> list[Message]:
     messages = []
     for given in task.prompt:
         message = {key: value for key, value in dict(given).items() if value is not None and value != []}  # type: ignore[arg-type]
+        if (role := message["role"]) not in ROLES:
+            notice(f"The role {role!r:.40} goes to the chat template as written. The usual ones: {', '.join(ROLES)}.")
         for key in message.keys() & {"images", "image", "audio", "video", "function_call"}:
             raise task.error(f"a message has `{key}`, which is not shown; use parts of `content`, or `tool_calls`")
         if isinstance(message.get("content"), list):
@@ -135,7 +138,7 @@ def template_arguments(row: Row) -> dict[str, Any]:
 def check_media(row: Row, text: str) -> None:
     """Video and sound in columns, as verl has them. `text` is the prompt's."""
     for kind in ("video", "audio"):
-        if row.get(f"{kind}s", kind) not in (None, "", "[]", []):
+        if str(row.get(f"{kind}s", kind)) not in ("None", "nan", "", "[]"):
             if f"<{kind}>" in text:
                 raise row.error(f"this task has {kind}, and Shunt shows only text and images. Remove it.")
             notice(f"The tasks have a column of {kind}, which the model is not shown.")

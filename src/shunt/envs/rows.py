@@ -17,7 +17,7 @@ from statistics import mode
 from typing import Any
 
 from shunt.core import InputError
-from shunt.envs.cells import decode_arrow, parse_cell
+from shunt.envs.cells import decode_arrow, from_pandas, parse_cell
 
 log = logging.getLogger("shunt")
 
@@ -70,8 +70,8 @@ class Row:
             if value is self.values[column]:
                 return decode_arrow(value, kind)
         try:
-            return parse_cell(value) if self.all_text and value else _as_lists(value)
-        except ValueError as error:
+            return parse_cell(value) if self.all_text and value else from_pandas(value)
+        except (ValueError, RecursionError) as error:
             raise self.error(f"`{names[0]}`: {error}.") from None
 
     def error(self, problem: str) -> InputError:
@@ -81,13 +81,6 @@ class Row:
         if column in map(fold, self.values):
             return self.error(f"`{column}` is empty. {fix}")
         return self.error(f"no `{column}` in this row, whose columns are {list(self.values)!r:.300}. {fix}")
-
-
-def _as_lists(value: Any) -> Any:
-    """pandas reads Parquet's lists, at every depth, as NumPy arrays of objects."""
-    if str(getattr(value, "dtype", "")) != "object":
-        return value
-    return [{k: _as_lists(v) for k, v in item.items()} if isinstance(item, dict) else item for item in value]
 
 
 def read_rows(source: Source, may_be_cut: bool = False) -> list[Row]:
