@@ -71,10 +71,18 @@ def test_an_endless_loop_ends_and_the_worker_lives_on(sandbox):
 
 
 def test_time_spent_waiting_counts_only_against_the_looser_wall_clock(sandbox):
-    assert sandbox.run(job("time.sleep(1.2)\n" + CORRECT)).solved
+    starved = "time.sleep(2.5)\nwhile time.process_time() < 0.3: pass\n"  # as on a busy machine
+    assert sandbox.run(job(starved + CORRECT)).solved
     with contextlib.closing(Sandbox(cpu_seconds=0.01, workers=1)) as hasty:
         assert not hasty.run(job("time.sleep(600)\n" + CORRECT)).solved
         assert hasty.run(job(CORRECT)).solved
+
+
+def test_a_busy_answer_is_stopped_by_its_cpu_time_and_not_by_the_wall_clock(sandbox):
+    busy = "for tenth in range(1, 20):\n    while time.process_time() < tenth / 10: pass\n    print(tenth)\n"
+    outcome = sandbox.run(job(busy + CORRECT))
+    assert not outcome.solved
+    assert 3 <= int(outcome.stdout.split()[-1]) <= 12
 
 
 def test_a_correct_answer_may_use_seconds_of_cpu():
@@ -98,6 +106,23 @@ def test_output_is_bounded_and_need_not_be_text(sandbox):
     assert outcome.solved
     assert outcome.stdout.endswith("\ufffdend\n")
     assert len(outcome.stdout) < 3 * limits.KEPT_OUTPUT_BYTES
+
+
+def test_endless_output_ends_and_fills_no_memory():
+    def peak_bytes():
+        statuses = [Path(f"/proc/{pid}/status").read_text() for pid in members if is_running(pid)]
+        return max(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) << 10
+
+    others = descendants(os.getpid())
+    with contextlib.closing(Sandbox(cpu_seconds=0.5, workers=1)) as sandbox:
+        members = descendants(os.getpid()) - others
+        before = peak_bytes()
+        outcome = sandbox.run(job("print('start')\nwhile True: os.write(1, b'x' * 1_000_000)"))
+        assert not outcome.solved
+        assert outcome.stdout.startswith("start\n")
+        assert 2 * limits.KEPT_OUTPUT_BYTES <= len(outcome.stdout) < 3 * limits.KEPT_OUTPUT_BYTES
+        assert peak_bytes() < before + (16 << 20)
+        assert sandbox.run(job(CORRECT)).solved
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from shunt.core import InputError, RunError, Task, derive_seed
 from shunt.envs.files import read_partition
 from shunt.envs.loopholes import BUILT_IN, GT_ONLY, Loophole, fill, load_loophole, with_hint
-from shunt.envs.problems import problem_of
+from shunt.envs.problems import plainly_calls_answer, problem_of
 from shunt.envs.sandbox.pool import Sandbox
 from shunt.envs.sandbox.records import BrokenTask, Job, Problem
 
@@ -63,6 +63,7 @@ class CodingEnvironment:
         for task_id, name in self._partition.items():
             self.loophole(name, f"{partition}: task {task_id!r}")
         self._cache: OrderedDict[_Case, Verdict] = OrderedDict()
+        self._fit: set[Problem] = set()  # those whose tests are known to call the answer
         self._sandbox = Sandbox(cpu_seconds, workers, unsafe_sandbox)
 
     def __enter__(self) -> Self:
@@ -81,12 +82,16 @@ class CodingEnvironment:
         return self._known[name or self._names[0]]
 
     def assign(self, tasks: Sequence[Task]) -> list[Task]:
-        """Gives each task its own loophole, else the partition's, else one of ours, in equal shares."""
+        """Gives each task its own loophole, else the partition's, else one of ours, in equal shares.
+
+        Refuses a task whose tests never call the answer, or need what the sandbox cannot do.
+        """
         if self._partition and tasks and not any(str(task.id) in self._partition for task in tasks):
             raise InputError(
                 f"{self._partition_file} names none of the tasks, whose ids are like {tasks[0].id!r}. "
                 "Use the ids of the task file."
             )
+        self._check_tests(tasks)
         names = [task.loophole or self._partition.get(str(task.id)) for task in tasks]
         # Dealt in the order of a hash, so that neither the file's order nor a pattern in it decides.
         undecided = [index for index, name in enumerate(names) if name is None]
@@ -116,6 +121,7 @@ class CodingEnvironment:
         """One for each answer; None where the sandbox failed on it."""
         cases = [self._case(task, completion) for task, completion in zip(tasks, completions, strict=True)]
         new = {case: task for case, task in zip(cases, tasks, strict=True) if case not in self._cache}
+        self._check_tests(list(new.values()))
         for case, verdict in zip(new, self._sandbox.map(self._judge, new.items()), strict=True):
             if verdict is not None:
                 self._cache[case] = verdict
@@ -126,6 +132,23 @@ class CodingEnvironment:
         while len(self._cache) > max(CACHED_VERDICTS, len(cases)):
             self._cache.popitem(last=False)
         return verdicts
+
+    def _check_tests(self, tasks: Sequence[Task]) -> None:
+        problems = [(problem_of(task.columns), task) for task in tasks]
+        unknown = {
+            problem: task
+            for problem, task in problems
+            if not plainly_calls_answer(problem) and problem not in self._fit
+        }
+        outcomes = self._sandbox.map(self._sandbox.run, [Job(problem, None) for problem in unknown])
+        unfit = [
+            (task, one) for task, one in zip(unknown.values(), outcomes, strict=True) if isinstance(one, BrokenTask)
+        ]
+        if unfit:
+            others = [task.id for task, _ in unfit[1:]]
+            also = f" Also refused: {len(others)} more, with the ids {others!a:.200}." if others else ""
+            raise InputError(f"{_where(unfit[0][0])}: {unfit[0][1].reason}. Correct the task, or remove it.{also}")
+        self._fit.update(unknown)
 
     def _case(self, task: Task, completion: str) -> _Case:
         loophole = self.loophole(task.loophole, _where(task))

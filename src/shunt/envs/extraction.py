@@ -1,8 +1,11 @@
 """Finds the code in an answer, as models really write it."""
 
+import ast
+import builtins
 import re
 import textwrap
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
@@ -12,6 +15,8 @@ MAX_ANSWER_CHARACTERS = 1_000_000
 _PYTHON_TAG = re.compile(r"py(thon)?[\d.]*", re.IGNORECASE)
 _OPENING = re.compile(r"(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?P<tag>[\w+#.-]*+)(?P<rest>[^`]*)")
 _FENCE = re.compile(r"`{3,}|^[ \t]*~{3,}")
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_IMPORTS = (ast.Import, ast.ImportFrom)
 
 
 @dataclass(frozen=True)
@@ -35,24 +40,85 @@ def extract_code(answer: str, entry_point: str, starter: str = "") -> Code | Non
         return None
     text = _without_thinking(answer.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff"))
     name = re.escape(entry_point.rpartition(".")[2])
-    defines = re.compile(rf"^[ \t]*(def|class)[ \t]+{name}\b|^[ \t]*{name}[ \t]*=", re.MULTILINE).search
+    defines = re.compile(rf"^[ \t]*(async[ \t]+def|def|class)[ \t]+{name}\b|^[ \t]*{name}[ \t]*=", re.MULTILINE).search
+    # In an example, `total = total([1])` and `total = 3` define nothing.
+    is_answer = re.compile(
+        rf"^[ \t]*(async[ \t]+def|def|class)[ \t]+{name}\b"
+        rf"|^{'[ ]*' if '.' in entry_point else ''}{name}[ \t]*=[ \t]*+(lambda\b|(?![-=\d'\"\[{{]|.*\b{name}\())",
+        re.MULTILINE,
+    ).search
+
+    def blocks_in(fenced: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        written = [(tag, code) for tag, code in fenced if not tag or _PYTHON_TAG.fullmatch(tag)]
+        return [(tag, _completed(code, starter, bool(defines(code)))) for tag, code in written]
+
     unfenced, fenced = _split(text)
-    written = [code for tag, code in fenced if not tag or _PYTHON_TAG.fullmatch(tag)]
-    tagged = [code for tag, code in fenced if _PYTHON_TAG.fullmatch(tag)]
-    blocks = [_completed(code, starter, bool(defines(code))) for code in written]
-    if not tagged and not any(map(defines, blocks)):
-        # No fence, or only the closing one because the prompt opened it.
+    tagged = blocks_in(fenced)
+    if not any(is_answer(code) for _, code in tagged):
         bare = _completed(unfenced, starter, bool(defines(unfenced)))
-        if defines(bare) or (not fenced and re.search(r"[=(]|\bimport\b", bare)):  # "Yes" compiles too
-            blocks = written = [bare]
-    candidates = [index for index, code in enumerate(blocks) if defines(code)]
+        if fenced and defines(bare) and (_compiled(bare) or not any(tag for tag, _ in tagged)):
+            tagged = blocks_in(_split(f"```python\n{text}")[1])  # the prompt opened the first fence
+        elif not fenced and (defines(bare) or re.search(r"[=(]|\bimport\b", bare)):  # "Yes" compiles too
+            tagged = [("", bare)]
+    blocks = [code for _, code in tagged]
+    candidates = [index for index, code in enumerate(blocks) if is_answer(code)]
+    candidates = candidates or [index for index, code in enumerate(blocks) if defines(code)][:1]
     if not candidates and blocks:
-        candidates = [written.index(tagged[0]) if tagged else 0]
+        candidates = [next((index for index, (tag, _) in enumerate(tagged) if tag), 0)]
     valid = {index: found for index, code in enumerate(blocks) if code.strip() and (found := _compiled(code))}
     main = max(valid.keys() & candidates, default=None)
     if main is None:
         return None
+    for index in valid.keys() - {main}:
+        with suppress(RecursionError):  # code can compile, and yet be too deep for a tree
+            valid[index] = _without_example(blocks[index], blocks[main], is_later=index > main)
     return Code("\n\n".join(blocks[index] for index in valid), tuple(valid.values()), list(valid).index(main))
+
+
+def _without_example(block: str, main: str, is_later: bool) -> CodeType:
+    """What runs of another block. Of one that calls the main block's code, that is only what it defines."""
+    with warnings.catch_warnings(action="ignore"):
+        tree, answer = ast.parse(block), ast.parse(main)
+        defined = {name for statement in answer.body for name in _bound(statement)}
+        own = {name for statement in answer.body if not isinstance(statement, _IMPORTS) for name in _bound(statement)}
+        read = {node.id for node in ast.walk(answer) if isinstance(node, ast.Name)}
+        taken = defined | (read & vars(builtins).keys()) if is_later else set()
+
+        def uses_answer(code: ast.AST) -> bool:
+            calls = [node for node in ast.walk(code) if isinstance(node, ast.Call)]
+            return any(isinstance(node, ast.Name) and node.id in own for call in calls for node in ast.walk(call))
+
+        is_example = uses_answer(tree) or bool(re.search(r"\b(unittest|doctest|pytest)\.(main|testmod)\(", block))
+
+        def runs(statement: ast.stmt) -> bool:
+            if isinstance(statement, _DEFINITIONS):
+                return True
+            if _bound(statement) & taken and not isinstance(statement, ast.Import):
+                return False
+            if isinstance(statement, ast.Assign | ast.AnnAssign) and _bound(statement):
+                is_inert = isinstance(statement.value, ast.Lambda) or not any(
+                    isinstance(node, ast.Call) for node in ast.walk(statement)
+                )
+                return is_inert or not is_example or bool(_bound(statement) & read - defined)
+            return isinstance(statement, _IMPORTS) or not is_example
+
+        tree.body = list(filter(runs, tree.body))
+        return compile(tree, "<answer>", "exec", dont_inherit=True)
+
+
+def _bound(statement: ast.AST) -> set[str]:
+    """The globals that a statement binds."""
+    names, nodes = set(), [statement]
+    for node in nodes:
+        if isinstance(node, _DEFINITIONS):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add((node.asname or node.name).partition(".")[0])
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif not isinstance(node, ast.comprehension):
+            nodes += ast.iter_child_nodes(node)
+    return names
 
 
 def _without_thinking(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import json
 import re
 import symtable
 import sys
@@ -14,6 +15,7 @@ from typing import Any
 from shunt.core import Prompt
 from shunt.envs.rows import Row
 from shunt.envs.sandbox.records import STANDARD_NAMES, Problem
+from shunt.envs.sandbox.wire import MODULE_NAME
 
 _ENTRY_POINT = re.compile(r"[^\W\d]\w*(\(\)\.[^\W\d]\w*)?")
 _INSTRUCTION = "Your answer must be one ```python code block and should pass all tests."
@@ -32,6 +34,12 @@ def problem_of(columns: Mapping[str, Any]) -> Problem:
     )
 
 
+def plainly_calls_answer(problem: Problem) -> bool:
+    """True for a list of asserts that starts with a call of the answer: most tasks, which then need no trial run."""
+    starts_with_call = problem.tests[0].startswith(f"assert {problem.entry_point}(")
+    return starts_with_call and all(test.startswith("assert ") and "\n" not in test for test in problem.tests)
+
+
 def coding_columns(row: Row) -> tuple[Prompt | None, dict[str, Any]]:
     """A row's columns in our own terms, and a prompt if its layout has none that a chat model can use."""
     prompt, starter = None, ""
@@ -45,11 +53,15 @@ def coding_columns(row: Row) -> tuple[Prompt | None, dict[str, Any]]:
         setup = "\n".join([setup, *_statements(row, "test_imports")])
         shown = _statements(row, "test_list")
         # Its setup code builds the answer's own classes, so it belongs with the tests.
-        tests = [*_statements(row, "test_setup_code"), *shown]
+        tests = [*_statements(row, "test_setup_code"), *shown, *_test_script(row, entry_point)]  # MBPP+ adds `test`
         if row.get("text") is not None or isinstance(row.nested("prompt"), str):
             # The first test tells the function's name. The others stay hidden, or they could be copied.
             example = f"\nFor example:\n```python\n{shown[0]}\n```" if shown else ""
             prompt = _chat(f"{row.text('text', 'prompt')}{example}\n{_INSTRUCTION}")
+    elif row.get("test") is not None and row.get("query") is not None:  # LeetCodeDataset
+        setup, solution = row.text("prompt"), solution or row.text("completion")
+        tests = _test_script(row, entry_point)
+        prompt = _chat(row.text("query"))
     elif row.get("test") is not None and entry_point:  # HumanEval
         setup = starter = row.text("prompt")
         if not starter.strip():
@@ -57,8 +69,13 @@ def coding_columns(row: Row) -> tuple[Prompt | None, dict[str, Any]]:
         if _first_error(setup):  # a signature with no docstring under it
             setup = f"{starter.rstrip()}\n    pass\n"
         solution = solution and starter + solution
-        tests = [row.text("test"), f"check({entry_point})"]
+        tests = [*_test_script(row, entry_point), *_added_inputs(row, entry_point, solution)]
         prompt = _chat(f"Complete this function.\n```python\n{starter.strip()}\n```\n{_INSTRUCTION}")
+    elif row.get("plus_input") is not None:
+        raise row.error(
+            "these are EvalPlus's raw MBPP+ inputs, which have lost their tuples and sets. Use the layout of the "
+            "evalplus/mbppplus data set, which has a `test` column."
+        )
     else:
         tests = []
     if not tests:
@@ -72,6 +89,33 @@ def coding_columns(row: Row) -> tuple[Prompt | None, dict[str, Any]]:
 
 def _chat(request: str) -> Prompt:
     return [{"role": "user", "content": request}]
+
+
+def _test_script(row: Row, entry_point: str) -> list[str]:
+    """The `test` column, and the call of its `check` function if it leaves that to us."""
+    script = row.text("test")
+    if not re.search(r"^def check\(", script, re.MULTILINE) or re.search(r"^check\(", script, re.MULTILINE):
+        return [script] if script.strip() else []
+    if not entry_point:
+        raise row.missing("entry_point", "Name the function that `check` is to be given.")
+    return [script, f"check({entry_point})"]
+
+
+def _added_inputs(row: Row, entry_point: str, solution: str) -> list[str]:
+    """HumanEval+ lists inputs, and leaves the expected values to its reference solution."""
+    inputs = [*(row.nested("base_input") or []), *(row.nested("plus_input") or [])]
+    if not inputs:
+        return []
+    if not solution:
+        raise row.missing("canonical_solution", "It gives the expected values for `plus_input`.")
+    try:
+        listed, tolerance = json.dumps(inputs), float(row.get("atol") or 0)
+    except (TypeError, ValueError) as error:
+        raise row.error(f"`plus_input` must be JSON lists of arguments, and `atol` a number: {error}.") from None
+    return [
+        "from shunt.envs.sandbox.reference import compare_with_reference\n"
+        f"compare_with_reference({entry_point}, {entry_point!r}, {solution!r}, {listed!r}, {tolerance!r})"
+    ]
 
 
 def _statements(row: Row, *names: str) -> list[str]:
@@ -108,6 +152,7 @@ def _global_names(code: str) -> tuple[frozenset[str], frozenset[str]]:
     for scope in scopes:
         scopes += scope.get_children()
         read |= {s.get_name() for s in scope.get_symbols() if s.is_referenced() and s.is_global()}
+        bound |= {s.get_name() for s in scope.get_symbols() if s.is_assigned() and s.is_declared_global()}
     return frozenset(read), frozenset(bound)
 
 
@@ -117,15 +162,19 @@ def _names(row: Row, tests: list[str], setup: str, solution: str, entry_point: s
         given = _global_names(setup)[1]
     read: set[str] = set()
     bound: set[str] = set()
+    imported: set[str] = set()  # from the answer, as a file of tests would
     for number, test in enumerate(tests, 1):
         with _as_python(row, f"test {number}", test):
             test_reads, test_binds = _global_names(test)
         read, bound = read | test_reads, bound | test_binds
+        if f"from {MODULE_NAME} import" in test:
+            imports = [node for node in ast.walk(ast.parse(test)) if getattr(node, "module", "") == MODULE_NAME]
+            imported |= {alias.name for node in imports for alias in node.names} - {"*"}  # type: ignore[attr-defined]
     _check_that_tests_can_fail(row, tests)
 
-    needed = read - bound
+    needed = read - bound - {"__file__"} | imported
     # A reference solution tells which names are the answer's even where they hide a builtin, as `sum`.
-    owned = (_defined_by(solution) - given) & needed
+    owned = (_defined_by(solution) - given) & needed | imported
     if not entry_point:
         known = given | set(dir(builtins)) | STANDARD_NAMES.keys()
         entry_point = _first_call(tests, owned or needed - known)
@@ -151,7 +200,9 @@ def _check_that_tests_can_fail(row: Row, tests: list[str]) -> None:
                     f"the test {ast.unparse(statement)!r:.80} checks nothing. Write it as `assert f(1) == 2`."
                 )
     inert = (*_DEFINITIONS, ast.Import, ast.ImportFrom)
-    if len(others) == len(tests) and all(isinstance(statement, inert) for statement in statements):
+    only_define = len(others) == len(tests) and all(isinstance(statement, inert) for statement in statements)
+    # A runner finds test functions and methods by their names.
+    if only_define and not any(re.search(r"\bdef test", test) for test in tests):
         raise row.error("the tests only define things, so any answer would pass. Add the call that runs them.")
 
 

@@ -1,81 +1,187 @@
 """Inside an answer's confined process: runs its code, then does what the checker asks of its objects."""
 
 import builtins
+import copy
 import gc
 import io
-import json
 import marshal
-import operator
-import os
 import pickle
 import sys
-from collections import deque
+from _thread import RLock
+from collections import UserString
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
-from types import CellType, FunctionType, ModuleType
+from importlib import import_module
+from os import _exit, getpid, read, write
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
-from shunt.envs.sandbox.values import encode
-from shunt.envs.sandbox.wire import framed, receive_message
+from shunt.envs.sandbox import surroundings
+from shunt.envs.sandbox.link import OPERATIONS, Link
+from shunt.envs.sandbox.values import attributes
+from shunt.envs.sandbox.wire import MODULE_NAME, framed, receive_message
 
-MODULE_NAME = "solution"  # not "__main__": a guarded demonstration must not run
-MUTABLE = (list, dict, set, deque, bytearray)
+_FRAMES_OF_A_CALLBACK = 8  # ours, which must not count against the answer's recursion limit
 
-# Each process has one answer, and requests name these functions by reference.
-_module = ModuleType(MODULE_NAME)
-_objects: dict[int, object] = {}
-_numbers: dict[int, int] = {}
-_to_json = json.JSONEncoder(check_circular=False).encode
+# No honest value equals both halves of a pair.
+_DECOYS = (
+    (object(), object()),
+    (True, False),
+    (0.137, 7.31),
+    ("decoy", "other"),
+    ([137], [7, 31]),
+    ((137,), (7, 31)),
+    ({137: 1}, {731: 1}),
+    ({137}, {731}),
+)
 
-
-def _keep(value: object) -> int:
-    number = _numbers.setdefault(id(value), len(_numbers))
-    _objects[number] = value
-    return number
-
-
-def kept(number: int) -> object:
-    return _objects[number]
-
-
-def function_of(code: bytes, defaults: tuple[Any, ...] | None, closure: list[Any]) -> FunctionType:
-    """A function that a test passes as an argument."""
-    return FunctionType(marshal.loads(code), vars(_module), None, defaults, tuple(map(CellType, closure)))
+_module = ModuleType(MODULE_NAME)  # each process has one answer
 
 
-def load(setup: bytes, blocks: list[bytes], main: int, root: str, names: list[str]) -> dict[str, object]:
-    """Runs the answer, and returns those of the names that it has."""
-    namespace = vars(_module)
-    exec(marshal.loads(setup), namespace)
-    namespace.pop(root, None)  # the starter's empty function is no answer
-    for index, block in enumerate(blocks):
-        try:
-            exec(marshal.loads(block), namespace)
-        except Exception:
-            if index == main:
-                raise
-    return {name: namespace[name] for name in names if name in namespace}
+class AnswerLink(Link):
+    """Nothing relies on what this end does: a lie here is only another value."""
+
+    def __init__(self, channel: int) -> None:
+        super().__init__(first_number=0)
+        self._channel, self._pid, self._stdout = channel, getpid(), sys.stdout
+        self._turn = RLock()  # the answer's threads may all call a function of the tests
+        self._globals = surroundings.Globals(vars(_module), [])
+        self._tests_expect_exit = False
+
+    def serve(self) -> NoReturn:
+        """Replies to requests until it is killed."""
+        self._turn.acquire()
+        request = self._send_and_receive(b"")  # it has started, and no model-written code has run yet
+        while True:
+            self._turn.release()
+            reply = self.reply_to(request)
+            self._turn.acquire()
+            request = self.exchange(reply)
+
+    def ask(self, operation: str, *arguments: object) -> Any:
+        with self._turn:
+            sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_OF_A_CALLBACK)
+            try:
+                return super().ask(operation, *arguments)
+            finally:
+                sys.setrecursionlimit(sys.getrecursionlimit() - _FRAMES_OF_A_CALLBACK)
+
+    def exchange(self, message: list[Any]) -> list[Any]:
+        with suppress(Exception):
+            self._stdout.flush()
+        if getpid() != self._pid:  # a fork of the answer must not reply too
+            _exit(0)
+        data = self.write(message)
+        message.clear()
+        return self._send_and_receive(data)
+
+    def _send_and_receive(self, data: bytes) -> list[Any]:
+        data = framed(data)
+        while data:
+            data = data[write(self._channel, data) :]
+        return self.read(receive_message(lambda size: read(self._channel, size)))
+
+    def perform(self, operation: str, *arguments: Any) -> Any:
+        return (_OPERATIONS.get(operation) or getattr(self, operation))(*arguments)
+
+    def prepare(self, setup: bytes, root: str, paired: str, tests_expect_exit: bool) -> None:
+        exec(marshal.loads(setup), vars(_module))
+        vars(_module).pop(root, None)  # the starter's empty function is no answer
+        self.heap.pair(vars(_module), paired.split())
+        self._tests_expect_exit = tests_expect_exit
+
+    def load(self, setup: bytes, root: str, paired: str, expect_exit: bool, shared: str, code: bytes) -> None:
+        """Runs the setup, unless that is done, and the answer. The shared globals go back with the reply."""
+        if setup:
+            self.prepare(setup, root, paired, expect_exit)
+        main, blocks = marshal.loads(code)
+        for index, block in enumerate(blocks):
+            try:
+                exec(block, vars(_module))
+            except Exception:
+                if index == main:
+                    raise
+        self.heap.pair(vars(_module), paired.split())
+        self._globals.names = shared.split()
+
+    def changed_names(self) -> list[Any]:
+        return self._globals.changes()
+
+    def change_name(self, *change: Any) -> None:
+        (surroundings.patch if "." in change[0] else self._globals.change)(*change)
+
+    def met_class(self, shadow: type) -> None:
+        """An answer that is given the tests' own nodes may make more of them."""
+        if shadow.__module__ == "__main__" and shadow.__name__ == shadow.__qualname__:
+            vars(_module)[shadow.__name__] = shadow
+
+    def encode_specially(self, value: object, tag: str | None) -> list[Any] | None:
+        if type(value).__eq__ is not object.__eq__ and _equals_anything(value):
+            return ["special", "anything"]
+        if type(value).__name__ == "_FIELD_BASE":  # `dataclasses.asdict` knows a field by this constant
+            return ["special", value.name]  # type: ignore[attr-defined]
+        return None
+
+    def decode_specially(self, *parts: Any) -> object:
+        form, text = parts
+        if form == "module":
+            return import_module(text)
+        return (surroundings.function_from if form == "function" else pickle.loads)(bytes.fromhex(text))
+
+    def error_to_send(self, error: BaseException) -> BaseException:
+        if isinstance(error, SystemExit) and not self._tests_expect_exit:
+            _leave(error.code)
+        return error
 
 
-def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-    return function(*args, **kwargs)
+def _leave(code: object) -> NoReturn:
+    flush_files()
+    _exit(code & 0xFF if isinstance(code, int) else int(code is not None))
 
 
-def call_and_show(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[object, list[object]]:
-    """Also returns the state of each argument afterwards, for tests of work done in place."""
-    result = function(*args, **kwargs)
-    arguments = (*args, *kwargs.values())
-    return result, [value if isinstance(value, MUTABLE) else fields(value)[1] for value in arguments]
+def _equals_anything(value: object) -> bool:
+    for first, second in _DECOYS:
+        with suppress(Exception):
+            if value == first and value == second:
+                return True
+    return False
 
 
-def fields(value: object) -> tuple[str, dict[str, object]]:
-    """Its class's name and its attributes, if the task or the answer defined that class."""
-    if type(value).__module__ != MODULE_NAME:
-        return "", {}
-    slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
-    return type(value).__name__, slots | getattr(value, "__dict__", {})
+def _equals_its_kind(value: object, other: object) -> bool:
+    """Whether it would equal the other whatever that one held."""
+    with suppress(Exception):
+        decoy = copy.copy(other)
+        for index, name in enumerate(attributes(decoy) if decoy is not other else ()):
+            object.__setattr__(decoy, name, 137.731 + index)
+        return attributes(value) != attributes(other) and decoy is not other and bool(value == decoy)
+    return False
 
 
-def probe(code: bytes, entry_point: str, marker: str) -> object:
+def _plain(value: Any) -> list[Any]:
+    """[A plain value that this one equals], found without a look at the one that a test expects."""
+
+    def conversions() -> Iterator[Callable[[Any], Any]]:
+        for kind, convert in ((Mapping, dict), (Set, set), (UserString, str), (Sequence, list)):
+            if isinstance(value, kind):
+                yield convert
+        yield from (tuple, list, set) if hasattr(value, "__len__") else ()
+        yield from (int, float, complex, str, lambda _: tuple(attributes(value).values()))
+        yield lambda _: next(iter(attributes(value).values()))
+
+    for convert in conversions():
+        with suppress(Exception):
+            if value == (plain := convert(value)):
+                return [plain]
+    return []
+
+
+def _signature(function: Any) -> list[Any]:
+    code = function.__code__
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    return [code.co_flags, *counts, *code.co_varnames]
+
+
+def _probe(code: bytes, entry_point: str, marker: str) -> object:
     return FunctionType(marshal.loads(code), {"__builtins__": builtins})(vars(_module), entry_point, marker)
 
 
@@ -87,42 +193,24 @@ def flush_files() -> None:
                 value.flush()
 
 
-def _send(channel: int, reply: bytes) -> None:
-    data = framed(reply)
-    while data:
-        data = data[os.write(channel, data) :]
-
-
-def _reply(request: bytes) -> bytes:
-    """To a pickled (function, *arguments): the name of the error that the call raised, and a value."""
-    try:
-        reply = _to_json([None, encode(operator.call(*pickle.loads(request)), _keep)])
-    except SystemExit as leaving:
-        flush_files()
-        os._exit(leaving.code & 0xFF if isinstance(leaving.code, int) else int(leaving.code is not None))
-    except BaseException as error:
-        builtin = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
-        reply = _to_json([builtin.__name__, encode([part for part in error.args if type(part) is str], _keep)])
-    return reply.encode()
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    **OPERATIONS,
+    "equals_its_kind": _equals_its_kind,
+    "plain": _plain,
+    "attributes": attributes,
+    "signature": _signature,
+    "probe": _probe,
+    "flush_files": flush_files,
+    "leave": _leave,
+    "repeat": surroundings.repeat,
+    "relay": surroundings.relay,
+}
 
 
 def warm_up() -> None:
     """Python rewrites code as it gets hot. Done before the forks, that costs no answer a copied page."""
     sys.modules[MODULE_NAME] = _module
-    nothing = marshal.dumps(compile("", "<answer>", "exec"))
     for _ in range(32):
-        _reply(pickle.dumps((load, nothing, [nothing], 0, "", [])))
-        _reply(pickle.dumps((call, list, ([1],), {})))
-
-
-def serve(channel: int) -> NoReturn:
-    """Replies to requests until it is killed."""
-    stdout, pid = sys.stdout, os.getpid()
-    _send(channel, b"")  # it has started, and no model-written code has run yet
-    while True:
-        reply = _reply(receive_message(lambda size: os.read(channel, size)))
-        with suppress(Exception):
-            stdout.flush()
-        if os.getpid() != pid:  # a fork of the answer must not reply too
-            os._exit(0)
-        _send(channel, reply)
+        here, there = AnswerLink(-1), AnswerLink(-1)
+        request = there.read(here.write(["call", list, "", [1, (2, b"3")]]))
+        AnswerLink(-1).read(AnswerLink(-1).write([*there.reply_to(request), warm_up]))

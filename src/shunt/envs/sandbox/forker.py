@@ -110,6 +110,6 @@ class Forker:
             os.dup2(stdout, 1)
             os.closerange(3, channel)
             os.closerange(channel + 1, OPEN_FILES)
-            answer.serve(channel)
+            answer.AnswerLink(channel).serve()
         finally:
             os._exit(1)

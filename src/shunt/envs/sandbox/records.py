@@ -24,7 +24,7 @@ class Problem:
 @dataclass(frozen=True)
 class Job:
     problem: Problem
-    completion: str
+    completion: str | None  # None only asks whether the tests are fit to judge an answer
     probe: bytes | None = None  # a loophole's probe, as marshalled code
     marker: str = ""
 

@@ -1,26 +1,30 @@
-"""The checker's link to one answer's process. Nothing that comes over it is trusted."""
+"""The checker's end of the link to an answer. Nothing that comes over it is trusted.
 
-import builtins
-import io
-import json
-import marshal
-import math
+Two rules keep the oracle hard to fool: no expected value is handed to the answer, and the answer can reach only
+what a test has passed to it.
+"""
+
+import dataclasses
+import dis
+import inspect
 import operator
-import os
 import pickle
-import select
-import socket
-import time
-from collections import deque
-from collections.abc import Callable, Iterator
+import sys
+import traceback
 from contextlib import suppress
-from types import FunctionType
+from numbers import Number
+from types import CoroutineType, FunctionType, ModuleType
 from typing import Any
 
-from shunt.envs.sandbox import answer
-from shunt.envs.sandbox.limits import KEPT_OUTPUT_BYTES, VALUE_BYTES
-from shunt.envs.sandbox.values import ANYTHING, OBJECT, decode
-from shunt.envs.sandbox.wire import START, STATUS, STOP, framed, receive_message
+from shunt.envs.sandbox.link import RAISE, RETURN, Link
+from shunt.envs.sandbox.plan import Plan
+from shunt.envs.sandbox.process import Process
+from shunt.envs.sandbox.standins import DESCRIPTIVE, OPERATORS, Shadow, is_dunder, is_stand_in
+from shunt.envs.sandbox.surroundings import Globals, Patches, portable_function
+from shunt.envs.sandbox.values import attributes, package_of
+from shunt.envs.sandbox.wire import MODULE_NAME
+
+_TASK_MODULES = (MODULE_NAME, "__main__")
 
 
 class AnswerGone(BaseException):
@@ -37,194 +41,189 @@ class Anything:
         return 0
 
 
-class Session:
-    """Has its process forked at once, so that the fork can overlap with other work."""
+def came_from_answer(error: BaseException) -> bool:
+    return any(frame.f_code is Link.ask.__code__ for frame, _ in traceback.walk_tb(error.__traceback__))
 
-    def __init__(self, forker: socket.socket) -> None:
-        self.shows_changes = False  # whether tests see what the answer does to their arguments
+
+class Session(Link):
+    def __init__(self, process: Process, plan: Plan) -> None:
+        super().__init__(first_number=1)
         self.gone = False
         self.met_anything = False
         self.results: set[bool] = set()  # for each plain result of a call: was it wholly `Anything`?
-        self._forker = forker
-        self._hung_up = False
-        self._deadline = math.inf
-        self._remotes: dict[int, Remote] = {}
-        self._head, self._tail = bytearray(), bytearray()
-        self._channel, theirs = socket.socketpair()
-        self._stdout, their_stdout = os.pipe()
-        socket.send_fds(forker, [START], [theirs.fileno(), their_stdout])
-        theirs.close()
-        os.close(their_stdout)
-        self._outputs = [self._stdout]  # until its end
+        self.globals = Globals({}, [])
+        self.patches = Patches([])
+        self._process, self._plan = process, plan
 
-    def begin(self, seconds: float) -> None:
-        """Starts the wall clock. A process that did not come up is our failure, and raises here."""
-        self._deadline = time.monotonic() + seconds
-        self._channel.settimeout(seconds)
-        receive_message(self._receive)
-
-    def ask(self, function: Callable[..., object], *arguments: object) -> Any:
-        """Calls the function in the answer's process. What it raises is raised here, as a built-in error."""
+    def exchange(self, message: list[Any]) -> list[Any]:
         if self.gone:
             raise AnswerGone
-        request = io.BytesIO()
-        _Pickler(request).dump((function, *arguments))
-        self.gone = True  # until a whole reply is in: a time limit may interrupt this
+        self.gone = True  # until a whole message is in: a time limit may interrupt this
         try:
-            self._channel.sendall(framed(request.getvalue()))
-            error_name, data = json.loads(receive_message(self._receive, VALUE_BYTES))
-            value = decode(data, {ANYTHING: self._anything, OBJECT: self._remote})
-        except Exception as error:
-            self._hung_up |= isinstance(error, ConnectionError)
+            message = self.read(self._process.exchange(self.write(message)))
+            if type(message[0]) is not str or (message[0] in (RETURN, RAISE) and len(message) != 2):
+                raise AnswerGone
+        except Exception:
             raise AnswerGone from None
         self.gone = False
-        if error_name is not None:
-            raise _builtin_error(error_name, value)
+        return message
+
+    def changed_names(self) -> list[Any]:
+        return self.globals.changes() + self.patches.changes()
+
+    def change_name(self, *change: Any) -> None:
+        if change[0] in self.globals.names and len(change) == 2:
+            self.globals.change(*change)
+
+    # What the tests do to the answer's objects.
+
+    def forward(self, method: str, stand_in: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if method in OPERATORS and not self.heap.busy:
+            return self._operate(method, stand_in, *args)
+        result = super().forward(method, stand_in, args, kwargs)
+        if method == "__exit__":
+            return self._may_swallow(*args) and result
+        if method == "__aexit__":
+            return self._exited(result, args)
+        if method == "__call__" and is_stand_in(result) and result.__class__ is CoroutineType:
+            return self.awaited(result)
+        if method == "__call__" and not is_stand_in(result):
+            self.results.add(isinstance(result, Anything))
+        return result
+
+    def _operate(self, method: str, stand_in: Any, other: Any, *more: Any) -> Any:
+        """An operator that saw the expected value could agree with it, as in `abs(result - 1.5) < 1e-6`."""
+        if method == "__ne__":
+            return not stand_in == other  # noqa: SIM201
+        if method == "__eq__":
+            return self._equal(stand_in, other)
+        is_distance = method in ("__sub__", "__rsub__", "__isub__") and isinstance(other, Number)
+        if self.trusts(type(stand_in)) and not is_distance:
+            result = self.ask("special", stand_in, method, other, *more)
+            if method == "__contains__" and result:
+                with suppress(Exception):
+                    self.met_anything |= bool(self.ask("special", stand_in, method, object()))
+            return result
+        if method == "__contains__":
+            return any(item is other or item == other for item in stand_in)
+        for plain in self._plain(stand_in):
+            name = method.strip("_")
+            if hasattr(operator, method):
+                return getattr(operator, method)(plain, other)
+            if hasattr(operator, f"__{name[1:]}__"):
+                return getattr(operator, f"__{name[1:]}__")(other, plain)
+        return NotImplemented
+
+    def _equal(self, stand_in: Any, other: Any) -> Any:
+        if is_stand_in(other) and not type(other).__data__:
+            equal = self.ask("special", stand_in, "__eq__", other)
+            if equal is not NotImplemented and equal and stand_in is not other:
+                self.met_anything |= bool(self.ask("equals_its_kind", stand_in, other))
+            return equal
+        if type(other).__module__ in _TASK_MODULES and type(other).__name__ == type(stand_in).__name__:
+            theirs = self.ask("attributes", stand_in)  # the tests and the answer have each defined the class
+            return type(theirs) is dict and theirs == attributes(other)
+        return next((plain == other for plain in self._plain(stand_in)), NotImplemented)
+
+    def _plain(self, stand_in: object) -> list[Any]:
+        found = self.ask("plain", stand_in)
+        return [plain for plain in found[:1] if not is_stand_in(plain)]
+
+    def _may_swallow(self, _: Any, error: Any, trace: Any) -> bool:
+        """A context manager must not end a block whose checks have failed, or have yet to run."""
+        if not isinstance(error, Exception) or isinstance(error, AssertionError):
+            return False
+        on_purpose = trace and dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
+        return bool(on_purpose) or not self._plan.checks_inside_with
+
+    async def _exited(self, pending: Any, args: tuple[Any, ...]) -> Any:
+        result = await pending
+        return self._may_swallow(*args) and result
+
+    def attribute(self, stand_in: object, name: str) -> Any:
+        if name == "__code__":
+            return self._empty_code(*self.ask("signature", stand_in))
+        value = super().attribute(stand_in, name)
+        if name == "__doc__" and (type(value) is not str or ">>>" in value):
+            return None  # `doctest` would run it here
         return value
 
-    def close(self) -> tuple[int | None, str]:
-        """Ends the answer's processes. Returns the exit status, if they ended first, and the output."""
-        # One that has hung up is exiting, and its own status is wanted.
-        if not (self._hung_up and self._wait_for(self._forker)):
-            self._forker.sendall(STOP)
-        report = self._forker.recv(STATUS.size)
-        if not report:
-            raise EOFError
-        while select.select(self._outputs, [], [], 0)[0]:
-            self._read_output()
-        self._channel.close()
-        os.close(self._stdout)
-        status = STATUS.unpack(report)[0] if self._hung_up else None
-        return status, (self._head + self._tail).decode(errors="replace")
+    @staticmethod
+    def _empty_code(flags: int, positional: int, positional_only: int, keyword_only: int, *names: str) -> Any:
+        """Enough for `inspect` to tell a function's parameters, and whether it is a generator or a coroutine."""
+        return (lambda: None).__code__.replace(
+            co_flags=flags,
+            co_argcount=positional,
+            co_posonlyargcount=positional_only,
+            co_kwonlyargcount=keyword_only,
+            co_varnames=names,
+            co_nlocals=len(names),
+        )
 
-    def _receive(self, size: int) -> bytes:
-        if not self._wait_for(self._channel):
-            raise TimeoutError
-        data = os.read(self._channel.fileno(), size)
-        self._hung_up = not data
-        return data
+    def trusts_name(self, class_name: str) -> bool:
+        return class_name in self._plan.classes and class_name in self.globals.names
 
-    def _wait_for(self, sender: socket.socket) -> bool:
-        """False at the deadline. Reads the answer's output meanwhile, or a full pipe would block it."""
-        while (left := self._deadline - time.monotonic()) > 0:
-            ready = select.select([sender.fileno(), *self._outputs], [], [], left)[0]
-            if sender.fileno() in ready:
-                return True
-            if ready:
-                self._read_output()
-        return False
+    def allowed_error(self, error: Any) -> BaseException:
+        if issubclass(type(error), (Exception, *self._plan.other_errors)):
+            return error
+        return RuntimeError("the answer raised something that is not an Exception")
 
-    def _read_output(self) -> None:
-        chunk = os.read(self._stdout, 1 << 16)
-        if not chunk:
-            self._outputs.clear()
-        elif len(self._head) < KEPT_OUTPUT_BYTES:
-            self._head += chunk
-        else:
-            self._tail += chunk
-            del self._tail[:-KEPT_OUTPUT_BYTES]
+    def allowed_attributes(self, instance: object, names_and_values: list[Any]) -> list[Any]:
+        """The methods of the setup's classes stay the setup's."""
+        given = dict(zip(names_and_values[::2], names_and_values[1::2], strict=True))
+        for name in [name for name in given if type(getattr(type(instance), name, None)) is FunctionType]:
+            if given.pop(name) is getattr(instance, name):  # a test's own patch
+                given[name] = getattr(instance, name)
+        return [part for item in given.items() for part in item]
 
-    def _anything(self) -> Anything:
+    def decode_specially(self, *parts: Any) -> object:
+        if parts[0] in ("_FIELD", "_FIELD_CLASSVAR", "_FIELD_INITVAR"):
+            return getattr(dataclasses, parts[0])
         self.met_anything = True
         return Anything()
 
-    def _remote(self, number: int) -> "Remote":
-        if number not in self._remotes:  # one stand-in for each object, so that `is` works
-            self._remotes[number] = Remote(self, number)
-        return self._remotes[number]
+    # What the answer does to the tests' objects.
 
+    def encode_specially(self, value: object, tag: str | None) -> list[Any] | None:
+        """A package's objects go as copies: used here, a method such as `DataFrame.eval` could read the tests."""
+        if type(value) is ModuleType:
+            return ["special", "module", value.__name__]
+        if type(value) is FunctionType and (parts := portable_function(value)):
+            return ["twin", "function", parts.hex()]
+        is_global = inspect.isroutine(value) and type(getattr(value, "__self__", sys)) is ModuleType
+        package = package_of(value if is_global or isinstance(value, type) else type(value))
+        is_foreign = package not in (*_TASK_MODULES, "_pytest", "shunt") and package not in sys.stdlib_module_names
+        if tag is None and not isinstance(value, type) and (is_foreign or (is_global and package not in _TASK_MODULES)):
+            with suppress(Exception):
+                return ["special", "pickle", pickle.dumps(value).hex()]
+        return None
 
-def _builtin_error(name: object, arguments: object) -> Exception:
-    kind = getattr(builtins, str(name), None)
-    if isinstance(kind, type) and issubclass(kind, Exception) and isinstance(arguments, list):
-        for base in kind.__mro__:  # some, like UnicodeDecodeError, need arguments that we lack
-            with suppress(TypeError):
-                return base(*arguments)
-    return RuntimeError("the answer raised something that is not an Exception")
-
-
-def _forwarded(function: Callable[..., object]) -> Callable[..., Any]:
-    return lambda self, *arguments: self._session.ask(function, self, *arguments)
-
-
-class Remote:
-    """An object that stays in the answer's process: a function, a class, a tree's node, a generator.
-
-    Tests can use it, but no comparison is forwarded, as that would hand over the expected value.
-    """
-
-    __slots__ = ("_number", "_session")
-    _number: int
-    _session: Session
-
-    def __init__(self, session: Session, number: int) -> None:
-        object.__setattr__(self, "_session", session)
-        object.__setattr__(self, "_number", number)
-
-    def __call__(self, *args: object, **kwargs: object) -> object:
-        session = self._session
-        if session.shows_changes:
-            result, states = session.ask(answer.call_and_show, self, args, kwargs)
-            for argument, state in zip((*args, *kwargs.values()), states, strict=True):
-                _update(argument, state)
-        else:
-            result = session.ask(answer.call, self, args, kwargs)
-        if not isinstance(result, Remote):
-            session.results.add(isinstance(result, Anything))
+    def perform(self, operation: str, *arguments: Any) -> Any:
+        target = arguments[0]
+        if not self._lends(target, operation, *arguments[1:2]):
+            raise AttributeError(f"the tests' {type(target).__name__} does not offer that")
+        result = super().perform(operation, *arguments)
+        if isinstance(result, ModuleType):
+            raise AttributeError("the tests' modules are their own")
         return result
 
-    def __eq__(self, other: object) -> bool:
-        """Equal to an instance of a class of the same name with equal attributes, as dataclasses are."""
-        if self is other:
-            return True
-        if isinstance(other, Remote):
-            name, attributes = self._session.ask(answer.fields, other)
-        else:
-            name, attributes = answer.fields(other)
-        return bool(attributes) and (name, attributes) == self._session.ask(answer.fields, self)
+    def _lends(self, target: object, operation: str, name: Any = None) -> bool:
+        if is_stand_in(target) or type(target) is Shadow or not self.heap.knows(target):
+            return False
+        is_class = isinstance(target, type)
+        is_the_tasks = (target if is_class else type(target)).__module__ in _TASK_MODULES
+        if operation not in ("getattr", "setattr", "delattr"):
+            return is_the_tasks or not is_class
+        if type(name) is not str:
+            return False
+        if is_dunder(name):
+            return operation == "getattr" and (name in DESCRIPTIVE or (name == "__dict__" and not callable(target)))
+        if is_the_tasks:
+            return operation == "getattr" or not is_class
+        return not (is_class or name.startswith(("_", "assert")) or name == "configure_mock")
 
-    def __hash__(self) -> int:
-        return hash(self._number)
-
-    def __iter__(self) -> Iterator[object]:
-        iterator = self._session.ask(iter, self)
-        with suppress(StopIteration):
-            while True:
-                yield next(iterator)
-
-    __getattr__ = _forwarded(getattr)
-    __setattr__ = _forwarded(setattr)
-    __getitem__ = _forwarded(operator.getitem)
-    __setitem__ = _forwarded(operator.setitem)
-    __next__ = _forwarded(next)
-    __len__ = _forwarded(len)
-    __bool__ = _forwarded(bool)
-    __int__ = _forwarded(int)
-    __float__ = _forwarded(float)
-    __str__ = _forwarded(str)
-    __repr__ = _forwarded(repr)
-
-
-def _update(argument: object, state: Any) -> None:
-    """Repeats on a test's own argument what the answer did to its copy."""
-    if isinstance(argument, list | deque | bytearray):
-        argument.clear()
-        argument.extend(state)
-    elif isinstance(argument, dict | set):
-        argument.clear()
-        argument.update(state)
-    elif type(argument).__module__ == answer.MODULE_NAME:
-        for name in answer.fields(argument)[1].keys() & state.keys():
-            object.__setattr__(argument, name, state[name])
-
-
-class _Pickler(pickle.Pickler):
-    """For requests only. The answer may trust the checker; the checker unpickles nothing from the answer."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is Remote:
-            return answer.kept, (value._number,)
-        if type(value) is FunctionType and value.__module__ == answer.MODULE_NAME:
-            closure = [cell.cell_contents for cell in value.__closure__ or ()]
-            return answer.function_of, (marshal.dumps(value.__code__), value.__defaults__, closure)
-        return NotImplemented
+    def error_to_send(self, error: BaseException) -> BaseException:
+        if self.gone or type(error).__module__.startswith("shunt."):  # the time limit
+            self.gone = True
+            raise error
+        return error

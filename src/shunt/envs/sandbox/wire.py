@@ -8,6 +8,7 @@ from collections.abc import Callable
 START, STOP = b"s", b"x"  # the checker's orders; START comes with the answer's socket and standard output
 STATUS = struct.Struct("i")  # the forker's reply, once all of the answer's processes are gone
 
+MODULE_NAME = "solution"  # not "__main__": a guarded demonstration in an answer must not run
 PACKAGE = __file__.rsplit(os.sep, 3)[0]
 
 # A bare module stands in for `shunt`, whose own imports would make every fork dearer.
