@@ -183,7 +183,7 @@ def test_a_reward_function_gets_every_other_column_as_it_is():
         ({"tests": ["assert f(1)", "assert f(1 =="]}, "test 2 is not valid Python"),
         ({"tests": ["f(1) == 2"]}, "checks nothing"),
         ({"tests": ["assert (f(1) == 2, 'wrong')"]}, "checks nothing"),
-        ({"tests": ["def test_f():\n    assert f(1)"]}, "only define things"),
+        ({"tests": ["def check():\n    assert f(1)"]}, "only define things"),
         ({"tests": ["assert 1 + 1 == 2"]}, "any answer would pass"),
         ({"tests": ["assert f(1)"], "entry_point": "g"}, "never use `g`"),
         ({"tests": ["assert f(1)"], "entry_point": "f; x"}, "Write it as"),
