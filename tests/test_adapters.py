@@ -119,3 +119,16 @@ def test_a_model_folder_that_holds_an_adapter_is_refused(job, tmp_path, llama):
         shunt.train(job, model=str(both))
     with pytest.raises(shunt.InputError, match="holds a PEFT adapter"):
         shunt.load(both)
+
+
+def test_a_merged_models_processor_has_the_template_that_the_run_used(job, tmp_path, tiny_vision_model):
+    model = shutil.copytree(tiny_vision_model(), tmp_path / "model")
+    (model / "chat_template.json").write_text('{"chat_template": "older"}')
+    shunt.train(job, model=str(model), steps=1, eval=False)
+    shunt.export(job["out"], tmp_path / "adapter")
+    own = (model / "chat_template.jinja").read_text() + "!"
+    (tmp_path / "adapter/chat_template.jinja").write_text(own)
+    shunt.train(job, model=str(model), adapter=tmp_path / "adapter", out=tmp_path / "second", steps=1, eval=False)
+    for run, template in [("run", "older"), ("second", own)]:
+        shunt.export(tmp_path / run, tmp_path / f"{run}-merged", merge=True)
+        assert transformers.AutoProcessor.from_pretrained(tmp_path / f"{run}-merged").chat_template == template

@@ -66,7 +66,10 @@ def export(
                 _write_merged(lora, base, dtype, folder)
             else:
                 write_peft(lora, folder, base, model_skeleton(base))
-            ChatSetup.of_run(Path(run), config.adapter).export(base, folder)
+            chat = ChatSetup.of_run(Path(run), config.adapter)
+            chat.export(base, folder)
+            if chat.template:  # A processor would prefer the base model's file to the template that the run used.
+                (folder / "chat_template.json").unlink(missing_ok=True)
             write_extras(checkpoint.blocks, view, config, folder)
         if view == "full":
             log.warning("The full view includes the quarantine, and so whatever hacks it learned.")
