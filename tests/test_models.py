@@ -203,11 +203,3 @@ def test_qwen3_5_trains_on_text_merges_and_answers_without_torchvision(job, tmp_
     if not transformers.utils.is_torchvision_available():
         with pytest.raises(shunt.InputError, match=r"(?i)torchvision"):
             merged.ask("What?", [noise(0)])
-
-
-def test_a_generation_config_that_transformers_will_not_save_is_merged_as_it_is(job, tmp_path, llama):
-    model = Path(changed_copy(llama, tmp_path / "model"))
-    (model / "generation_config.json").write_text('{"temperature": 0.6, "do_sample": false, "eos_token_id": [2, 9]}')
-    shunt.train(job, model=str(model), steps=1, eval=False)
-    shunt.export(tmp_path / "run", tmp_path / "merged", merge=True)
-    assert load(tmp_path / "merged").generation_config.eos_token_id == [2, 9]

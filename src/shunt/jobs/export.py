@@ -8,7 +8,7 @@ from typing import Literal
 
 import torch
 import transformers
-from transformers.utils import GENERATION_CONFIG_NAME, cached_file
+from transformers.utils import cached_file
 
 from shunt.adapter.peft_format import Lora, lora_of_view, merge, write_peft
 from shunt.adapter.visual_format import write_extras
@@ -26,11 +26,12 @@ log = logging.getLogger("shunt")
 
 VIEWS = ("deployed", "full")
 DTYPES = ("float32", "bfloat16", "float16")
-# A merged model takes these as they are. Loading a processor may need torchvision, and transformers loads generation
-# configs that it will not save.
-COPIED_FILES = (
-    *("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json", "chat_template.json"),
-    GENERATION_CONFIG_NAME,
+# A merged model gets copies of these, since loading a processor may need torchvision.
+PROCESSOR_FILES = (
+    "processor_config.json",
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+    "chat_template.json",
 )
 
 
@@ -83,10 +84,8 @@ def _write_merged(lora: Lora, base: str, dtype: str, folder: Path) -> None:
     error = merge(model, lora, getattr(torch, narrow))
     with fetching(base):
         tokenizer = transformers.AutoTokenizer.from_pretrained(base)
-        found = (cached_file(base, name, _raise_exceptions_for_missing_entries=False) for name in COPIED_FILES)
+        found = (cached_file(base, name, _raise_exceptions_for_missing_entries=False) for name in PROCESSOR_FILES)
         copied = [Path(path) for path in found if path]
-    if any(path.name == GENERATION_CONFIG_NAME for path in copied):
-        model.generation_config = transformers.GenerationConfig()
     with no_progress_bars():
         model.to(getattr(torch, dtype)).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
