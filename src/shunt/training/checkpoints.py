@@ -62,9 +62,8 @@ class Checkpoints:
             partial.rename(self.path(step))
             sync(self.folder)
         except (OSError, SafetensorError) as error:
-            raise RunError(
-                f"cannot save step {step} in {self.folder}: {error}. Earlier checkpoints are whole."
-            ) from error
+            earlier = " Earlier checkpoints are whole." if self.steps() else ""
+            raise RunError(f"cannot save step {step} in {self.folder}: {error}.{earlier}") from error
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
