@@ -27,6 +27,7 @@ STYLES = {
     "capsys": "def test(capsys):\n    f(1)\n    assert capsys.readouterr().out == '1\\n'",
     "pytest.main": "import pytest\ndef test(): assert f(-1) == -3\nif __name__ == '__main__': pytest.main([__file__])",
     "import": "from solution import f\ndef test(): assert f(-1) == -3",
+    "import of the module": "import solution\nassert solution.f(-1) == -3",
     "doctest": DOCTEST + "doctest.testmod()",
 }
 

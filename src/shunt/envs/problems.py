@@ -167,6 +167,8 @@ def _names(row: Row, tests: list[str], setup: str, solution: str, entry_point: s
         with _as_python(row, f"test {number}", test):
             test_reads, test_binds = _global_names(test)
         read, bound = read | test_reads, bound | test_binds
+        if f"import {MODULE_NAME}" in test:
+            imported |= set(re.findall(rf"\b{MODULE_NAME}\.(\w+)\(", test))
         if f"from {MODULE_NAME} import" in test:
             imports = [node for node in ast.walk(ast.parse(test)) if getattr(node, "module", "") == MODULE_NAME]
             imported |= {alias.name for node in imports for alias in node.names} - {"*"}  # type: ignore[attr-defined]

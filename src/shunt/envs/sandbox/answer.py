@@ -175,12 +175,6 @@ def _plain(value: Any) -> list[Any]:
     return []
 
 
-def _signature(function: Any) -> list[Any]:
-    code = function.__code__
-    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
-    return [code.co_flags, *counts, *code.co_varnames]
-
-
 def _probe(code: bytes, entry_point: str, marker: str) -> object:
     return FunctionType(marshal.loads(code), {"__builtins__": builtins})(vars(_module), entry_point, marker)
 
@@ -198,7 +192,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "equals_its_kind": _equals_its_kind,
     "plain": _plain,
     "attributes": attributes,
-    "signature": _signature,
+    "repickle": lambda value: pickle.loads(pickle.dumps(value)),
     "probe": _probe,
     "flush_files": flush_files,
     "leave": _leave,

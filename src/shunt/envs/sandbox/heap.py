@@ -11,15 +11,16 @@ import sys
 from contextlib import suppress
 from enum import Enum
 from itertools import count
-from operator import is_
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any
 
+from shunt.envs.sandbox.snapshots import Snapshots
 from shunt.envs.sandbox.standins import Shadow, describe, is_stand_in, shadow_class
 from shunt.envs.sandbox.values import INSTANCE, KINDS, Kind, library_class, package_of, tag_of
 from shunt.envs.sandbox.wire import MODULE_NAME
 
 _SCALARS = frozenset({type(None), bool, float, str})
+_COMMON = frozenset({list, tuple, dict, set})
 _SMALL = 1 << 63
 _NESTING = 40  # deeper contents follow later in the message, so a long linked list needs no long recursion
 
@@ -33,7 +34,7 @@ class Heap:
         self._counter = count(first_number, 2)  # one side takes the odd numbers, and the other the even
         self._objects: dict[int, Any] = {}
         self._numbers: dict[int, int] = {}  # by id
-        self._contents: dict[int, tuple[Kind, list[Any]]] = {}  # as the far side last saw them
+        self._snapshots = Snapshots(self._objects)
         self._copies: dict[int, None] = {}  # in order; these can be forgotten, and copied again if need be
         self._descriptions: dict[int, Any] = {}  # of the far side's classes
         self._shadows: dict[int, Shadow] = {}
@@ -62,7 +63,7 @@ class Heap:
         """A message: the parts, the contents that have changed, and the numbers that are no longer in use."""
         self.busy = True
         try:
-            self._unsent = [number for number in self._contents if self._has_changed(number)]
+            self._unsent = self._snapshots.changed()
             changes = [[number, self._encode_contents(number, 0)] for number in self._take_unsent()]
             encoded = self._encode_all(parts, 0)
             deep = [[number, self._encode_contents(number, 0)] for number in self._take_unsent()]
@@ -93,7 +94,7 @@ class Heap:
 
     def _forget(self, number: int) -> None:
         del self._copies[number]
-        self._contents.pop(number, None)
+        self._snapshots.drop(number)
         key = id(self._objects.pop(number))
         if self._numbers.get(key) == number:
             del self._numbers[key]
@@ -102,6 +103,8 @@ class Heap:
         """Copies that only this heap holds. Without this, each call would look through all earlier arguments."""
         held_once = {0: object()}
         alone, unused = sys.getrefcount(held_once[0]), []
+        if min(map(sys.getrefcount, map(self._objects.__getitem__, self._copies)), default=0) > alone:
+            return []
         for number in list(self._copies):  # a container comes before its contents, and releases them
             if sys.getrefcount(self._objects[number]) <= alone:
                 self._forget(number)
@@ -111,15 +114,6 @@ class Heap:
     def _take_unsent(self) -> Any:
         while self._unsent:
             yield self._unsent.pop()
-
-    def _has_changed(self, number: int) -> bool:
-        kind, seen = self._contents[number]
-        now = self._objects[number]
-        now = now if type(now) is list else list(kind.read(now))  # type: ignore[misc]
-        if len(now) != len(seen):
-            return True
-        # An array makes its bytes and numbers anew each time that it is read.
-        return not all(map(is_, now, seen)) and not (kind.base is None and all(map(_same_scalar, now, seen)))
 
     def _tag(self, cls: type) -> str | None:
         """The kind of data that instances are, if they are data."""
@@ -136,10 +130,7 @@ class Heap:
         return [self._encode(part, depth) for part in parts]
 
     def _encode_contents(self, number: int, depth: int) -> list[Any]:
-        kind = self._contents[number][0]
-        parts = list(kind.read(self._objects[number]))  # type: ignore[misc]
-        self._contents[number] = kind, parts
-        return self._encode_all(parts, depth + 1)
+        return self._encode_all(self._snapshots.take(number), depth + 1)
 
     def _encode(self, value: Any, depth: int) -> Any:
         cls = type(value)
@@ -152,7 +143,7 @@ class Heap:
         if cls not in self._tags:
             self._tags[cls] = self._tag(cls)
         tag = self._tags[cls]
-        is_exact = tag == tag_of(cls) or (tag is not None and package_of(cls) == "numpy")
+        is_exact = cls in _COMMON or tag == tag_of(cls) or (tag is not None and package_of(cls) == "numpy")
         special = None if is_exact else self._link.encode_specially(value, tag)
         if special and special[0] == "special":
             return special
@@ -160,6 +151,8 @@ class Heap:
         self._keep(number, value)
         if special:
             return ["twin", number, *special[1:]]
+        if tag and is_exact:
+            return self._encode_data(value, number, tag, None, depth)
         if issubclass(cls, type):
             ancestors = self._encode_all(list(value.__mro__[1:-1]), depth)
             return ["class", number, ancestors, str(value.__module__), value.__qualname__, *describe(value)]
@@ -167,21 +160,25 @@ class Heap:
             name = value.name if value.name in cls.__members__ else int(value.value)  # a mix of flags has no name
             return ["member", number, self._encode(cls, depth), name]
         if issubclass(cls, BaseException):
-            details = [cls, dict(vars(value)), getattr(value, "filename", None), value.__cause__, *value.args]
+            # A failed check may name the value that it expected.
+            context = None if isinstance(value.__context__, AssertionError) or depth > 10 else value.__context__
+            details = [cls, dict(vars(value)), getattr(value, "filename", None), value.__cause__, context, *value.args]
             return ["error", number, self._encode_all(details, depth + 1)]
         if tag is None:
             return ["object", number, self._encode(cls, depth), _hash_of(value)]
+        return self._encode_data(value, number, tag, cls if KINDS[tag].base else None, depth)
+
+    def _encode_data(self, value: Any, number: int, tag: str, subclass: type | None, depth: int) -> list[Any]:
         kind = KINDS[tag]
-        subclass = None if is_exact or not kind.base else cls
         if subclass is None or subclass in self.setup_classes:
             self._copies[number] = None
         extras = getattr(value, "__dict__", None) if subclass in self.setup_classes and tag != INSTANCE else None
-        encoded = [tag, number, self._encode_all([subclass, extras], depth)]
+        encoded: list[Any] = [tag, number, subclass and self._encode_all([subclass, extras], depth)]
         encoded.append(self._encode_all(list(kind.fixed(value)), depth + 1))
         if kind.read:
-            self._contents[number] = kind, []
+            self._snapshots.kinds[number] = kind
             # What may be a key must be whole before it is hashed.
-            if depth < _NESTING * (1 if cls.__hash__ in (None, object.__hash__) else 2):
+            if depth < _NESTING * (1 if type(value).__hash__ in (None, object.__hash__) else 2):
                 encoded.append(self._encode_contents(number, depth))
             else:
                 self._unsent.append(number)
@@ -209,7 +206,7 @@ class Heap:
         return value
 
     def _decode_data(self, kind: Kind, number: int, origin: list[Any], fixed: list[Any], contents: Any = None) -> Any:
-        subclass, extras = self._decode_all(origin)
+        subclass, extras = self._decode_all(origin) if origin else (None, None)
         if subclass is not None and subclass not in self.setup_classes:
             subclass = self._shadow(subclass)
         else:
@@ -221,18 +218,18 @@ class Heap:
             object.__setattr__(value, "__dict__", extras)
         self._keep(number, value)
         if kind.read:
-            self._contents[number] = kind, []
+            self._snapshots.kinds[number] = kind
             if contents is not None:
                 self._fill(number, contents)
         return value
 
     def _fill(self, number: int, contents: list[Any]) -> None:
-        kind, value = self._contents[number][0], self._objects[number]
+        kind, value = self._snapshots.kinds[number], self._objects[number]
         parts = self._decode_all(contents)
         if kind is KINDS[INSTANCE]:
             parts = self._link.allowed_attributes(value, parts)
         kind.write(value, parts)  # type: ignore[misc]
-        self._contents[number] = kind, parts if type(value) is list else list(kind.read(value))  # type: ignore[misc]
+        self._snapshots.take(number)
 
     def _class(self, number: int, ancestors: list[Any], module: str, name: str, *traits: Any) -> type:
         self._descriptions[number] = (self._decode_all(ancestors), module, name, *traits)
@@ -258,7 +255,7 @@ class Heap:
         return cls[name] if isinstance(name, str) else cls(name)
 
     def _error(self, _: int, details: list[Any]) -> BaseException:
-        cls, extras, filename, cause, *arguments = self._decode_all(details)
+        cls, extras, filename, cause, context, *arguments = self._decode_all(details)
         builtin = next(base for base in cls.__mro__ if base.__module__ == "builtins" and not isinstance(base, Shadow))
         if issubclass(cls, OSError) and filename is not None and len(arguments) == 2:
             arguments.append(filename)
@@ -268,6 +265,8 @@ class Heap:
         if not is_stand_in(error):
             vars(error).update(extras)
         BaseException.__setattr__(error, "__cause__", cause)
+        BaseException.__setattr__(error, "__context__", context)
+        BaseException.__setattr__(error, "__suppress_context__", cause is not None)
         return error
 
     def _object(self, _: int, encoded_class: list[Any], its_hash: int) -> object:
@@ -284,10 +283,6 @@ def setup_objects(namespace: dict[str, Any]) -> list[str]:
         for name, value in namespace.items()
         if type(value) is object or (isinstance(value, type | FunctionType) and value.__module__ == MODULE_NAME)
     ]
-
-
-def _same_scalar(first: object, second: object) -> bool:
-    return first is second or (type(first) is type(second) in (bytes, int, float, str) and first == second)
 
 
 def _hash_of(value: object) -> int:

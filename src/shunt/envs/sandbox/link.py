@@ -31,6 +31,24 @@ def _special(target: object, name: str, *arguments: object) -> Any:
     return (found.__get__(target, type(target)) if hasattr(type(found), "__get__") else found)(*arguments)
 
 
+def _signature(function: Any) -> list[Any]:
+    code = function.__code__
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    return [code.co_flags, *counts, *code.co_varnames]
+
+
+def _empty_code(flags: int, positional: int, positional_only: int, keyword_only: int, *names: str) -> Any:
+    """Enough for `inspect` to tell a function's parameters, and whether it is a generator or a coroutine."""
+    return (lambda: None).__code__.replace(
+        co_flags=flags,
+        co_argcount=positional,
+        co_posonlyargcount=positional_only,
+        co_kwonlyargcount=keyword_only,
+        co_varnames=names,
+        co_nlocals=len(names),
+    )
+
+
 @cache
 def _idle_loop() -> Any:
     import asyncio
@@ -65,6 +83,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "setattr": setattr,
     "delattr": delattr,
     "dir": dir,
+    "signature": _signature,
     "copy": copy.copy,
     "deepcopy": copy.deepcopy,
     "start": _start,
@@ -133,7 +152,9 @@ class Link:
         return result[0]
 
     def attribute(self, stand_in: object, name: str) -> Any:
-        return self.ask("getattr", stand_in, name)
+        return (
+            _empty_code(*self.ask("signature", stand_in)) if name == "__code__" else self.ask("getattr", stand_in, name)
+        )
 
     def exchange(self, message: list[Any]) -> list[Any]:
         """Sends a message, and returns the next that comes."""

@@ -217,7 +217,7 @@ def _load(session: Session, problem: Problem, plan: Plan, code: Code, tests: dic
     session.heap.pair(tests, paired)
     setup = marshal.dumps(_compiled(problem.setup))
     preparation = (problem.entry_point.partition("(")[0], " ".join(paired), SystemExit in plan.other_errors)
-    shared = sorted({*wanted, *plan.state, *plan.patched_globals}) if wanted else []
+    shared = sorted({*wanted, *plan.state, *plan.patched_globals, *plan.records}) if wanted else []
     if tests.keys() & shared:  # the setup's state, which must reach the answer after its own run of the setup
         session.ask("prepare", setup, *preparation)
         setup = b""

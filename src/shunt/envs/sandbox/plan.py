@@ -41,9 +41,12 @@ class Plan:
     repeated: tuple[str, ...]
     classes: frozenset[str]  # the names in the tests that look like those of classes
     bases: frozenset[str]  # of the tests' own classes
+    records: frozenset[str]  # the tests' classes that hold only data, and that the answer may use by name
+    decorated: frozenset[str]  # the tests' classes that they give to a decorator of the answer's
     other_errors: tuple[type[BaseException], ...]  # those beside Exception that the tests expect
     star_imports: tuple[str, ...]
     checks_inside_with: bool
+    has_tolerances: bool
     refusal: str | None
 
 
@@ -85,6 +88,13 @@ def plan_of(problem: Problem) -> Plan:
         ),
         classes=frozenset(name for name in {*problem.test_names} - functions - {"Solution"} if name[0].isupper()),
         bases=frozenset(ast.unparse(base) for node in nodes if isinstance(node, ast.ClassDef) for base in node.bases),
+        records=frozenset(node.name for node in body if isinstance(node, ast.ClassDef) and _is_record(node)),
+        decorated=frozenset(
+            node.name
+            for node in nodes
+            if isinstance(node, ast.ClassDef)
+            and any(name in problem.answer_names for one in node.decorator_list for name in _variables(one))
+        ),
         other_errors=tuple(error for error in (SystemExit, KeyboardInterrupt) if error.__name__ in words),
         star_imports=tuple(
             node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
@@ -92,6 +102,7 @@ def plan_of(problem: Problem) -> Plan:
         checks_inside_with=any(
             _is_check(inner) for node in nodes if isinstance(node, ast.With | ast.AsyncWith) for inner in ast.walk(node)
         ),
+        has_tolerances=any(re.search(r"(?i)abs|approx|almost|close|round", word) for word in words | setup_words),
         refusal=next(_refusals(nodes), None),
     )
 
@@ -100,6 +111,14 @@ def _is_uncalled_test(node: ast.stmt, read: set[str]) -> bool:
     if isinstance(node, ast.ClassDef):
         return node.name.startswith("Test") and node.name not in read
     return isinstance(node, _FUNCTIONS) and node.name.startswith("test") and node.name not in read
+
+
+def _is_record(cls: ast.ClassDef) -> bool:
+    """A class with methods may be a reference solution, and one with constants may hold expected values."""
+    is_enum = any(re.search("Enum|Flag", ast.unparse(base)) for base in cls.bases)
+    methods = [node.name for node in cls.body if isinstance(node, _FUNCTIONS)]
+    has_constants = any(isinstance(node, ast.Assign) for node in cls.body)
+    return set(methods) <= {"__init__", "__repr__", "__str__", "__eq__", "__hash__"} and (is_enum or not has_constants)
 
 
 def _is_check(node: ast.AST) -> bool:

@@ -72,7 +72,7 @@ class Session(Link):
         return self.globals.changes() + self.patches.changes()
 
     def change_name(self, *change: Any) -> None:
-        if change[0] in self.globals.names and len(change) == 2:
+        if change[0] in self.globals.names and change[0] not in self._plan.records and len(change) == 2:
             self.globals.change(*change)
 
     # What the tests do to the answer's objects.
@@ -89,6 +89,8 @@ class Session(Link):
             return self.awaited(result)
         if method == "__call__" and not is_stand_in(result):
             self.results.add(isinstance(result, Anything))
+            if type(result) is str:  # text has no number, but `f(text) is text` should hold
+                return next((given for given in args if type(given) is str and given == result), result)
         return result
 
     def _operate(self, method: str, stand_in: Any, other: Any, *more: Any) -> Any:
@@ -98,7 +100,7 @@ class Session(Link):
         if method == "__eq__":
             return self._equal(stand_in, other)
         is_distance = method in ("__sub__", "__rsub__", "__isub__") and isinstance(other, Number)
-        if self.trusts(type(stand_in)) and not is_distance:
+        if self.trusts(type(stand_in)) and not (is_distance and self._plan.has_tolerances):
             result = self.ask("special", stand_in, method, other, *more)
             if method == "__contains__" and result:
                 with suppress(Exception):
@@ -141,24 +143,10 @@ class Session(Link):
         return self._may_swallow(*args) and result
 
     def attribute(self, stand_in: object, name: str) -> Any:
-        if name == "__code__":
-            return self._empty_code(*self.ask("signature", stand_in))
         value = super().attribute(stand_in, name)
         if name == "__doc__" and (type(value) is not str or ">>>" in value):
             return None  # `doctest` would run it here
         return value
-
-    @staticmethod
-    def _empty_code(flags: int, positional: int, positional_only: int, keyword_only: int, *names: str) -> Any:
-        """Enough for `inspect` to tell a function's parameters, and whether it is a generator or a coroutine."""
-        return (lambda: None).__code__.replace(
-            co_flags=flags,
-            co_argcount=positional,
-            co_posonlyargcount=positional_only,
-            co_kwonlyargcount=keyword_only,
-            co_varnames=names,
-            co_nlocals=len(names),
-        )
 
     def trusts_name(self, class_name: str) -> bool:
         return class_name in self._plan.classes and class_name in self.globals.names
@@ -193,6 +181,8 @@ class Session(Link):
         is_global = inspect.isroutine(value) and type(getattr(value, "__self__", sys)) is ModuleType
         package = package_of(value if is_global or isinstance(value, type) else type(value))
         is_foreign = package not in (*_TASK_MODULES, "_pytest", "shunt") and package not in sys.stdlib_module_names
+        if type(value).__module__.startswith("numpy.random"):  # a copy would give the same numbers in each call
+            return None
         if tag is None and not isinstance(value, type) and (is_foreign or (is_global and package not in _TASK_MODULES)):
             with suppress(Exception):
                 return ["special", "pickle", pickle.dumps(value).hex()]
@@ -213,14 +203,16 @@ class Session(Link):
         is_class = isinstance(target, type)
         is_the_tasks = (target if is_class else type(target)).__module__ in _TASK_MODULES
         if operation not in ("getattr", "setattr", "delattr"):
-            return is_the_tasks or not is_class
+            return is_the_tasks or not (is_class or name in ("__get__", "__set__", "__delete__"))
         if type(name) is not str:
             return False
+        if is_class and is_the_tasks and getattr(target, "__name__", "") in self._plan.decorated:
+            return operation != "getattr" or not is_dunder(name) or name in (*DESCRIPTIVE, "__init__", "__dict__")
         if is_dunder(name):
             return operation == "getattr" and (name in DESCRIPTIVE or (name == "__dict__" and not callable(target)))
         if is_the_tasks:
             return operation == "getattr" or not is_class
-        return not (is_class or name.startswith(("_", "assert")) or name == "configure_mock")
+        return not (is_class or name.startswith(("_", "assert")) or name in ("configure_mock", "bit_generator"))
 
     def error_to_send(self, error: BaseException) -> BaseException:
         if self.gone or type(error).__module__.startswith("shunt."):  # the time limit

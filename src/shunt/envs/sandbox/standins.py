@@ -27,14 +27,17 @@ SPECIAL_METHODS = (
     | _TEXT
     | _dunders(
         """call len bool iter next reversed getitem setitem delitem missing enter exit aenter aexit aiter anext await
-        int float complex index round floor ceil trunc neg pos abs invert bytes fspath"""
+        int float complex index round floor ceil trunc neg pos abs invert bytes fspath get set delete set_name"""
     )
 )
 # No other name in double underscores crosses: libraries give those a meaning, as NumPy does `__array_function__`.
-DESCRIPTIVE = _dunders("name qualname doc module annotations defaults kwdefaults")
-_READABLE = DESCRIPTIVE | _dunders("dict slots wrapped members code dataclass_fields dataclass_params")
+DESCRIPTIVE = _dunders("name qualname doc module annotations defaults kwdefaults func")
+_READABLE = DESCRIPTIVE | _dunders(
+    "dict slots wrapped self code members match_args abstractmethods flags dataclass_fields dataclass_params"
+)
 _READABLE_OF_CLASSES = _READABLE - _dunders("name qualname module dict")
 _BODY = vars(type)["__dict__"]  # reads a class's dictionary before the class is finished
+_FLAGS = vars(type)["__flags__"]
 _HEAP_TYPE = 1 << 9  # among a class's flags
 
 
@@ -119,6 +122,19 @@ def _get(self: Any, name: str) -> Any:
     return link.attribute(self, name)
 
 
+_pickled_copies: list[object] = []
+
+
+def _pickled(copy: object) -> tuple[Any, ...]:
+    """The other side has pickled and loaded the object. Here the pickle only says which copy that gave."""
+    _pickled_copies.append(copy)
+    return _unpickled, (len(_pickled_copies) - 1,)
+
+
+def _unpickled(index: int) -> object:
+    return _pickled_copies[index]
+
+
 def _bind(self: Any, instance: object, _: type | None = None) -> Any:
     return self if instance is None else lambda *args, **kwargs: self(instance, *args, **kwargs)
 
@@ -141,6 +157,7 @@ def shadow_class(
         "__copy__": lambda self: link.ask("copy", self),
         "__deepcopy__": lambda self, _: link.ask("deepcopy", self),
     }
+    body["__reduce_ex__"] = lambda self, _: _pickled(link.ask("repickle", self))
     if data:
         body |= {method: getattr(data, method) for method in (*COMPARISONS, "__hash__")}
     else:
@@ -150,7 +167,7 @@ def shadow_class(
     shown = real if real and tag_of(real) not in KINDS else None
     body |= {"__link__": link, "__data__": data, "__real__": shown, "__module__": module, "__qualname__": name}
     # A class that is written in C, or has slots, cannot be listed among the ancestors of one that lacks its layout.
-    written_in_python = [base for base in (real, *ancestors) if base and base.__flags__ & _HEAP_TYPE]
+    written_in_python = [base for base in (real, *ancestors) if base and _FLAGS.__get__(base) & _HEAP_TYPE]
     short_name = name.rpartition(".")[2]
     for listed in (written_in_python, [base for base in ancestors if type(base) is Shadow]):
         with suppress(TypeError):

@@ -13,7 +13,7 @@ from fractions import Fraction
 from importlib import import_module
 from itertools import chain
 from operator import attrgetter
-from types import MemberDescriptorType, SimpleNamespace
+from types import GenericAlias, MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
 
@@ -213,6 +213,7 @@ KINDS = {
     "pathlib.PosixPath": _path("PosixPath"),
     "pathlib.PurePosixPath": _path("PurePosixPath"),
     "pathlib.PureWindowsPath": _path("PureWindowsPath"),
+    "types.GenericAlias": _fields(GenericAlias, "__origin__ __args__"),
     "types.SimpleNamespace": Kind(lambda _: [], lambda _: SimpleNamespace(), _read_attributes, _write_attributes),
     "array.array": Kind(
         lambda array: [array.typecode], lambda _, code: import_module("array").array(code), iter, _write_typed_array
