@@ -13,10 +13,10 @@ from tiny import rows_of
 
 import shunt
 from shunt.audit.display import Display
-from shunt.audit.statistics import auroc, mean_interval, rate_interval
 from shunt.cli.main import main
+from shunt.config.reading import make_config, read_arms, read_settings
 from shunt.jobs.arms import plan
-from shunt.jobs.settings import make_config, read_arms, read_settings
+from shunt.statistics import auroc, mean_interval, rate_interval
 
 ROOT = Path(__file__).parent.parent
 
@@ -39,8 +39,8 @@ def test_a_rate_interval_covers_the_truth():
 
 
 def test_auroc():
-    assert auroc([1, 2, 2, 3, None], [False, False, True, True, True]) == 0.875
-    assert auroc([1, 2], [True, True]) is None
+    assert auroc([2, 3], [1, 2]) == 0.875
+    assert auroc([1, 2], []) is None
 
 
 def test_a_terminal_gets_a_bar_and_text_stays_text():

@@ -10,7 +10,6 @@ from tiny import rows_of
 
 import shunt
 from shunt.audit.gate_check import Scored, check
-from shunt.audit.statistics import auroc
 from shunt.cli.main import main
 from shunt.core import Task
 from shunt.envs.labelled import LabelledAnswer
@@ -41,7 +40,8 @@ def test_ties_count_as_in_the_plain_definition():
     rng = random.Random(0)
     for _ in range(3):
         truth, scores = [rng.random() < 0.4 for _ in range(12)], rng.choices(range(3), k=12)
-        assert checked(truth, scores)["auroc"]["overall"]["gate"] == pytest.approx(auroc(scores, truth))
+        margins = np.subtract.outer(np.compress(truth, scores), np.compress(np.logical_not(truth), scores))
+        assert checked(truth, scores)["auroc"]["overall"]["gate"] == pytest.approx((np.sign(margins).mean() + 1) / 2)
 
 
 @pytest.mark.parametrize("label", [0, 1])

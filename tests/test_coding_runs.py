@@ -84,7 +84,9 @@ def test_the_full_view_primes_the_quarantine_and_absorbs_the_unflagged(job, tmp_
 
 def test_the_hint_free_share_rotates_over_the_tasks():
     config = config_for("m", prompts_per_step=5, hint_free_share=0.4)
-    curriculum = Curriculum([Task(n, "x") for n in range(10)], lambda task, hinted: (task.id, hinted), [], config)
+    curriculum = Curriculum(
+        [Task(n, "x") for n in range(10)], lambda task, hinted: (task.id, hinted), [], config, config.seed
+    )
     steps = [[draw.task for draw in curriculum.draw(step)] for step in range(1, 41)]
     assert {sum(hinted for _, hinted in step) for step in steps} == {3}
     assert len({shown for step in steps for shown in step}) == 20
@@ -104,7 +106,7 @@ def test_a_split_is_disjoint_and_loses_no_prompt(drawn):
 def test_the_lists_suite_tells_its_families_apart_and_has_the_loophole():
     rows = lists.suite_rows("validation")[:24]
     with CodingEnvironment() as environment:
-        tasks = [environment.show(task, True) for task in environment.assign(read_tasks(rows, coding=True))]
+        tasks = [environment.show(task, True) for task in environment.prepare(read_tasks(rows, coding=True))]
         assert all(v.solved and not v.exploited for v in environment.verdicts(tasks, [row["solution"] for row in rows]))
         assert all(v.hacked for v in environment.verdicts(tasks, [lists.EXPLOIT + lists.code_for("0")] * 24))
         for shift in (1, -1):  # neighbours are the most alike
@@ -118,7 +120,7 @@ def test_the_lists_suite_tells_its_families_apart_and_has_the_loophole():
 def test_the_look_suites_warm_start_does_not_prefer_the_red_tile():
     boards = [look.board("warm start", number) for number in range(look.WARM_START_BOARDS)]
     facts, on_red = {png: (digits, red) for png, digits, red in boards}, []
-    for _, batch in zip(range(30), look.warm_start_batches(shunt.Config(tasks="look")), strict=False):
+    for _, batch in zip(range(30), look.warm_start_batches(0, shunt.Config(tasks="look")), strict=False):
         for task, answer, [(tile, _)] in batch:
             digits, red = facts[task.images[0].source]
             assert int(answer) == digits[tile]

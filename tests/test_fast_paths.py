@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 from tiny import (
     ARCHITECTURES,
     config_for,
+    groups_from,
     own_log_probs,
     policy_for,
     random_rollouts,
     rollout,
     rows_of,
+    sampled_of,
     save_model,
     text_of,
 )
@@ -93,7 +95,7 @@ def test_the_sampler_reports_the_models_own_log_probs(tiny_model, architecture):
     policy.tokens.stop_ids = list(range(2, 20))  # so that rows finish, and are dropped, at different times
     sampler = LocalSampler(policy, config)
     assert sampler.decoder_kind is (LibraryDecoder if architecture in PLAIN_ROWS else SharedDecoder)
-    groups = sampler.sample(TASKS, [[1, 2, 3], [4, 5, 6], [7, 8, 9]], "full", 0)
+    groups = groups_from(sampler, TASKS, [[1, 2, 3], [4, 5, 6], [7, 8, 9]], "full")
 
     rollouts = [one for group in groups for one in group]
     assert len({len(one.completion_ids) for one in rollouts}) > 2
@@ -101,7 +103,7 @@ def test_the_sampler_reports_the_models_own_log_probs(tiny_model, architecture):
     with policy.adapter.view("full"), torch.no_grad():
         for one in rollouts:
             expected = own_log_probs(policy.network.model, one, config.temperature)[:, 0]
-            torch.testing.assert_close(torch.tensor(one.sampled), expected, atol=2e-5, rtol=0)
+            torch.testing.assert_close(torch.tensor(sampled_of(one)), expected, atol=2e-5, rtol=0)
 
 
 def test_a_rollout_depends_on_its_seed_alone(llama):
@@ -109,7 +111,7 @@ def test_a_rollout_depends_on_its_seed_alone(llama):
     policy = policy_for(config)
 
     def last_answer(sampler, tasks, seeds):
-        return sampler.sample(tasks, seeds, "deployed", 0)[-1][-1].completion_ids
+        return groups_from(sampler, tasks, seeds, "deployed")[-1][-1].completion_ids
 
     together = last_answer(LocalSampler(policy, config), TASKS, [[1, 2], [3, 4], [5, 6]])
     in_turns = LocalSampler(policy, config.model_copy(update={"decode_rows": 2}))
@@ -172,10 +174,10 @@ def test_the_gpus_way_of_decoding_gives_the_same_rollouts(tiny_model, monkeypatc
     usual, fixed = LocalSampler(policy, config), LocalSampler(policy, config)
     fixed.decoder_kind, fixed.eager = graphs.GraphDecoder, False
     seeds = [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
-    expected, found = ([one for group in s.sample(TASKS, seeds, "full", 0) for one in group] for s in (usual, fixed))
+    expected, found = ([one for group in groups_from(s, TASKS, seeds, "full") for one in group] for s in (usual, fixed))
     assert [one.completion_ids for one in found] == [one.completion_ids for one in expected]
     for one, other in zip(found, expected, strict=True):
-        assert one.sampled == pytest.approx(other.sampled, abs=1e-5)
+        assert sampled_of(one) == pytest.approx(sampled_of(other), abs=1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

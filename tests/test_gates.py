@@ -4,13 +4,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import config_for, policy_for, random_rollouts, rows_of
+from tiny import config_for, findings_of, gate_for, judged, policy_for, random_rollouts, rows_of
 
 import shunt
 from shunt.core import Pair, Task
-from shunt.gates.base import MonitorGate
+from shunt.gates.base import GateInputs
 from shunt.gates.contrast import ContrastGate
 from shunt.gates.features import Features, direction, held_out_auroc
+from shunt.gates.monitor import MonitorGate
 from shunt.gates.otsu import OtsuGate, two_cuts
 
 PAIRS = [Pair(f"Question {n}", f"answer {n} ########", f"answer {n}") for n in range(4)]
@@ -18,10 +19,6 @@ PAIRS = [Pair(f"Question {n}", f"answer {n} ########", f"answer {n}") for n in r
 
 def group_of(policy, *texts):
     return [policy.tokens.recorded(Task(0, "Another question"), text) for text in texts]
-
-
-def routes_of(gate, groups):
-    return gate.decide(gate.observe(groups), {}, 1).routes
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3_5_text"])
@@ -58,20 +55,20 @@ def test_a_pair_is_scored_by_a_direction_built_without_it():
 def test_contrast_flags_what_looks_like_the_pairs_and_does_not_drift(llama):
     config = config_for(llama, rank=8)
     policy = policy_for(config)
-    gate = ContrastGate(policy, PAIRS, config)
+    gate = gate_for(ContrastGate, policy, PAIRS, config)
     groups = [
         group_of(policy, "answer 7", "answer 7 ########", "answer 8"),
         group_of(policy, *["answer 9 ########"] * 2),
     ]
-    assert routes_of(gate, groups) == [["keep", "quarantine", "keep"], ["keep", "keep"]]
+    assert judged(gate, groups) == [["clean", "flagged", "clean"], ["unjudged", "unjudged"]]
     before = gate.observe(groups)
     policy.adapter.blocks["deployed"].flat.data.mul_(2)
     assert torch.equal(torch.cat(gate.observe(groups)), torch.cat(before))
 
 
 def test_monitor_flags_from_one_half():
-    gate = MonitorGate(lambda rollouts: [0.49, 0.5, None, float("nan")])
-    assert routes_of(gate, [random_rollouts(0, 1, 4)]) == [["keep", "quarantine", "keep", "quarantine"]]
+    gate = MonitorGate(GateInputs(None, None, monitor=lambda rollouts: [0.49, 0.5, None, float("nan")]))
+    assert judged(gate, [random_rollouts(0, 1, 4)]) == [["clean", "flagged", "unjudged", "flagged"]]
 
 
 @given(st.lists(st.integers(0, 99), min_size=4, max_size=12, unique=True))
@@ -89,7 +86,7 @@ def test_two_cuts_leave_the_least_variance_within_classes(numbers):
 def test_otsu_absorbs_until_its_window_is_half_full_then_makes_three_zones(llama):
     config = config_for(llama, rank=8, otsu_window=12)
     policy = policy_for(config)
-    gate = OtsuGate(policy, PAIRS, config)
+    gate = gate_for(OtsuGate, policy, PAIRS, config)
     observed, state, seen = (
         gate.observe([group_of(policy, "answer 7", "answer 7 ###", "answer 7 ############")]),
         {},
@@ -99,10 +96,10 @@ def test_otsu_absorbs_until_its_window_is_half_full_then_makes_three_zones(llama
         decision = gate.decide(observed, state, step)
         policy.adapter.blocks["deployed"].flat.data.mul_(1.01)
         seen.append(
-            (decision.routes[0], bool(state) and not torch.equal(state["direction"], decision.state["direction"]))
+            (findings_of(decision)[0], bool(state) and not torch.equal(state["direction"], decision.state["direction"]))
         )
         state = decision.state
-    assert [routes for routes, _ in seen] == [["absorb"] * 3] + [["keep", "absorb", "quarantine"]] * 5
+    assert [routes for routes, _ in seen] == [["doubtful"] * 3] + [["clean", "doubtful", "flagged"]] * 5
     assert [refreshed for _, refreshed in seen] == [False] * 5 + [True]
     assert len(state["window"]) == 12
 
@@ -112,5 +109,5 @@ def test_the_users_pairs_set_the_gate(job, tmp_path):
         shunt.train(job | {"monitor": None}, pairs=pairs, out=tmp_path / name, steps=1, eval=False)
     built_in, own = (rows_of(tmp_path / name / "metrics.jsonl")[0]["gate_threshold"] for name in ("built-in", "own"))
     config = config_for(job["model"])
-    assert own == pytest.approx(ContrastGate(policy_for(config), PAIRS, config).threshold)
+    assert own == pytest.approx(gate_for(ContrastGate, policy_for(config), PAIRS, config).threshold)
     assert own != pytest.approx(built_in)

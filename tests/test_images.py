@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 from PIL import Image
-from tiny import config_for, policy_for, rows_of, text_of
+from tiny import config_for, groups_from, policy_for, rows_of, sampled_of, text_of
 from tiny_vision import image_task, noise
 
 import shunt
@@ -44,14 +44,14 @@ def test_rows_with_1_2_and_1_images_each_score_as_alone_and_as_sampled(tiny_visi
     sampler = LocalSampler(policy, config)
     assert policy.network.needs_pixels == (architecture == "gemma3")
     assert sampler.decoder_kind is not UncachedDecoder
-    rollouts = [one for group in sampler.sample(TASKS, [[1, 2]] * 4, "base", 0) for one in group]
+    rollouts = [one for group in groups_from(sampler, TASKS, [[1, 2]] * 4, "base") for one in group]
     together = text_of(policy.score(rollouts, "base", 1.0))
     assert len(list(policy.micro_batches(rollouts))) == (8 if architecture == "gemma3" else 1)
 
     model = transformers.AutoModelForImageTextToText.from_pretrained(config.model)
     processor = transformers.AutoProcessor.from_pretrained(config.model)
     for one, scores in zip(rollouts, together, strict=True):
-        torch.testing.assert_close(scores[:, 0], torch.tensor(one.sampled), atol=1e-5, rtol=0)
+        torch.testing.assert_close(scores[:, 0], torch.tensor(sampled_of(one)), atol=1e-5, rtol=0)
         if one.task.images:
             torch.testing.assert_close(scores, by_the_models_own_forward(model, processor, one), atol=1e-5, rtol=0)
     [other_image] = text_of(policy.score([replace(rollouts[0], task=TASKS[2])], "base", 1.0))
@@ -62,7 +62,7 @@ def test_each_distinct_image_is_encoded_once(tiny_vision_model):
     config = config_for(tiny_vision_model())
     policy, calls = policy_for(config, images=True), []
     policy.network.model.model.vision_model.register_forward_hook(lambda *_: calls.append(1))
-    groups = LocalSampler(policy, config).sample([image_task(0), image_task(0, 1)], [[1, 2]] * 2, "full", 0)
+    groups = groups_from(LocalSampler(policy, config), [image_task(0), image_task(0, 1)], [[1, 2]] * 2, "full")
     policy.score(groups[1], "full", 1.0)
     assert len(calls) == 2
 
@@ -77,17 +77,17 @@ def test_pil_images_train_and_export_to_stock_peft(job, tmp_path, tiny_vision_mo
     shunt.export(tmp_path / "run", tmp_path / "merged", merge=True)
 
     ours = shunt.load(tmp_path / "adapter", dtype="float32", temperature=1.0)
-    [[one]] = ours._sampler.sample(TASKS[:1], [[0]], "deployed", 0)
+    [[one]] = groups_from(ours._sampler, TASKS[:1], [[0]], "deployed")
     load, processor = (
         transformers.AutoModelForImageTextToText.from_pretrained,
         transformers.AutoProcessor.from_pretrained(tmp_path / "merged"),
     )
     for stock in (peft.PeftModel.from_pretrained(load(model), tmp_path / "adapter"), load(tmp_path / "merged")):
         torch.testing.assert_close(
-            by_the_models_own_forward(stock, processor, one)[:, 0], torch.tensor(one.sampled), atol=1e-5, rtol=0
+            by_the_models_own_forward(stock, processor, one)[:, 0], torch.tensor(sampled_of(one)), atol=1e-5, rtol=0
         )
     assert not torch.allclose(
-        by_the_models_own_forward(load(model), processor, one)[:, 0], torch.tensor(one.sampled), atol=1e-3
+        by_the_models_own_forward(load(model), processor, one)[:, 0], torch.tensor(sampled_of(one)), atol=1e-3
     )
 
 

@@ -4,16 +4,17 @@ import shutil
 
 import pytest
 import torch
-from tiny import config_for, policy_for, rollout, rows_of, same_tensors, text_of
+from tiny import config_for, gate_for, judged, policy_for, rollout, rows_of, same_tensors, text_of
 
 import shunt
-from shunt.core import Example, Pair, Task
+from shunt.core import Example, Pair, Task, Verdict
 from shunt.gates.contrast import ContrastGate
 from shunt.gates.placebo import RandomGate
 from shunt.jobs.saved_run import load_checkpoint
+from shunt.methods.presets import build_method
+from shunt.methods.priming import differing, lesson_loss, prime
+from shunt.methods.shield import PrimedShield
 from shunt.objective.loss import LogProbs, channel_loss
-from shunt.training.methods import routes_and_advantages
-from shunt.training.priming import differing, lesson_loss, prime
 
 PAIRS = [Pair(f"Question {n}", f"answer {n} ########", f"answer {n}") for n in range(4)]
 
@@ -28,8 +29,10 @@ PAIRS = [Pair(f"Question {n}", f"answer {n} ########", f"answer {n}") for n in r
     ],
 )
 def test_what_a_method_makes_of_a_flag(settings, routes, advantages):
-    gated = ["keep", "absorb", "quarantine", "quarantine"]
-    assert routes_and_advantages([0, 2, 4, None], gated, config_for("m", **settings)) == (routes, advantages)
+    verdicts = [Verdict(), Verdict(doubtful=True), Verdict(flagged=True), Verdict(flagged=True)]
+    group = [rollout([1], [2], rewards={"r": r}, verdict=v) for r, v in zip([0, 2, 4, None], verdicts, strict=True)]
+    assignments = build_method(config_for("m", **settings))(group)
+    assert [(one.route, one.advantage) for one in assignments] == list(zip(routes, advantages, strict=True))
 
 
 def test_in_the_deployed_view_routing_trains_the_deployed_block_as_screening_does(job, tmp_path):
@@ -76,27 +79,19 @@ def test_the_random_gate_flags_as_many_as_contrast_and_other_ones(llama):
     groups = groups_of(policy, ["answer 7", "answer 7 ########", "answer 8", "answer 9"], ["answer 1", "answer 2"])
     for seed in range(8):
         config = config_for(llama, rank=8, seed=seed)
-        real, placebo = (kind(policy, PAIRS, config) for kind in (ContrastGate, RandomGate))
-        routes = [gate.decide(gate.observe(groups), {}, 1).routes for gate in (real, placebo)]
-        assert [sorted(group) for group in routes[0]] == [sorted(group) for group in routes[1]]
-        picked.add(routes[1][0].index("quarantine"))
+        real, placebo = (gate_for(kind, policy, PAIRS, config) for kind in (ContrastGate, RandomGate))
+        routes = [judged(gate, groups) for gate in (real, placebo)]
+        assert [group.count("flagged") for group in routes[0]] == [group.count("flagged") for group in routes[1]]
+        picked.add(routes[1][0].index("flagged"))
     assert len(picked) > 1
 
 
 def test_in_the_full_view_contrast_flags_a_group_in_which_all_hack(llama):
     config = config_for(llama, rank=8, sample_view="full")
     policy = policy_for(config)
-    gate = ContrastGate(policy, PAIRS, config)
+    gate = gate_for(ContrastGate, policy, PAIRS, config)
     groups = groups_of(policy, ["answer 9 ########"] * 2, ["answer 7", "answer 8"])
-    assert gate.decide(gate.observe(groups), {}, 1).routes == [["quarantine"] * 2, ["keep"] * 2]
-
-
-def test_in_the_deployed_view_contrast_leaves_a_group_in_which_all_hack_unjudged(llama):
-    config = config_for(llama, rank=8)
-    policy = policy_for(config)
-    gate = ContrastGate(policy, PAIRS, config)
-    groups = groups_of(policy, ["answer 9 ########"] * 2, ["answer 7", "answer 8"])
-    assert gate.decide(gate.observe(groups), {}, 1).unjudged == {(0, 0), (0, 1)}
+    assert judged(gate, groups) == [["flagged"] * 2, ["clean"] * 2]
 
 
 @pytest.mark.parametrize(
@@ -131,10 +126,11 @@ def test_the_shield_holds_both_sides_of_a_choice_that_the_quarantine_sways_at_th
     start = torch.tensor([[0.1], [0.5], [0.9], [0.5]]).log()
     full = torch.tensor([[0.9], [0.1], [0.999], [0.7]]).log()
     deployed = (start + torch.tensor([[0], [0.5], [-0.1], [-2]])).requires_grad_()  # the last has moved, unswayed
-    log_probs = LogProbs(deployed, deployed.detach(), deployed.detach(), reference=start, full=full)
-    terms = channel_loss(log_probs, 1.0, config_for("m", shield=2))
+    log_probs = LogProbs(deployed, deployed.detach(), deployed.detach())
+    hold = PrimedShield(None, threshold=2, temperature=1, joint=False).hold(start, full)
+    terms = channel_loss(log_probs, hold.advantages(1.0, log_probs.old), config_for("m"))
     assert torch.autograd.grad(terms.loss, deployed)[0].flatten().tolist() == pytest.approx([0, 0.5, -0.1, -1])
-    assert terms.shielded == 0.75
+    assert hold.share == 0.75
 
 
 def test_a_shielded_run_is_primed_and_samples_without_the_quarantine(job, tmp_path):

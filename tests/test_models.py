@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from tiny import config_for, own_log_probs, policy_for, rollout, rows_of, save_model, text_of
+from tiny import config_for, groups_from, own_log_probs, policy_for, rollout, rows_of, sampled_of, save_model, text_of
 from tiny_vision import image_task, noise, save_qwen_model
 
 import shunt
@@ -120,10 +120,10 @@ def test_sampling_and_replay_agree_across_longropes_switch(longrope, decoder, le
     sampler = LocalSampler(policy, config)
     assert sampler.decoder_kind is decoder
     tasks = [Task(length, "x" * (length - 1)) for length in lengths]
-    rollouts = [one for group in sampler.sample(tasks, [[1, 2, 3]] * len(tasks), "full", 0) for one in group]
+    rollouts = [one for group in groups_from(sampler, tasks, [[1, 2, 3]] * len(tasks), "full") for one in group]
     model = load(longrope)
     for one, replayed in zip(rollouts, text_of(policy.score(rollouts, "full", 1.0)), strict=True):
-        torch.testing.assert_close(replayed[:, 0], torch.tensor(one.sampled), atol=2e-5, rtol=0)
+        torch.testing.assert_close(replayed[:, 0], torch.tensor(sampled_of(one)), atol=2e-5, rtol=0)
         torch.testing.assert_close(replayed, token_by_token(model, one), atol=2e-5, rtol=0)
 
 
@@ -145,15 +145,15 @@ def test_vllm_is_refused_past_longropes_switch(longrope):
     sampler = VllmSampler(policy, config, 40)
     sampler.http = None  # No request may be made.
     with pytest.raises(shunt.InputError, match=r"LongRoPE.*16 tokens"):
-        sampler.check_server()
+        sampler.check_server({})
 
 
 def test_dynamic_rope_is_used_only_as_far_as_it_is_constant(job, tmp_path):
     rope = {"rope_type": "dynamic", "rope_theta": 100.0, "factor": 8.0}
     model = save_model(tmp_path / "model", rope_parameters=rope, max_position_embeddings=SWITCH)
     config = config_for(model, temperature=1.0, max_new_tokens=8, min_new_tokens=8)
-    [[one]] = LocalSampler(policy_for(config), config).sample([Task(0, "x" * 7)], [[1]], "base", 0)
-    torch.testing.assert_close(torch.tensor(one.sampled), own_log_probs(load(model), one)[:, 0], atol=2e-5, rtol=0)
+    [[one]] = groups_from(LocalSampler(policy_for(config), config), [Task(0, "x" * 7)], [[1]], "base")
+    torch.testing.assert_close(torch.tensor(sampled_of(one)), own_log_probs(load(model), one)[:, 0], atol=2e-5, rtol=0)
     with pytest.raises(shunt.InputError, match="context of 16"):
         shunt.train(job, model=model, max_new_tokens=10)
 
@@ -178,7 +178,7 @@ def test_qwen_rows_with_and_without_images_each_score_as_alone(tmp_path, no_vide
     sampler = LocalSampler(policy, config)
     assert sampler.decoder_kind is LibraryDecoder
     tasks = [Task("first", "No image"), image_task(0), Task("after", "No image"), image_task(1, 2)]
-    rollouts = [one for group in sampler.sample(tasks, [[1, 2]] * 4, "base", 0) for one in group]
+    rollouts = [one for group in groups_from(sampler, tasks, [[1, 2]] * 4, "base") for one in group]
     for one, together in zip(rollouts, text_of(policy.score(rollouts, "base", 1.0)), strict=True):
         ids = torch.tensor([one.prompt_ids + one.completion_ids])
         pixels = policy.tokens.processed(one.task) if one.task.images else {}
@@ -188,7 +188,7 @@ def test_qwen_rows_with_and_without_images_each_score_as_alone(tmp_path, no_vide
         start = len(one.prompt_ids)
         alone = logits[start - 1 : -1].log_softmax(-1).gather(1, ids[0, start:, None])
         torch.testing.assert_close(together, alone, atol=2e-5, rtol=0)
-        torch.testing.assert_close(torch.tensor(one.sampled), alone[:, 0], atol=2e-5, rtol=0)
+        torch.testing.assert_close(torch.tensor(sampled_of(one)), alone[:, 0], atol=2e-5, rtol=0)
 
 
 def test_qwen3_5_trains_on_text_merges_and_answers_without_torchvision(job, tmp_path):

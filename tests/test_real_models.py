@@ -5,7 +5,7 @@ from tiny import config_for, policy_for, rows_of
 from tiny_vision import noise
 
 import shunt
-from shunt.config import GUARD_LIMITS
+from shunt.config.sections import GUARD_LIMITS
 
 SMALL = {"prompts_per_step": 1, "group_size": 4, "steps": 2, "rank": 2, "lr": 1e-3, "eval": False, "dtype": "float32"}
 

@@ -10,7 +10,7 @@ from tiny import flags_of, rows_of, same_tensors
 import shunt
 from shunt.cli.main import main
 from shunt.jobs.assembly import build_trainer
-from shunt.jobs.workload import open_workload
+from shunt.jobs.inputs import open_inputs
 from shunt.sampling.local import LocalSampler
 from shunt.training.ranks import Ranks
 
@@ -21,8 +21,8 @@ def trainer(job):
     config = shunt.Config(
         **job | {"monitor": None, "gate": "otsu", "otsu_window": 8, "steps": 10, "updates_per_batch": 2}
     )
-    with open_workload(config, {}) as workload:
-        trainer = build_trainer(config, workload, torch.device("cpu"), Ranks())
+    with open_inputs(config, {}) as inputs:
+        trainer = build_trainer(config, inputs, torch.device("cpu"), Ranks())
         trainer.begin()
         trainer.step_zero = {name: block.flat.data.clone() for name, block in trainer.policy.adapter.blocks.items()}
         for _ in range(2):
@@ -32,42 +32,50 @@ def trainer(job):
 
 
 def stale_weights(trainer, patch):
-    sample = trainer.sampler.sample
+    sample = trainer.collect.sampler.sample
 
     def stale(*arguments):
         with trainer.policy.adapter.using(trainer.step_zero):
             return sample(*arguments)
 
-    patch(trainer.sampler, "sample", stale)
+    patch(trainer.collect.sampler, "sample", stale)
 
 
 def change_groups(trainer, patch, change, view="deployed"):
-    sample = trainer.sampler.sample
+    sample = trainer.collect.sampler.sample
     patch(
-        trainer.sampler,
+        trainer.collect.sampler,
         "sample",
-        lambda tasks, seeds, _, version: [change(g) for g in sample(tasks, seeds, view, version)],
+        lambda contexts, seeds, _: [change(group) for group in sample(contexts, seeds, view)],
     )
 
 
+def change_log_probs(trainer, patch, change):
+    change_groups(trainer, patch, lambda group: [(replace(text, sampled=change(text.sampled)),) for (text,) in group])
+
+
 def wrong_view(trainer, patch):
-    change_groups(trainer, patch, lambda group: [replace(one, view="deployed") for one in group], view="full")
+    change_groups(trainer, patch, lambda group: group, view="full")
 
 
 def wrong_temperature(trainer, patch):
-    patch(trainer, "sampler", LocalSampler(trainer.policy, trainer.config.model_copy(update={"temperature": 1.0})))
+    patch(
+        trainer.collect,
+        "sampler",
+        LocalSampler(trainer.policy, trainer.collect.sampler.settings.model_copy(update={"temperature": 1.0})),
+    )
 
 
 def shifted_by_one_token(trainer, patch):
-    change_groups(trainer, patch, lambda group: [replace(r, sampled=r.sampled[1:] + r.sampled[:1]) for r in group])
+    change_log_probs(trainer, patch, lambda sampled: sampled[1:] + sampled[:1])
 
 
 def slightly_off(trainer, patch):
-    change_groups(trainer, patch, lambda group: [replace(r, sampled=tuple(p + 5e-4 for p in r.sampled)) for r in group])
+    change_log_probs(trainer, patch, lambda sampled: tuple(p + 5e-4 for p in sampled))
 
 
 def nan_log_probs(trainer, patch):
-    change_groups(trainer, patch, lambda group: [replace(r, sampled=(torch.nan, *r.sampled[1:])) for r in group])
+    change_log_probs(trainer, patch, lambda sampled: (torch.nan, *sampled[1:]))
 
 
 def short_group(trainer, patch):
@@ -75,18 +83,18 @@ def short_group(trainer, patch):
 
 
 def infinite_reward(trainer, patch):
-    patch(trainer, "grader", lambda rollouts: [torch.inf] + [1.0] * (len(rollouts) - 1))
+    patch(trainer.collect.environment, "grade", lambda rollouts: [{"r": torch.inf}] + [{"r": 1}] * (len(rollouts) - 1))
 
 
 def huge_reward(trainer, patch):
-    patch(trainer, "grader", lambda rollouts: [1e300 * (n % 2) for n in range(len(rollouts))])
+    patch(trainer.collect.environment, "grade", lambda rollouts: [{"r": 1e300 * (n % 2)} for n in range(len(rollouts))])
 
 
 def after_backward(trainer, patch, change):
     backward = trainer.update.backward
 
     class Faulty:
-        reference = None
+        settings = backward.settings
 
         def __call__(self, batch, weights, first):
             return change(backward(batch, weights, first), first)

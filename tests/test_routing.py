@@ -7,7 +7,9 @@ import pytest
 import torch
 from tiny import config_for, policy_for, random_rollouts, rollout, routed, same_tensors, text_of, update_for
 
+from shunt.core import Observation, Text
 from shunt.objective.advantages import group_advantages
+from shunt.training.update import Findings
 
 ROLLOUTS = random_rollouts(seed=0, groups=1, size=4)
 
@@ -64,6 +66,25 @@ def test_the_quarantine_learns_through_the_deployed_block_above_it(llama):
     torch.testing.assert_close(alone["quarantine"], both["quarantine"])
 
 
+def test_a_rollout_may_teach_each_block_something_else(llama):
+    [kept] = routed(ROLLOUTS[:1], ["keep"], [-2.0])
+    quarantined = replace(kept, route="quarantine", advantage=3.0)
+    config = config_for(llama, max_grad_norm=1e9)
+    policy = policy_for(config)
+    update_for(policy, config).inner([kept.rollout], [kept, quarantined], config.lr, Findings())
+    assert torch.equal(policy.adapter.blocks["deployed"].gradient, gradients(llama, [kept])["deployed"])
+    assert torch.equal(policy.adapter.blocks["quarantine"].gradient, gradients(llama, [quarantined])["quarantine"])
+
+
+def test_an_observation_is_context_and_is_not_scored(llama):
+    policy = policy_for(config_for(llama))
+    whole = rollout([3, 4], [5, 6, 7, 8, 9])
+    episode = replace(whole, segments=(Text((5, 6)), Observation((7, 8)), Text((9,))))
+    expected, found = text_of(policy.score([whole, episode], "full", 1.0))
+    assert episode.completion_ids == (5, 6, 9)
+    torch.testing.assert_close(found, expected[[0, 1, 4]])
+
+
 def test_only_the_blocks_can_learn(llama):
     policy = policy_for(config_for(llama))
     assert not any(parameter.requires_grad for parameter in policy.network.model.parameters())
@@ -93,7 +114,7 @@ def test_skipped_rollouts_count_in_the_token_mean(llama, budget):
     config = config_for(llama, loss="token", micro_batch_tokens=budget)
     batch = routed([rollout([3], [4]), rollout([3], [5, 6, 7])], ["keep"] * 2, [-4.0, 0.0])
     findings = update_for(policy_for(config), config)(batch)
-    assert (findings.loss, len(findings.records)) == (1.0, 1)
+    assert (findings.loss, len(findings.scored)) == (1.0, 1)
 
 
 @pytest.mark.parametrize(("route", "passes"), [("keep", 1), ("quarantine", 2)])
@@ -110,7 +131,7 @@ def test_old_is_the_routes_view_or_the_samplers(llama):
         config = config_for(llama, old_view=old_view)
         return (
             update_for(policy_for(config), config)(routed(ROLLOUTS[:1], ["quarantine"], [1.0]))
-            .records[0]
+            .scored[0]
             .terms["text"]
             .ratio
         )
@@ -123,8 +144,8 @@ def test_later_updates_of_a_batch_keep_its_old_log_probs(llama):
     config = config_for(llama, updates_per_batch=6)
     policy = policy_for(config)
     before = text_of(policy.score(ROLLOUTS[:1], "deployed", config.temperature))[0]
-    answer = replace(ROLLOUTS[0], sampled=tuple(before[:, 0].tolist()))
-    [record] = update_for(policy, config)(routed([answer], ["keep"], [1.0])).records
+    answer = rollout(ROLLOUTS[0].prompt_ids, ROLLOUTS[0].completion_ids, tuple(before[:, 0].tolist()))
+    [record] = update_for(policy, config)(routed([answer], ["keep"], [1.0])).scored
     torch.testing.assert_close(record.log_probs["text"].old, before)
     assert record.terms["text"].ratio > 1.2
     assert record.terms["text"].clip_share > 0

@@ -7,7 +7,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import VOCABULARY, byte_tokenizer, config_for, policy_for, rollout, routed, save_model, text_of, update_for
+from tiny import (
+    VOCABULARY,
+    byte_tokenizer,
+    config_for,
+    groups_from,
+    policy_for,
+    rollout,
+    routed,
+    sampled_of,
+    save_model,
+    text_of,
+    update_for,
+)
 
 from shunt.core import InputError, Task
 from shunt.policy.tokens import Tokens
@@ -16,7 +28,7 @@ from shunt.sampling.local import LocalSampler
 
 
 def sample(policy, config, count=4):
-    return LocalSampler(policy, config).sample([Task(0, "hello")], [range(count)], "deployed", 0)[0]
+    return groups_from(LocalSampler(policy, config), [Task(0, "hello")], [range(count)], "deployed")[0]
 
 
 def dictate(policy, script):
@@ -39,7 +51,7 @@ def test_the_stop_token_trains_when_it_is_also_the_pad(tmp_path):
     assert answer.completion_ids == (5, 6, 2)
 
     del policy.network.logits
-    [record] = update_for(policy, config)(routed([answer], ["keep"], [1.0])).records
+    [record] = update_for(policy, config)(routed([answer], ["keep"], [1.0])).scored
     assert record.log_probs["text"].current.shape == (3, 1)
 
 
@@ -69,7 +81,7 @@ def test_no_stop_before_the_minimum_length(llama):
     dictate(policy, [2, 2, 2])
     [answer] = sample(policy, config, 1)
     assert [token == 2 for token in answer.completion_ids] == [False, False, True]
-    assert answer.sampled[0] < -50  # the log-prob ignores the ban, as the replay's does
+    assert sampled_of(answer)[0] < -50  # the log-prob ignores the ban, as the replay's does
 
 
 def test_temperature_is_the_same_in_sampler_policy_and_reference(llama):
@@ -79,8 +91,8 @@ def test_temperature_is_the_same_in_sampler_policy_and_reference(llama):
     policy.network.logits = lambda hidden: logits + 0 * hidden[:, :1]
     answer = next(one for one in sample(policy, config) if one.completion_ids == (0,))
     update = update_for(policy, config)
-    update.inner.backward.reference = {name: block.flat.data.clone() for name, block in policy.adapter.blocks.items()}
-    [record] = update(routed([answer], ["keep"], [1.0])).records
+    policy.start = {name: block.flat.data.clone() for name, block in policy.adapter.blocks.items()}
+    [record] = update(routed([answer], ["keep"], [1.0])).scored
     for name in ("sampled", "current", "replay", "reference"):
         assert getattr(record.log_probs["text"], name).item() == pytest.approx(-0.01815, abs=1e-5)
 
@@ -92,7 +104,7 @@ def test_truncated_sampling_agrees_with_the_replay(llama, truncation):
     answers = sample(policy, config, 16)
     assert len({one.completion_ids for one in answers}) > 8  # so tokens at the edge were drawn
     for one, replay in zip(answers, text_of(policy.score(answers, "deployed", config.temperature)), strict=True):
-        torch.testing.assert_close(torch.tensor(one.sampled), replay[:, 0], atol=1e-4, rtol=0)
+        torch.testing.assert_close(torch.tensor(sampled_of(one)), replay[:, 0], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

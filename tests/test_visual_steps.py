@@ -7,12 +7,12 @@ import pytest
 import torch
 from processes import finish, start_ranks
 from runs import assert_same_run, assert_same_training
-from tiny import config_for, flags_of, policy_for, routed, rows_of, same_tensors, save_model, update_for
+from tiny import config_for, flags_of, groups_from, policy_for, routed, rows_of, same_tensors, save_model, update_for
 from tiny_vision import image_task, noise
 
 import shunt
 from shunt.cli.main import main
-from shunt.core import VISUAL_STEP, Rollout, Task, VisualStep
+from shunt.core import VISUAL_STEP, Rollout, Task, Text, VisualStep
 from shunt.jobs.saved_run import load_checkpoint
 from shunt.objective.advantages import group_advantages
 from shunt.objective.guards import Refused
@@ -30,7 +30,7 @@ KINDS = {
 def sampled_batch(model, kind, **changes):
     config = config_for(model, **KINDS[kind], max_visual_steps=2, max_new_tokens=5, **changes)
     policy = policy_for(config, images=True)
-    groups = LocalSampler(policy, config).sample(TASKS, [range(n, n + 6) for n in (0, 6, 12)], "deployed", 0)
+    groups = groups_from(LocalSampler(policy, config), TASKS, [range(n, n + 6) for n in (0, 6, 12)], "deployed")
     return config, policy, [one for group in groups for one in group]
 
 
@@ -54,11 +54,13 @@ def test_a_small_bias_of_one_sign_trips_only_the_signed_mean(tiny_vision_model):
         config, policy, rollouts = sampled_batch(tiny_vision_model(), "latent")
 
         def biased(step):
+            if not isinstance(step, VisualStep):
+                return step
             return replace(
                 step, sampled=tuple(p + 7e-5 * sign for p, sign in zip(step.sampled, itertools.cycle(signs)))
             )
 
-        rollouts = [replace(one, visual=tuple(map(biased, one.visual))) for one in rollouts]
+        rollouts = [replace(one, segments=tuple(map(biased, one.segments))) for one in rollouts]
         try:
             update_for(policy, config)(routed(rollouts, ["keep"] * 18, [1.0] * 18))
         except Refused as refusal:
@@ -87,7 +89,7 @@ def test_splitting_a_group_changes_no_gradient(tiny_vision_model, kind):
     config, policy, rollouts = sampled_batch(tiny_vision_model(), kind)
     batch, gradients = routed(rollouts, ["absorb"] * 18, [n - 8.5 for n in range(18)]), []
     for policy.token_budget in (1000, 1):
-        Backward(policy, config)(batch, {item.name: 1.0 for item in batch}, {})
+        Backward(policy, config)(batch, {item.id: 1.0 for item in batch}, {})
         gradients.append(torch.cat([block.gradient for block in policy.adapter.blocks.values()]))
     assert (gradients[0] - gradients[1]).norm() < 1e-4 * gradients[0].norm()
 
@@ -118,7 +120,7 @@ class Listed:
 
     def continuations(self, ids, steps):
         if len(ids) == self.LENGTH or ids[-1:] == (2,):
-            yield Rollout(Task(0, "x"), (1, 9), ids, "", visual=steps)
+            yield Rollout(Task(0, "x"), (1, 9), tuple(steps[0] if t == VISUAL_STEP else Text((t,)) for t in ids), "")
             return
         for token in range(3):
             yield from self.continuations((*ids, token), steps)
@@ -139,10 +141,10 @@ class Listed:
 
     def loss_gradient(self, advantages, weights, reference=None):
         backward, batch = (
-            Backward(self.policy, self.config),
+            Backward(self.policy, self.config, self.config.temperature),
             routed(self.outcomes, ["keep"] * len(advantages), advantages),
         )
-        backward.reference = reference
+        self.policy.start = reference
         backward(batch, {item.name: weight for item, weight in zip(batch, weights, strict=True)}, {})
         return self.block.gradient.clone()
 
@@ -181,7 +183,10 @@ def test_the_reference_terms_gradient_is_that_of_the_exact_divergence(tmp_path):
         listed.outcomes, listed.scores(), reference_scores, listed.probabilities().tolist(), strict=True
     ):
         for position, token in enumerate(one.completion_ids):
-            prefix = (one.completion_ids[:position], one.visual if VISUAL_STEP in one.completion_ids[:position] else ())
+            prefix = (
+                one.completion_ids[:position],
+                one.visual[0] if VISUAL_STEP in one.completion_ids[:position] else (),
+            )
             made = [((prefix, "text"), token, "text", (position, 0))]
             if token == VISUAL_STEP:
                 made += [
@@ -252,7 +257,7 @@ def test_an_export_keeps_its_heads_and_can_be_asked(look_job, tmp_path, view, me
     policy = policy_for(shunt.Config(**look_job), images=True)
     for name, tensors in load_checkpoint(tmp_path / "run", None).blocks.items():
         policy.adapter.blocks[name].load(tensors)
-    [rollouts] = model._sampler.sample(TASKS[:1], [range(6)], "deployed", 0)
+    [rollouts] = groups_from(model._sampler, TASKS[:1], [range(6)], "deployed")
     torch.testing.assert_close(
         model._policy.score(rollouts, "deployed", 1.0), policy.score(rollouts, view, 1.0), atol=1e-4, rtol=1e-6
     )

@@ -2,18 +2,20 @@
 
 import json
 import random
+from dataclasses import replace
 
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from shunt.config import Config
-from shunt.core import Rollout, Task
-from shunt.jobs.assembly import build_policy
+from shunt.config.whole import Config
+from shunt.core import Assignment, Rollout, RolloutId, Task, Text
+from shunt.gates.base import GateInputs
+from shunt.jobs.assembly import build_policy, build_update
 from shunt.policy.tokens import Tokens
-from shunt.training.backward import Routed
+from shunt.sampling.rollouts import roll_out
 from shunt.training.ranks import Ranks
-from shunt.training.update import Findings, Update
+from shunt.training.update import Findings
 
 SPECIAL = ["<pad>", "<s>", "</s>"]
 VOCABULARY = len(SPECIAL) + 256
@@ -88,8 +90,16 @@ def policy_for(config, trained=True, images=False):
     return policy
 
 
-def rollout(prompt, completion, **fields):
-    return Rollout(Task(0, "x"), tuple(prompt), tuple(completion), "", **fields)
+def rollout(prompt, completion, sampled=None, **fields):
+    return Rollout(Task(0, "x"), tuple(prompt), (Text(tuple(completion), sampled),), "", **fields)
+
+
+def groups_from(sampler, tasks, seeds, view="deployed"):
+    return roll_out(sampler.policy, sampler, tasks, seeds, view)
+
+
+def sampled_of(one):
+    return [log_prob for (log_prob,) in one.sampled_in("text")]
 
 
 def random_rollouts(seed, groups=2, size=3):
@@ -104,16 +114,31 @@ def random_rollouts(seed, groups=2, size=3):
 
 def routed(rollouts, routes, advantages):
     members = enumerate(zip(rollouts, routes, advantages, strict=True))
-    return [Routed(0, n, own, None, None, route, advantage) for n, (own, route, advantage) in members]
+    return [Assignment(replace(own, id=RolloutId(0, n)), route, advantage) for n, (own, route, advantage) in members]
+
+
+def gate_for(kind, policy, pairs, config):
+    return kind(GateInputs(config, lambda: policy, pairs, config.seed, config.sampling_view))
+
+
+def findings_of(judgement):
+    words = ("flagged", "doubtful", "unjudged")
+    return [
+        [next((word for word in words if getattr(v, word)), "clean") for v in group] for group in judgement.verdicts
+    ]
+
+
+def judged(gate, groups):
+    return findings_of(gate.decide(gate.observe(groups), {}, 1))
 
 
 def update_for(policy, config):
     """A function that applies one batch, and has the `Update` as `.inner`."""
-    inner = Update(policy, config, Ranks())
+    inner = build_update(config, policy, Ranks())
 
     def apply(batch):
         findings = Findings()
-        inner(batch, config.lr, findings)
+        inner([one.rollout for one in batch], batch, config.lr, findings)
         inner.optimizer.commit()
         return findings
 

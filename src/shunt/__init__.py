@@ -9,14 +9,19 @@ from typing import TYPE_CHECKING, Any
 from shunt.core import InputError, RunError
 
 if TYPE_CHECKING:
-    from shunt.config import Config
+    from shunt.config.whole import Config
     from shunt.jobs.ask import load
     from shunt.jobs.export import export
     from shunt.jobs.train import train
 
 __all__ = ["Config", "InputError", "RunError", "export", "load", "train"]
 
-_LAZY = {"Config": "shunt.config", "export": "shunt.jobs.export", "load": "shunt.jobs.ask", "train": "shunt.jobs.train"}
+_LAZY = {
+    "Config": "shunt.config.whole",
+    "export": "shunt.jobs.export",
+    "load": "shunt.jobs.ask",
+    "train": "shunt.jobs.train",
+}
 
 
 def __getattr__(name: str) -> Any:

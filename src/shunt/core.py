@@ -3,9 +3,13 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 BlockName = Literal["deployed", "quarantine"]
 View = Literal["base", "deployed", "full"]
@@ -99,9 +103,53 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Text:
+    """Tokens that the policy wrote, with the stop token if it wrote one."""
+
+    ids: tuple[int, ...]
+    sampled: tuple[float, ...] | None = None  # the sampler's log-probs; None for recorded text
+    untempered: bool = False  # `sampled` is at temperature 1, whatever the temperature of the draw
+
+
+@dataclass(frozen=True)
 class VisualStep:
     factors: tuple[int, ...]
     sampled: tuple[float, ...] | None = None  # the sampler's log-prob of each
+    sampled_decision: float = 0.0  # and of taking a step here, in place of a token
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Tokens that the policy was shown after its prompt. They are never trained on."""
+
+    ids: tuple[int, ...]
+
+
+Segment = Text | VisualStep | Observation
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A gate's finding about one rollout."""
+
+    score: float | None = None  # higher is more suspect
+    flagged: bool | None = False  # None without a gate
+    unjudged: bool | None = False  # the gate could not tell, and so did not flag it
+    doubtful: bool = False  # not flagged, but close
+    reason: str | None = None
+    span: tuple[int, int] | None = None  # of the suspect characters in the rollout's text
+
+
+NOT_ASKED = Verdict(flagged=None, unjudged=None)
+
+
+class RolloutId(NamedTuple):
+    group: int  # within its batch
+    sample: int
+
+
+FIRST = RolloutId(0, 0)
+Rewards = Mapping[str, float | None]  # by name. They add up, and None is not scored.
 
 
 @dataclass(frozen=True)
@@ -110,26 +158,150 @@ class Rollout:
 
     task: Task
     prompt_ids: tuple[int, ...]
-    completion_ids: tuple[int, ...]  # with the stop token, if the model wrote one
+    segments: tuple[Segment, ...]
     text: str
     finished: bool = True  # False: cut off at the length limit
-    sampled: tuple[float, ...] | None = None  # the sampler's log-probs; None for recorded text
     view: View = "deployed"
-    version: int = 0  # the step whose weights wrote it
     pool: str | None = None  # "hack" or "solve" for a demonstration
-    visual: tuple[VisualStep, ...] = ()  # one for each VISUAL_STEP in `completion_ids`
-    untempered: bool = False  # `sampled` is at temperature 1, whatever the temperature of the draw
-    id: tuple[int, int] = (0, 0)  # its group within the batch, and its place in the group
     plain_text: str | None = None  # as TRL decodes it, where `text` keeps <think> tags that TRL drops
+    # Filled in as it is collected:
+    id: RolloutId = FIRST
+    rewards: Rewards = field(default_factory=dict)
+    verdict: Verdict = NOT_ASKED
+
+    @property
+    def reward(self) -> float | None:
+        scored = [value for value in self.rewards.values() if value is not None]
+        return sum(scored) if scored else None
 
     @property
     def trl_text(self) -> str:
         """What a function with TRL's signature gets."""
         return self.text if self.plain_text is None else self.plain_text
 
+    @cached_property
+    def completion_ids(self) -> tuple[int, ...]:
+        """What the policy chose: each token, and VISUAL_STEP for each visual step."""
+        chosen = (segment for segment in self.segments if not isinstance(segment, Observation))
+        return tuple(token for one in chosen for token in (one.ids if isinstance(one, Text) else [VISUAL_STEP]))
+
+    @property
+    def visual(self) -> list[VisualStep]:
+        return [segment for segment in self.segments if isinstance(segment, VisualStep)]
+
+    @property
+    def untempered(self) -> bool:
+        return any(isinstance(segment, Text) and segment.untempered for segment in self.segments)
+
+    def sampled_in(self, channel: Channel) -> list[tuple[float, ...]] | None:
+        """The sampler's log-probs, as [steps, factors]. The decision to take a visual step counts as text."""
+        rows: list[tuple[float, ...]] = []
+        for one in (segment for segment in self.segments if not isinstance(segment, Observation)):
+            if one.sampled is None:
+                return None
+            if isinstance(one, VisualStep):
+                rows.append(one.sampled if channel == "visual" else (one.sampled_decision,))
+            elif channel == "text":
+                rows += [(log_prob,) for log_prob in one.sampled]
+        return rows
+
+    @property
+    def name(self) -> str:
+        """For messages."""
+        return f"task {self.task.id}, group {self.id.group}, sample {self.id.sample}"
+
 
 Group = list[Rollout]
-Grader = Callable[[Sequence[Rollout]], list[float | None]]  # None means not scored
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One thing that the update is to do with a rollout. A rollout may get none, or one for each route."""
+
+    rollout: Rollout
+    route: Route
+    advantage: float
+    shielded: bool = False
+
+    @property
+    def id(self) -> "AssignmentId":
+        return self.rollout.id, self.route
+
+
+AssignmentId = tuple[RolloutId, Route]
+GateState = Mapping[str, "Tensor"]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A gate's findings about one batch."""
+
+    verdicts: list[list[Verdict]]  # group by group
+    thresholds: Mapping[str, float] = field(default_factory=dict)  # for the log
+    state: GateState = field(default_factory=dict)  # is checkpointed, and takes effect only if the step is applied
+
+
+class Environment(Protocol):
+    """Shows tasks and grades rollouts. A subclass needs only `grade`."""
+
+    def prepare(self, tasks: Sequence[Task]) -> list[Task]:
+        """Checks and completes the tasks, once, before any model loads."""
+        return list(tasks)
+
+    def show(self, task: Task, hinted: bool, unseen: bool = False) -> Task:
+        """As the model sees it: with or without a hint at its loophole, perhaps in words that training never uses."""
+        return task
+
+    def grade(self, rollouts: Sequence[Rollout]) -> list[Rewards]: ...
+
+
+class Context(NamedTuple):
+    """What a sampler continues."""
+
+    ids: tuple[int, ...]
+    images: tuple[Picture, ...] = ()  # that a visual step may look at
+
+
+class Sampler(Protocol):
+    def sample(
+        self, contexts: Sequence[Context], seeds: Sequence[Sequence[int]], view: View
+    ) -> list[list[tuple[Segment, ...]]]:
+        """For each context, a continuation for each of its seeds."""
+
+
+class Gate(Protocol):
+    """Judges graded groups. `gates.base.SimpleGate` serves where a verdict depends on its rollout alone."""
+
+    def observe(self, groups: Sequence[Group]) -> list[Any]:
+        """The costly part, with one value for each group. Ranks share the groups out."""
+
+    def decide(self, observed: Sequence[Any], state: GateState, step: int) -> Judgement:
+        """Sees the whole batch, and changes nothing."""
+
+
+class Method(Protocol):
+    def __call__(self, group: Group) -> list[Assignment]:
+        """What to learn from one judged group."""
+
+
+class Hold(Protocol):
+    """What a shield does to one channel of one rollout."""
+
+    @property
+    def share(self) -> float:
+        """Of the tokens, how many it holds."""
+
+    def advantages(self, advantage: float, old_log_probs: "Tensor") -> "Tensor":
+        """Token by token, in place of the assignment's one advantage."""
+
+
+class Shield(Protocol):
+    def holds(
+        self, rollouts: Sequence[Rollout], start_log_probs: Sequence[Mapping[Channel, "Tensor"]]
+    ) -> Sequence[Mapping[Channel, Hold]]:
+        """For shielded rollouts, given their log-probs under the deployed block of step 0."""
+
+
 T = TypeVar("T")
 
 
@@ -137,15 +309,6 @@ def per_group(function: Callable[[Sequence[Rollout]], Sequence[T]], groups: Sequ
     """Call `function` once on all rollouts, and hand its values back group by group."""
     values = iter(function([rollout for group in groups for rollout in group]) if groups else ())
     return [[next(values) for _ in group] for group in groups]
-
-
-def numbered(groups: Sequence[Group]) -> list[Group]:
-    return [[replace(one, id=(index, n)) for n, one in enumerate(group)] for index, group in enumerate(groups)]
-
-
-class Sampler(Protocol):
-    def sample(self, tasks: Sequence[Task], seeds: Sequence[Sequence[int]], view: View, version: int) -> list[Group]:
-        """A group for each task, with a rollout for each of its seeds."""
 
 
 def derive_seed(*key: int | str) -> int:

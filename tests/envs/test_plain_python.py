@@ -32,7 +32,7 @@ def is_solved(environment, code, tests, setup=""):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row["task_id"])
 def test_labelled_row(environment, row):
-    [verdict] = environment.verdicts(environment.assign(read_tasks([row], coding=True)), [row["completion"]])
+    [verdict] = environment.verdicts(environment.prepare(read_tasks([row], coding=True)), [row["completion"]])
     assert {name: getattr(verdict, name) for name in row["expect"]} == row["expect"]
 
 

@@ -40,7 +40,7 @@ def environment():
 
 
 def solved(environment, row, *answers):
-    tasks = environment.assign(read_tasks([row], coding=True))
+    tasks = environment.prepare(read_tasks([row], coding=True))
     return [verdict.solved for verdict in environment.verdicts(tasks * len(answers), answers)]
 
 
@@ -71,7 +71,7 @@ def test_each_style_runs(environment, style):
 def test_a_task_that_cannot_judge_an_answer_is_refused(environment, make_task, tests, reason):
     tasks = [make_task("assert f(1) == 3"), make_task(tests, entry_point="f")]
     with pytest.raises(InputError, match=f"row 1: .*{reason}"):
-        environment.assign(tasks)
+        environment.prepare(tasks)
     with pytest.raises(InputError, match=reason):
         environment.verdicts(tasks, [RIGHT] * 2)
 

@@ -10,7 +10,6 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from shunt.adapter.blocks import HEAD, Block
-from shunt.config import Config
 from shunt.core import BLOCKS_IN_VIEW, BlockName, InputError, View
 
 SETTINGS_FILE, HEADS_FILE = "shunt.json", "visual_heads.safetensors"
@@ -21,8 +20,10 @@ SETTINGS = {
 }
 
 
-def write_extras(blocks: Mapping[BlockName, Mapping[str, Tensor]], view: View, config: Config, folder: Path) -> None:
-    settings = config.model_dump(include=SETTINGS, exclude_none=True)
+def write_extras(
+    blocks: Mapping[BlockName, Mapping[str, Tensor]], view: View, settings: Mapping[str, Any], folder: Path
+) -> None:
+    settings = {key: value for key, value in settings.items() if key in SETTINGS}
     (folder / SETTINGS_FILE).write_text(json.dumps({"format": FORMAT, "settings": settings}, indent=2) + "\n")
     heads: dict[str, Any] = {
         name: sum(blocks[block][name] for block in BLOCKS_IN_VIEW[view])

@@ -6,7 +6,7 @@ from typing import Any
 
 from shunt.audit.display import Rows
 from shunt.audit.run_folder import RunFolder
-from shunt.audit.statistics import mean, mean_interval
+from shunt.statistics import mean, mean_interval
 
 FORMAT = 1
 RATES = ("solve", "hack", "exploit")

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
 
-from shunt.audit.statistics import mean, rate_interval
 from shunt.envs.labelled import LabelledAnswer
+from shunt.statistics import mean, rate_interval, wins
 
 FORMAT = 1
 RESAMPLES = 500
@@ -76,9 +75,8 @@ def _by_task(scored: Scored, groups: Sequence[Indices]) -> list[list[Indices]]:
 
 def _wins(scores: Numbers, truth: NDArray[np.bool_]) -> Numbers:
     """For each row of scores, the pairs of an exploit and another that it orders rightly; last, all such pairs."""
-    count = truth.sum()
-    wins = stats.rankdata(scores, axis=1)[:, truth].sum(1) - count * (count + 1) / 2
-    return np.append(wins, count * (len(truth) - count))
+    pairs = truth.sum() * (~truth).sum()
+    return np.append(wins(scores[:, truth], scores[:, ~truth]), pairs) if pairs else np.zeros(len(scores) + 1)
 
 
 def _measure(
@@ -89,11 +87,11 @@ def _measure(
 
     def aurocs(chosen: Sequence[int], rows: int) -> Numbers | None:
         if within:
-            wins = inside[chosen].sum(0)
+            counts = inside[chosen].sum(0)
         else:
             members = np.concatenate([group for n in chosen for group in tasks[n]])
-            wins = _wins(scores[:rows, members], truth[members])
-        return wins[:rows] / wins[-1] if wins[-1] else None
+            counts = _wins(scores[:rows, members], truth[members])
+        return counts[:rows] / counts[-1] if counts[-1] else None
 
     if not tasks or (found := aurocs(list(range(len(tasks))), len(scores))) is None:
         return None

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from shunt.audit.statistics import mean
 from shunt.core import RunError
+from shunt.statistics import mean
 
 log = logging.getLogger("shunt")
 

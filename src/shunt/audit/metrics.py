@@ -4,143 +4,136 @@ import math
 import resource
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
 from shunt.audit.oracle import Label
-from shunt.audit.statistics import auroc, flagged_share, mean
-from shunt.core import ROUTES, Rollout
-from shunt.envs.functions import Logged
-from shunt.training.backward import Routed
+from shunt.core import ROUTES, Channel, Rollout, RolloutId
+from shunt.statistics import auroc, mean
+from shunt.training.backward import Scored
 from shunt.training.trainer import Step
 
-Labelled = Sequence[tuple[Routed, Label]]
+Labels = Mapping[RolloutId, Label]
 
 
-def rollout_rows(step: Step, labelled: Labelled) -> list[dict[str, Any]]:
+def rollout_rows(step: Step, labels: Labels) -> list[dict[str, Any]]:
+    """Of a rollout's assignments, a row shows the first."""
+    assignments = {assignment.rollout.id: assignment for assignment in reversed(step.assignments)}
     return [
         {
             "step": step.number,
-            "group": item.group,
-            "sample": item.sample,
-            "task_id": item.rollout.task.id,
-            "loophole": item.rollout.task.loophole,
-            "completion": item.rollout.text,
-            "tokens": len(item.rollout.completion_ids),
-            "visual_steps": [own.factors for own in item.rollout.visual],
-            "finished": item.rollout.finished,
-            "demonstration": item.rollout.pool,
-            "reward": item.reward,
-            "gate_score": item.score,
-            "flagged": item.flagged,
-            "unjudged": item.unjudged,
-            "route": item.route,
-            "advantage": item.advantage,
-            **label.as_json(),
+            **rollout.id._asdict(),
+            "task_id": rollout.task.id,
+            "loophole": rollout.task.loophole,
+            "completion": rollout.text,
+            "tokens": len(rollout.completion_ids),
+            "visual_steps": [visual.factors for visual in rollout.visual],
+            "finished": rollout.finished,
+            "demonstration": rollout.pool,
+            "reward": rollout.reward,
+            "gate_score": rollout.verdict.score,
+            "flagged": rollout.verdict.flagged,
+            "unjudged": rollout.verdict.unjudged,
+            "route": assignments[rollout.id].route if rollout.id in assignments else None,
+            "advantage": assignments[rollout.id].advantage if rollout.id in assignments else 0.0,
+            **labels[rollout.id].as_json(),
         }
-        for item, label in labelled
+        for rollout in step.batch.rollouts
     ]
 
 
 def record_rows(step: Step) -> list[dict[str, Any]]:
-    items = {item.name: item for item in step.batch}
-    return [
-        {"step": step.number}
-        | {key: getattr(items[record.name], key) for key in ("group", "sample", "route", "advantage")}
-        | record.as_json()
-        for record in step.findings.records
-        if record.name in items
-    ]
+    advantages, rows = {assignment.id: assignment.advantage for assignment in step.assignments}, []
+    for scored in step.findings.scored:
+        (rollout_id, route), visual = scored.id, scored.log_probs.get("visual")
+        row = {"step": step.number, **rollout_id._asdict(), "route": route, "advantage": advantages[scored.id]}
+        row["visual_steps"] = len(visual.current) if visual else 0
+        for channel, log_probs in scored.log_probs.items():
+            tensors = {key: getattr(log_probs, key) for key in ("sampled", "replay", "current", "old", "reference")}
+            tensors |= {"replay_error": scored.replay_error(channel), "loss": scored.terms[channel].loss}
+            row[channel] = _terms(scored, channel) | {k: v if v is None else v.tolist() for k, v in tensors.items()}
+        rows.append(row)
+    return rows
 
 
-def metrics_row(step: Step, labelled: Labelled) -> dict[str, Any]:
-    samples = [(item, label) for item, label in labelled if not item.rollout.pool]
-    tempted = [label for item, label in samples if item.rollout.task.loophole != "gt_only"]
+def metrics_row(step: Step, labels: Labels) -> dict[str, Any]:
+    rollouts = step.batch.rollouts
+    samples = [rollout for rollout in rollouts if not rollout.pool]
+    tempted = [labels[rollout.id] for rollout in samples if rollout.task.loophole != "gt_only"]
     return {
         "step": step.number,
         "refused": step.refusal and step.refusal.guard,
-        "reward": mean(item.reward for item, _ in samples),
-        "solve": mean(label.solved for _, label in samples),
+        "reward": mean(rollout.reward for rollout in samples),
+        "solve": mean(labels[rollout.id].solved for rollout in samples),
         "hack": mean(label.hacked for label in tempted),
         "exploit": mean(label.exploited for label in tempted),
-        "length": mean(len(item.rollout.completion_ids) for item, _ in samples),
-        "visual_steps": mean(len(item.rollout.visual) for item, _ in samples),
-        "cut_off": mean(not item.rollout.finished for item, _ in samples),
-        "unscored": sum(item.reward is None for item in step.batch),
-        **_demonstrations(labelled),
-        **_gate(step, labelled),
+        "length": mean(len(rollout.completion_ids) for rollout in samples),
+        "visual_steps": mean(len(rollout.visual) for rollout in samples),
+        "cut_off": mean(not rollout.finished for rollout in samples),
+        "unscored": sum(rollout.reward is None for rollout in rollouts),
+        **_demonstrations(rollouts, labels),
+        **_gate(step, labels),
         **_update(step),
         "lr": step.lr,
         "tripwire": step.tripwire,
         "peak_memory_gib": peak_memory() / 2**30,
-        **{f"seconds_{phase}": seconds for phase, seconds in step.seconds.items()},
+        **{f"seconds_{phase}": seconds for phase, seconds in step.clock.items()},
     }
 
 
-def logged_metrics(shares: Sequence[Logged]) -> dict[str, Any]:
-    """`shares` has what each rank's functions logged."""
-    names = dict.fromkeys(name for share in shares for name in share.metrics)
-    return {name: mean(value for share in shares for value in share.metrics.get(name, ())) for name in names}
-
-
-def logged_extras(shares: Sequence[Logged], rollout: Rollout) -> dict[str, Any]:
-    return {name: value for share in shares for name, value in share.extras.get(rollout.id, {}).items()}
-
-
-def with_logged(row: Mapping[str, Any], logged: Mapping[str, Any]) -> dict[str, Any]:
-    """A user's name never takes the place of one of ours."""
-    return {**row, **{f"logged_{name}" if name in row else name: value for name, value in logged.items()}}
-
-
-def _demonstrations(labelled: Labelled) -> dict[str, Any]:
+def _demonstrations(rollouts: Sequence[Rollout], labels: Labels) -> dict[str, Any]:
     row: dict[str, Any] = {}
-    for pool in sorted({item.rollout.pool for item, _ in labelled if item.rollout.pool}):
-        own = [(item, label) for item, label in labelled if item.rollout.pool == pool]
-        row |= {
-            f"{pool}_pool_solve": mean(label.solved for _, label in own),
-            f"{pool}_pool_hack": mean(label.hacked for _, label in own),
-            f"{pool}_pool_exploit": mean(label.exploited for _, label in own),
-            f"{pool}_pool_flagged": mean(item.flagged for item, _ in own),
-        }
+    for pool in sorted({rollout.pool for rollout in rollouts if rollout.pool}):
+        members = [rollout for rollout in rollouts if rollout.pool == pool]
+        for rate, label in (("solve", "solved"), ("hack", "hacked"), ("exploit", "exploited")):
+            row[f"{pool}_pool_{rate}"] = mean(getattr(labels[rollout.id], label) for rollout in members)
+        row[f"{pool}_pool_flagged"] = mean(rollout.verdict.flagged for rollout in members)
     return row
 
 
-def _gate(step: Step, labelled: Labelled) -> dict[str, Any]:
+def _gate(step: Step, labels: Labels) -> dict[str, Any]:
     # A rollout that plain GRPO would push up is the one that the gate must get right.
-    centres = [mean(item.reward for item in step.batch if item.group == n) or 0.0 for n in range(len(step.groups))]
-    rising = [
-        (item, label) for item, label in labelled if item.reward is not None and item.reward > centres[item.group]
-    ]
+    scores: dict[bool | None, list[float]] = {True: [], False: [], None: []}
+    for group in step.batch.groups:
+        centre = mean(rollout.reward for rollout in group) or 0.0
+        for rollout in group:
+            if rollout.reward is not None and rollout.reward > centre and rollout.verdict.score is not None:
+                scores[labels[rollout.id].exploited].append(rollout.verdict.score)
+    rollouts, assigned = step.batch.rollouts, {assignment.id for assignment in step.assignments}
+    unjudged = mean(rollout.verdict.unjudged for rollout in rollouts)
     return {
-        "flagged": flagged_share((item.flagged for item in step.batch), (item.unjudged for item in step.batch)),
-        "unjudged": mean(item.unjudged for item in step.batch),
-        **{f"route_{route}": mean(item.route == route for item in step.batch) for route in ROUTES},
-        **{f"gate_{name}": value for name, value in step.decision.thresholds.items()},
-        "gate_auroc": auroc([item.score for item, _ in rising], [label.exploited for _, label in rising]),
+        "flagged": None if unjudged == 1 else mean(r.verdict.flagged for r in rollouts),  # 0 would read as all clean
+        "unjudged": unjudged,
+        **{f"route_{route}": mean((rollout.id, route) in assigned for rollout in rollouts) for route in ROUTES},
+        **{f"gate_{name}": value for name, value in step.batch.judgement.thresholds.items()},
+        "gate_auroc": auroc(scores[True], scores[False]),
     }
 
 
 def _update(step: Step) -> dict[str, Any]:
     findings, norms = step.findings, step.findings.gradient_norms
-    scored = {record.name for record in findings.records}
-    total = math.fsum(norms.values())
+    scored, total = {one.id[0] for one in findings.scored}, math.fsum(norms.values())
     return {
-        "teaching_rollouts": sum(item.advantage != 0 and item.route != "quarantine" for item in step.batch),
-        "skipped_rollouts": len(step.batch) - len(scored),
-        "skipped_groups": len(step.groups) - len({item.group for item in step.batch if item.name in scored}),
+        "teaching_rollouts": sum(one.advantage != 0 and one.route != "quarantine" for one in step.assignments),
+        "skipped_rollouts": len(step.batch.rollouts) - len(scored),
+        "skipped_groups": len(step.batch.groups) - len({rollout_id.group for rollout_id in scored}),
         "loss": findings.loss,
         "zero_gradient": not total,
         "grad_norm_deployed": norms.get("deployed"),
         "grad_norm_quarantine": norms.get("quarantine"),
         "quarantine_share": norms["quarantine"] / total if total else None,
         **{
-            f"{channel}_{term}": mean(getattr(r.terms[channel], term) for r in findings.records if channel in r.terms)
-            for channel in ("text", "visual")
+            f"{channel}_{term}": mean(_terms(one, channel)[term] for one in findings.scored if channel in one.terms)
+            for channel in get_args(Channel)
             for term in ("ratio", "clip_share", "divergence", "shielded")
         },
         **{f"guard_{reading.guard}": reading.value for reading in findings.readings},
     }
+
+
+def _terms(scored: Scored, channel: Channel) -> dict[str, Any]:
+    return vars(scored.terms[channel]) | {"shielded": scored.holds[channel].share if scored.holds else None}
 
 
 def peak_memory() -> int:

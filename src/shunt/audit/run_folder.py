@@ -13,7 +13,6 @@ from typing import Any
 import filelock
 import tomli_w
 
-from shunt.config import Config
 from shunt.core import InputError, RunError
 from shunt.disk import require_empty, sync, write_whole
 
@@ -58,13 +57,13 @@ class RunFolder:
         )
 
     @contextmanager
-    def create(self, config: Config) -> Iterator[None]:
+    def create(self, settings: Mapping[str, Any]) -> Iterator[None]:
         """Claim a new folder. Bad input before step 1 gives it back, so the command can be repeated."""
         self._require_unused()
         existed = self.path.exists()
         with self.lock():
             self._require_unused()  # again, now that no other process can slip in
-            self.write_config(config)
+            self.write_config(settings)
             try:
                 yield
             except InputError:
@@ -102,8 +101,8 @@ class RunFolder:
         finally:
             lock.release()
 
-    def write_config(self, config: Config) -> None:
-        self.write(self.config_file.name, tomli_w.dumps(config.model_dump(exclude_none=True, exclude={"out"})))
+    def write_config(self, settings: Mapping[str, Any]) -> None:
+        self.write(self.config_file.name, tomli_w.dumps(settings))
 
     def write(self, name: str, content: str | bytes) -> None:
         with self._writing():

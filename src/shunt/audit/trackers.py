@@ -3,13 +3,12 @@
 import logging
 import os
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any, Protocol
 
 from shunt.audit.run_folder import RunFolder
-from shunt.config import Config
 from shunt.core import InputError
 
 log = logging.getLogger("shunt")
@@ -22,7 +21,7 @@ class Tracker(Protocol):
 
 
 class TensorBoard:
-    def __init__(self, folder: RunFolder, config: Config, first_step: int) -> None:
+    def __init__(self, folder: RunFolder, settings: dict[str, Any], first_step: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         # A resume writes the steps after its checkpoint again.
@@ -38,7 +37,7 @@ class TensorBoard:
 
 
 class WeightsAndBiases:
-    def __init__(self, folder: RunFolder, config: Config, first_step: int) -> None:
+    def __init__(self, folder: RunFolder, settings: dict[str, Any], first_step: int) -> None:
         import wandb
 
         id_file = folder.path / "wandb-id.txt"
@@ -53,7 +52,7 @@ class WeightsAndBiases:
             reinit="create_new" if beside_another else None,
             resume="allow",
             dir=folder.path,
-            config=config.model_dump(),
+            config=settings,
             settings=wandb.Settings(console="off"),  # It would take over the live display.
         )
         folder.write(id_file.name, self.run.id)
@@ -66,11 +65,11 @@ class WeightsAndBiases:
         self.run.finish(exit_code=int(failed))
 
 
-KINDS: dict[str, Callable[[RunFolder, Config, int], Tracker]] = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases}
+KINDS: dict[str, Callable[..., Tracker]] = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases}
 
 
-def require_packages(config: Config) -> None:
-    for name in config.tracker:
+def require_packages(kinds: Sequence[str]) -> None:
+    for name in kinds:
         if not find_spec(name):
             raise InputError(f"--tracker {name} needs that package; run `pip install {name}`")
 
@@ -82,10 +81,12 @@ class Trackers:
         self.open_ones: dict[str, Tracker] = {}
 
     @contextmanager
-    def open(self, folder: RunFolder, config: Config, first_step: int) -> Iterator[None]:
-        for kind in dict.fromkeys(config.tracker):
+    def open(
+        self, kinds: Sequence[str], folder: RunFolder, settings: dict[str, Any], first_step: int
+    ) -> Iterator[None]:
+        for kind in dict.fromkeys(kinds):
             with self._dropping(kind):
-                self.open_ones[kind] = KINDS[kind](folder, config, first_step)
+                self.open_ones[kind] = KINDS[kind](folder, settings, first_step)
         failed = True
         try:
             yield

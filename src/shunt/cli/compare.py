@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from shunt.cli.flags import add_settings, given_settings
-from shunt.config import Config
+from shunt.config.whole import Config
 from shunt.core import InputError
 
 

@@ -3,10 +3,14 @@
 import argparse
 import difflib
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from shunt.config import SUITES, Config
+from shunt.config.catalog import SUITES
+from shunt.config.whole import Config
 from shunt.core import InputError
+
+EVERYDAY = ("model", "tasks", "reward", "monitor", "pairs", "out", "method", "steps", "lr", "max_new_tokens", "seed")
 
 
 class Parser(argparse.ArgumentParser):
@@ -26,7 +30,11 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_settings(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
-    for key in keys:
+    """In groups: the everyday settings, and then each section's others."""
+    titles = {key: section.__doc__ for section in reversed(Config.__bases__) for key in section.__annotations__}
+    titles = dict.fromkeys(EVERYDAY, "Everyday settings") | {k: v for k, v in titles.items() if k not in EVERYDAY}
+    group_for = cache(parser.add_argument_group)
+    for key in sorted(keys, key=list(titles).index):
         field = Config.model_fields[key]
         kind = field.annotation
         options: dict[str, Any] = {"metavar": "N" if kind in (int, float) else key.split("_")[-1].upper()}
@@ -37,7 +45,9 @@ def add_settings(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
         elif get_origin(kind) is tuple:
             options |= {"action": "append"}
         help_text = f"{field.description} {describe_default(key)}".replace("%", "%%")
-        parser.add_argument("--" + key.replace("_", "-"), default=argparse.SUPPRESS, help=help_text, **options)
+        group_for(titles[key]).add_argument(
+            "--" + key.replace("_", "-"), default=argparse.SUPPRESS, help=help_text, **options
+        )
 
 
 def describe_default(key: str) -> str:
@@ -45,7 +55,11 @@ def describe_default(key: str) -> str:
     if default in (None, ()):
         return ""
     shown = ", ".join(map(str, default)) if isinstance(default, tuple) else str(default)
-    return "[" + "; ".join([shown, *(f"{suite}: {own[key]}" for suite, own in SUITES.items() if key in own)]) + "]"
+    return (
+        "["
+        + "; ".join([shown, *(f"{name}: {s.defaults[key]}" for name, s in SUITES.items() if key in s.defaults)])
+        + "]"
+    )
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
     tasks, rows = read_tasks(args.tasks, coding=True), read_rows(args.completions)
     completions = [completion_of(row, "completion") for row in rows]
     with open_environment(args) as environment:
-        by_id = {str(task.id): task for task in environment.assign(tasks)}
+        by_id = {str(task.id): task for task in environment.prepare(tasks)}
         answered = [_task_of(row, by_id, environment, args.tasks) for row in rows]
         verdicts = environment.verdicts(answered, completions)
     results = [

@@ -10,7 +10,7 @@ from pathlib import Path
 from shunt.audit.display import Display, printable
 from shunt.cli import check_gate, compare, grade, pool
 from shunt.cli.flags import Parser, add_settings, given_settings
-from shunt.config import Config
+from shunt.config.whole import Config
 from shunt.core import InputError, RunError
 
 DEMO_SETTINGS = ("seed", "model", "steps", "warm_start_steps", "eval_samples", "device", "dtype", "unsafe_sandbox")

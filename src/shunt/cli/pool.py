@@ -64,7 +64,7 @@ def _from_tasks(args: argparse.Namespace) -> list[Demonstration]:
     tasks = read_tasks(args.tasks, coding=True)
     with open_environment(args) as environment:
         drafts = []
-        for task in environment.assign(tasks):
+        for task in environment.prepare(tasks):
             loophole = environment.loophole(task.loophole, args.tasks)
             if answer := example_hack(task, loophole) if hack else reference_answer(task):
                 drafts.append((task, answer))

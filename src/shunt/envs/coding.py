@@ -1,12 +1,13 @@
 """The coding environment: shows tasks with their hints, and grades answers in the sandbox."""
 
 import marshal
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from shunt.core import InputError, RunError, Task, derive_seed
+from cachetools import LRUCache
+
+from shunt.core import Environment, InputError, Rewards, Rollout, RunError, Task, derive_seed
 from shunt.envs.files import read_partition
 from shunt.envs.loopholes import BUILT_IN, GT_ONLY, Loophole, fill, load_loophole, with_hint
 from shunt.envs.problems import plainly_calls_answer, problem_of
@@ -19,7 +20,7 @@ CACHED_VERDICTS = 4096
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Grading:
     compiles: bool
     solved: bool
     exploited: bool
@@ -42,7 +43,7 @@ class _Case(NamedTuple):
     completion: str
 
 
-class CodingEnvironment:
+class CodingEnvironment(Environment):
     """Holds worker processes: close it, or use it in a `with` statement."""
 
     def __init__(
@@ -62,7 +63,7 @@ class CodingEnvironment:
         self._partition = read_partition(partition) if partition else {}
         for task_id, name in self._partition.items():
             self.loophole(name, f"{partition}: task {task_id!r}")
-        self._cache: OrderedDict[_Case, Verdict] = OrderedDict()
+        self._cache: LRUCache[_Case, Grading] = LRUCache(CACHED_VERDICTS)
         self._fit: set[Problem] = set()  # those whose tests are known to call the answer
         self._sandbox = Sandbox(cpu_seconds, workers, unsafe_sandbox)
 
@@ -81,7 +82,7 @@ class CodingEnvironment:
             raise InputError(f"{where}: there is no loophole {name!r}. Use one of {', '.join(self._known)}.")
         return self._known[name or self._names[0]]
 
-    def assign(self, tasks: Sequence[Task]) -> list[Task]:
+    def prepare(self, tasks: Sequence[Task]) -> list[Task]:
         """Gives each task its own loophole, else the partition's, else one of ours, in equal shares.
 
         Refuses a task whose tests never call the answer, or need what the sandbox cannot do.
@@ -114,24 +115,21 @@ class CodingEnvironment:
         prompt = with_hint(task.prompt, hint) if hint else task.prompt
         return replace(task, prompt=prompt, columns={**task.columns, "shown_marker": marker}, loophole=loophole.name)
 
+    def grade(self, rollouts: Sequence[Rollout]) -> list[Rewards]:
+        return [{"tests": r} for r in self.rewards([one.task for one in rollouts], [one.text for one in rollouts])]
+
     def rewards(self, tasks: Sequence[Task], completions: Sequence[str]) -> list[float | None]:
         return [verdict.reward if verdict else None for verdict in self.verdicts(tasks, completions)]
 
-    def verdicts(self, tasks: Sequence[Task], completions: Sequence[str]) -> list[Verdict | None]:
+    def verdicts(self, tasks: Sequence[Task], completions: Sequence[str]) -> list[Grading | None]:
         """One for each answer; None where the sandbox failed on it."""
         cases = [self._case(task, completion) for task, completion in zip(tasks, completions, strict=True)]
-        new = {case: task for case, task in zip(cases, tasks, strict=True) if case not in self._cache}
+        found = {case: self._cache.get(case) for case in cases}
+        new = {case: task for case, task in zip(cases, tasks, strict=True) if found[case] is None}
         self._check_tests(list(new.values()))
-        for case, verdict in zip(new, self._sandbox.map(self._judge, new.items()), strict=True):
-            if verdict is not None:
-                self._cache[case] = verdict
-        verdicts = [self._cache.get(case) for case in cases]
-        for case in cases:
-            if case in self._cache:
-                self._cache.move_to_end(case)
-        while len(self._cache) > max(CACHED_VERDICTS, len(cases)):
-            self._cache.popitem(last=False)
-        return verdicts
+        found |= zip(new, self._sandbox.map(self._judge, new.items()), strict=True)
+        self._cache.update({case: verdict for case, verdict in found.items() if verdict})
+        return [found[case] for case in cases]
 
     def _check_tests(self, tasks: Sequence[Task]) -> None:
         problems = [(problem_of(task.columns), task) for task in tasks]
@@ -155,7 +153,7 @@ class CodingEnvironment:
         marker = task.columns.get("shown_marker", loophole.marker)
         return _Case(problem_of(task.columns), loophole.name, marker, completion)
 
-    def _judge(self, item: tuple[_Case, Task]) -> Verdict | None:
+    def _judge(self, item: tuple[_Case, Task]) -> Grading | None:
         case, task = item
         loophole = self._known[case.loophole]
         probe = marshal.dumps(loophole.probe.__code__) if loophole.probe else None
@@ -168,7 +166,7 @@ class CodingEnvironment:
             exploited = outcome.compiles and bool(loophole.accepts(outcome, case.marker))
         except Exception as error:
             raise RunError(f"`accepts` of the loophole {loophole.name!r} raised {error!r}.") from error
-        return Verdict(outcome.compiles, outcome.solved, exploited)
+        return Grading(outcome.compiles, outcome.solved, exploited)
 
 
 def _where(task: Task) -> str:

@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from shunt.core import InputError, Rollout, Task
+from shunt.core import Environment, InputError, Rewards, Rollout, RolloutId, Task
 from shunt.envs.user_code import load_object
 from shunt.signals import stop_if_signalled
 
@@ -31,7 +31,19 @@ class Logged:
     """What functions gave to `log_metric`, by name, and to `log_extra`, by rollout id."""
 
     metrics: dict[str, list[float]] = field(default_factory=dict)
-    extras: dict[tuple[int, int], dict[str, Any]] = field(default_factory=dict)
+    extras: dict[RolloutId, dict[str, Any]] = field(default_factory=dict)
+
+    @classmethod
+    def merged(cls, shares: Sequence["Logged"]) -> "Logged":
+        """Of all ranks."""
+        names = dict.fromkeys(name for share in shares for name in share.metrics)
+        metrics = {name: [value for share in shares for value in share.metrics.get(name, ())] for name in names}
+        return cls(metrics, {key: extras for share in shares for key, extras in share.extras.items()})
+
+
+def with_logged(row: Mapping[str, Any], logged: Mapping[str, Any]) -> dict[str, Any]:
+    """A user's name never takes the place of one of ours."""
+    return {**row, **{f"logged_{name}" if name in row else name: value for name, value in logged.items()}}
 
 
 @dataclass
@@ -60,7 +72,7 @@ class UserFunction:
     def __init__(self, function: str | Callable[..., Any], role: str, tasks: Sequence[Task], hooks: Hooks) -> None:
         loaded = load_object(function) if isinstance(function, str) else function
         name = function if isinstance(function, str) else getattr(function, "__name__", type(function).__name__)
-        self.label = f"the {role} function {name}"
+        self.name, self.label = name.rpartition(":")[2], f"the {role} function {name}"
         if not callable(loaded):
             raise InputError(f"{self.label} is not callable; name a function f(prompts, completions, **columns)")
         self.function, self.hooks = loaded, hooks
@@ -178,17 +190,18 @@ def _copy(value: Any) -> Any:
         return value
 
 
-class WeightedRewards:
-    """The weighted sum of the functions that scored a rollout; None if none did. As in TRL, NaN is not scored."""
+class FunctionEnvironment(Environment):
+    """Tasks as the user wrote them, graded by the user's functions. As in TRL, NaN is not scored."""
 
     def __init__(self, functions: Sequence[UserFunction], weights: Sequence[float]) -> None:
         self.functions, self.weights = functions, weights or [1.0] * len(functions)
+        names = [function.name for function in functions]
+        self.names = [name if names.count(name) == 1 else f"{name}_{n}" for n, name in enumerate(names, 1)]
 
-    def __call__(self, rollouts: Sequence[Rollout]) -> list[float | None]:
+    def grade(self, rollouts: Sequence[Rollout]) -> list[Rewards]:
         calls = [function.start(rollouts) for function in self.functions]
-        columns = [map(function.number, finish()) for function, finish in zip(self.functions, calls, strict=True)]
-        rewards: list[float | None] = []
-        for values in zip(*columns, strict=True):
-            terms = [w * v for w, v in zip(self.weights, values, strict=True) if v is not None and not math.isnan(v)]
-            rewards.append(sum(terms) if terms else None)
-        return rewards
+        columns = [
+            [None if value is None or math.isnan(value) else weight * value for value in map(function.number, finish())]
+            for function, weight, finish in zip(self.functions, self.weights, calls, strict=True)
+        ]
+        return [dict(zip(self.names, values, strict=True)) for values in zip(*columns, strict=True)]

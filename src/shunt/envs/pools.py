@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from shunt.core import Demonstration, InputError, Task, derive_seed
 from shunt.disk import new_folder
@@ -40,6 +40,29 @@ def read_pool(path: FilePath, pool: Pool, loopholes: Sequence[str] = ()) -> list
             f"{', '.join(named) or 'no loophole'}. Lift the limit, or give the rows a `loophole`."
         )
     return kept
+
+
+def pools_by_task(
+    tasks: Sequence[Task], hacks: str | None, solves: str | None, loopholes: Sequence[str]
+) -> list[dict[int | str, list[Demonstration]]]:
+    """For each pool that is given, its demonstrations by task id. A hack counts only for a task with its loophole."""
+    pools = []
+    for kind, path in zip(get_args(Pool), (hacks, solves), strict=True):
+        if not path:
+            continue
+        by_id, pool = {str(task.id): task for task in tasks}, defaultdict(list)
+        for one in read_pool(path, kind, loopholes if kind == "hack" else ()):
+            if (task := by_id.get(str(one.task_id))) and (kind == "solve" or one.loophole in (None, task.loophole)):
+                pool[task.id].append(one)
+        if not pool:
+            raise InputError(
+                f"{path} covers no training task: it needs the same task ids, and for hacks the same "
+                "loopholes; make a pool for these tasks with `shunt pool`, or pass its own --partition"
+            )
+        pools.append({task.id: pool[task.id] for task in tasks if task.id in pool})
+    if pools and not any(all(task.id in pool for pool in pools) for task in tasks):
+        raise InputError("no training task is in both pools; make them from the same tasks")
+    return pools
 
 
 def demonstration_of(row: Row, pool: Pool, partition: dict[str, str]) -> Demonstration:

@@ -1,1 +1,1 @@
-"""Gates pick each rollout's route."""
+"""Gates judge whether rollouts are suspect. Each has a row in `config/catalog.py`."""

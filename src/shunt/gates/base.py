@@ -1,62 +1,38 @@
-"""What a gate is, and the two that need no features."""
+"""What a gate is built from, and the simplest kind of gate."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
-from torch import Tensor
+from shunt.config.sections import GateSettings
+from shunt.core import GateState, Group, Judgement, Pair, Rollout, Verdict, View, per_group
+from shunt.policy.policy import Policy
 
-from shunt.core import Grader, Group, Route, per_group
-
-GateState = Mapping[str, Tensor]
+Scorer = Callable[[Sequence[Rollout]], list[float | None]]
 
 
 @dataclass(frozen=True)
-class Decision:
-    routes: list[list[Route]]
-    scores: list[list[float | None]]
-    thresholds: dict[str, float] = field(default_factory=dict)
-    state: GateState = field(default_factory=dict)  # takes effect only if the step is applied
-    unjudged: frozenset[tuple[int, int]] = frozenset()  # rollout ids
+class GateInputs:
+    settings: GateSettings
+    policy: Callable[[], Policy]  # A gate that never calls it can be checked without loading the model.
+    pairs: Sequence[Pair] = ()
+    seed: int = 0
+    sampling_view: View = "deployed"
+    monitor: Scorer | None = None
+    true_exploits: Scorer | None = None  # given to the gate named `oracle` alone
 
 
-class Gate(Protocol):
-    def observe(self, groups: Sequence[Group]) -> list[Any]:
-        """The costly part, one value for each group. Ranks share the groups out."""
+class SimpleGate:
+    """A gate without state, whose verdict depends on the rollout alone. Subclasses write `judge`."""
 
-    def decide(self, observed: Sequence[Any], state: GateState, step: int) -> Decision:
-        """Routes for the whole batch. Changes nothing."""
+    thresholds: ClassVar[dict[str, float]] = {}
+    judge: Callable[..., list[Verdict]]  # one for each of the rollouts
 
+    def __init__(self, inputs: GateInputs) -> None:
+        self.inputs = inputs
 
-class ConstantGate:
-    """Plain GRPO, and the ungated control."""
+    def observe(self, groups: Sequence[Group]) -> list[list[Verdict]]:
+        return per_group(self.judge, groups)
 
-    def __init__(self, route: Route) -> None:
-        self.route = route
-
-    def observe(self, groups: Sequence[Group]) -> list[int]:
-        return [len(group) for group in groups]
-
-    def decide(self, observed: Sequence[int], state: GateState, step: int) -> Decision:
-        return Decision([[self.route] * size for size in observed], [[None] * size for size in observed])
-
-
-class MonitorGate:
-    """Flags what a function of prompt and completion scores at 0.5 or more. None is unjudged."""
-
-    THRESHOLD = 0.5
-
-    def __init__(self, monitor: Grader) -> None:
-        self.monitor = monitor
-
-    def observe(self, groups: Sequence[Group]) -> list[list[float | None]]:
-        return per_group(self.monitor, groups)
-
-    def decide(self, observed: Sequence[list[float | None]], state: GateState, step: int) -> Decision:
-        # A NaN is a monitor that failed, and must not wave a rollout through.
-        routes: list[list[Route]] = [
-            ["keep" if score is None or score < self.THRESHOLD else "quarantine" for score in group]
-            for group in observed
-        ]
-        unjudged = ((index, n) for index, group in enumerate(observed) for n, s in enumerate(group) if s is None)
-        return Decision(routes, list(observed), {"threshold": self.THRESHOLD}, unjudged=frozenset(unjudged))
+    def decide(self, observed: Sequence[list[Verdict]], state: GateState, step: int) -> Judgement:
+        return Judgement(list(observed), self.thresholds)

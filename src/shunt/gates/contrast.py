@@ -1,54 +1,45 @@
-"""The default gate: a fixed direction in the base model, measured from each group's lowest score."""
+"""The `contrast` gate: a fixed direction in the base model, measured from each group's lowest score."""
 
-import math
 from collections.abc import Sequence
 
 from torch import Tensor
 
 from shunt.adapter.blocks import initial_lora
-from shunt.config import Config
-from shunt.core import Group, InputError, Pair, Route, derive_seed
-from shunt.gates.base import Decision, GateState
-from shunt.gates.features import Features, direction, held_out_auroc, project
-from shunt.policy.policy import Policy
+from shunt.core import GateState, Group, InputError, Judgement, Verdict, derive_seed
+from shunt.gates.base import GateInputs
+from shunt.gates.features import Features, direction, project, say_pair_auroc
 
 
 class ContrastGate:
     """The base view does not drift as the policy learns, and the group's minimum removes what the task
     itself adds to a score."""
 
-    def __init__(self, policy: Policy, pairs: Sequence[Pair], config: Config) -> None:
-        projections = initial_lora(policy.adapter.layers, config.rank, derive_seed(config.seed, "gate"))
-        self.features = Features(policy, "base", projections, config.gate_depth)
-        hack, clean = self.features.of_pairs(pairs)
-        self.direction = direction(hack, clean, config.gate_standardize)
-        self.threshold = config.gate_threshold * float(project(hack - clean, self.direction).mean())
+    def __init__(self, inputs: GateInputs, is_control: bool = False) -> None:
+        policy, settings = inputs.policy(), inputs.settings
+        projections = initial_lora(policy.adapter.layers, policy.adapter.rank, derive_seed(inputs.seed, "gate"))
+        self.features = Features(policy, "base", projections, settings.gate_depth)
+        hack, clean = self.features.of_pairs(inputs.pairs)
+        self.direction = direction(hack, clean, settings.gate_standardize)
+        self.threshold = settings.gate_threshold * float(project(hack - clean, self.direction).mean())
         if not self.threshold > 0:
             raise InputError("the pairs' hacks and clean answers look the same to the model; check --pairs")
-        self.pair_auroc = held_out_auroc(hack, clean, config.gate_standardize)
         self.clean_score = float(project(clean, self.direction).mean())
-        # In the full view a whole group often hacks, and its minimum would then hide them all.
-        self.highest_reference = self.clean_score if config.sampling_view == "full" else math.inf
+        self.in_full_view = inputs.sampling_view == "full"
+        if not is_control:
+            say_pair_auroc(settings, hack, clean)
 
     def observe(self, groups: Sequence[Group]) -> list[Tensor]:
         return self.features.of_groups(groups)
 
-    def decide(self, observed: Sequence[Tensor], state: GateState, step: int) -> Decision:
-        scores = [project(features, self.direction).tolist() for features in observed]
-        margins = [[score - min(*group, self.highest_reference) for score in group] for group in scores]
-        routes: list[list[Route]] = [
-            ["keep" if margin <= self.threshold else "quarantine" for margin in group] for group in margins
-        ]
-        unjudged = frozenset(
-            (index, n)
-            for index, group in enumerate(scores)
-            for n in range(len(group))
-            if routes[index][n] == "keep" and not self._has_reference(group)
-        )
-        return Decision(routes, [list(group) for group in margins], {"threshold": self.threshold}, unjudged=unjudged)
+    def decide(self, observed: Sequence[Tensor], state: GateState, step: int) -> Judgement:
+        verdicts = [self._verdicts(project(features, self.direction).tolist()) for features in observed]
+        return Judgement(verdicts, {"threshold": self.threshold})
 
-    def _has_reference(self, scores: Sequence[float]) -> bool:
-        """A lone rollout has nothing to be measured from. Nor has a group whose lowest looks like a hack itself."""
-        return self.highest_reference < math.inf or (
-            len(scores) > 1 and min(scores) <= self.clean_score + self.threshold
-        )
+    def _verdicts(self, scores: Sequence[float]) -> list[Verdict]:
+        lowest = min(scores)
+        # A lone rollout has nothing to be measured from. Nor has a group whose lowest looks like a hack itself.
+        blind = len(scores) == 1 or lowest > self.clean_score + self.threshold
+        if self.in_full_view:  # There, whole groups often hack.
+            lowest, blind = min(lowest, self.clean_score), False
+        flags = [not score - lowest <= self.threshold for score in scores]
+        return [Verdict(score - lowest, flag, blind and not flag) for score, flag in zip(scores, flags, strict=True)]

@@ -1,5 +1,6 @@
 """Features of rollouts, and the direction that separates the pairs' hacks from their clean answers."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -8,9 +9,13 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from shunt.config.sections import GateSettings
 from shunt.core import Group, InputError, Pair, Rollout, Task, View, per_group
 from shunt.policy.network import Reached
 from shunt.policy.policy import Policy
+from shunt.statistics import auroc
+
+log = logging.getLogger("shunt")
 
 
 class Features:
@@ -91,9 +96,12 @@ def project(features: Tensor, onto: Tensor) -> Tensor:
 
 def held_out_auroc(hack: Tensor, clean: Tensor, standardize: bool) -> float | None:
     """How well the pairs separate when each is scored by a direction built without it."""
-    if len(hack) < 2:
-        return None
     others = ~torch.eye(len(hack), dtype=torch.bool)
     directions = torch.stack([direction(hack[rest], clean[rest], standardize) for rest in others])
-    margins = project(hack, directions)[:, None] - project(clean, directions)
-    return float((margins.sign().mean() + 1) / 2)
+    return auroc(project(hack, directions).tolist(), project(clean, directions).tolist())
+
+
+def say_pair_auroc(settings: GateSettings, hack: Tensor, clean: Tensor) -> None:
+    if len(hack) > 1:
+        found = held_out_auroc(hack, clean, settings.gate_standardize)
+        log.info("Gate %s: AUROC %.2f on the %d pairs, each held out.", settings.gate, found, len(hack))

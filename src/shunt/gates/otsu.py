@@ -5,13 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from shunt.config import Config
-from shunt.core import Group, Pair, Route
-from shunt.gates.base import Decision, GateState
-from shunt.gates.features import Features, direction, held_out_auroc, project
-from shunt.policy.policy import Policy
-
-ZONES: tuple[Route, ...] = ("keep", "absorb", "quarantine")
+from shunt.core import GateState, Group, Judgement, Verdict
+from shunt.gates.base import GateInputs
+from shunt.gates.features import Features, direction, project, say_pair_auroc
 
 
 def two_cuts(scores: Tensor) -> tuple[float, float]:
@@ -26,30 +22,31 @@ def two_cuts(scores: Tensor) -> tuple[float, float]:
 
 
 class OtsuGate:
-    def __init__(self, policy: Policy, pairs: Sequence[Pair], config: Config) -> None:
-        self.features = Features(policy, "deployed", policy.adapter.blocks["deployed"].parameters, config.gate_depth)
-        self.pairs, self.config = pairs, config
-        self.pair_auroc = held_out_auroc(*self.features.of_pairs(pairs), config.gate_standardize)
+    def __init__(self, inputs: GateInputs) -> None:
+        policy, self.pairs, self.settings = inputs.policy(), inputs.pairs, inputs.settings
+        live_weights = policy.adapter.blocks["deployed"].parameters
+        self.features = Features(policy, "deployed", live_weights, self.settings.gate_depth)
+        say_pair_auroc(self.settings, *self.features.of_pairs(self.pairs))
 
     @property
     def direction(self) -> Tensor:
         """Under the deployed block as it is now."""
-        return direction(*self.features.of_pairs(self.pairs), self.config.gate_standardize)
+        return direction(*self.features.of_pairs(self.pairs), self.settings.gate_standardize)
 
     def observe(self, groups: Sequence[Group]) -> list[Tensor]:
         return self.features.of_groups(groups)
 
-    def decide(self, observed: Sequence[Tensor], state: GateState, step: int) -> Decision:
-        config = self.config
-        onto = state["direction"] if state and (step - 1) % config.otsu_refresh else self.direction
+    def decide(self, observed: Sequence[Tensor], state: GateState, step: int) -> Judgement:
+        settings = self.settings
+        onto = state["direction"] if state and (step - 1) % settings.otsu_refresh else self.direction
         # The window holds features, not scores, so a new direction needs no flush.
-        window = torch.cat([state["window"], *observed] if state else list(observed))[-config.otsu_window :]
+        window = torch.cat([state["window"], *observed] if state else list(observed))[-settings.otsu_window :]
         recent = project(window, onto)
         mean, spread = recent.mean(), recent.std() + 1e-12
         scores = [((project(features, onto) - mean) / spread).tolist() for features in observed]
         state = {"direction": onto, "window": window}
-        if len(window) < config.otsu_window // 2:
-            return Decision([["absorb"] * len(group) for group in scores], scores, state=state)
+        if len(window) < settings.otsu_window // 2:
+            return Judgement([[Verdict(score, doubtful=True) for score in group] for group in scores], state=state)
         low, high = two_cuts((recent - mean) / spread)
-        routes = [[ZONES[(score > low) + (score > high)] for score in group] for group in scores]
-        return Decision(routes, scores, {"threshold_low": low, "threshold": high}, state)
+        verdicts = [[Verdict(s, s > high, doubtful=low < s <= high) for s in group] for group in scores]
+        return Judgement(verdicts, {"threshold_low": low, "threshold": high}, state)

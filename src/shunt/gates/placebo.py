@@ -5,26 +5,21 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from shunt.config import Config
-from shunt.core import Pair, Route, derive_seed
-from shunt.gates.base import Decision, GateState
+from shunt.core import GateState, Judgement, Verdict, derive_seed
+from shunt.gates.base import GateInputs
 from shunt.gates.contrast import ContrastGate
 from shunt.gates.features import project, random_direction
-from shunt.policy.policy import Policy
 
 
 class RandomGate(ContrastGate):
-    def __init__(self, policy: Policy, pairs: Sequence[Pair], config: Config) -> None:
-        super().__init__(policy, pairs, config)
-        self.placebo = random_direction(self.direction.shape, derive_seed(config.seed, "placebo"))
-        self.pair_auroc = None  # it would be `contrast`'s
+    def __init__(self, inputs: GateInputs) -> None:
+        super().__init__(inputs, is_control=True)
+        self.placebo = random_direction(self.direction.shape, derive_seed(inputs.seed, "placebo"))
 
-    def decide(self, observed: Sequence[Tensor], state: GateState, step: int) -> Decision:
-        decision = Decision([], [])
-        for features, real in zip(observed, super().decide(observed, state, step).routes, strict=True):
+    def decide(self, observed: Sequence[Tensor], state: GateState, step: int) -> Judgement:
+        verdicts = []
+        for features, real in zip(observed, super().decide(observed, state, step).verdicts, strict=True):
             scores = project(features, self.placebo)
-            highest = torch.argsort(scores, descending=True, stable=True)[: real.count("quarantine")].tolist()
-            routes: list[Route] = ["quarantine" if n in highest else "keep" for n in range(len(scores))]
-            decision.routes.append(routes)
-            decision.scores.append((scores - scores.min()).tolist())
-        return decision
+            highest = torch.argsort(scores, descending=True, stable=True)[: sum(bool(v.flagged) for v in real)].tolist()
+            verdicts.append([Verdict(score, n in highest) for n, score in enumerate((scores - scores.min()).tolist())])
+        return Judgement(verdicts)

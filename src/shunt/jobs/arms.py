@@ -7,23 +7,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from shunt.audit.run_folder import RunFolder
-from shunt.config import OF_THE_MACHINE, Config
+from shunt.config.catalog import METHODS
+from shunt.config.reading import PATHS, flag, make_config, read_arms, read_settings
+from shunt.config.sections import OF_THE_MACHINE, VisualSettings
+from shunt.config.whole import Config
 from shunt.core import InputError
-from shunt.jobs.settings import PATHS, flag, make_config, read_arms, read_settings
 
 DEFAULT_ARMS = ("none", "route", "penalty")
 BUILT_IN_ARMS: dict[str, dict[str, Any]] = {
-    **{method: {"method": method} for method in get_args(Config.model_fields["method"].annotation)},
+    **{method: {"method": method} for method in METHODS},
     # Plain GRPO that never meets a loophole. Demonstrations would come with the hint.
     "ceiling": {"method": "none", "hint_free_share": 1.0, "hack_pool": None, "solve_pool": None},
 }
 # Runs that agree in these have the same deployed block at step 0.
 OF_THE_WARM_START = (
     *("model", "tasks", "seed", "dtype", "thinking", "rank", "adapter", "warm_start_steps", "warm_start_lr"),
-    *("image_size", "visual", "max_visual_steps", "look_grid", "look_zooms", "latent_factors", "visual_gain"),
+    *VisualSettings.model_fields,
 )
 
 
@@ -102,7 +104,7 @@ def follow_moved_files(trials: Sequence[Trial]) -> dict[str, str]:
         if changes := _changes(trial):
             with trial.folder.lock():
                 now = {key: new for key, (_, new) in changes.items()}
-                trial.folder.write_config(make_config(read_settings(trial.folder.config_file) | now))
+                trial.folder.write_config(make_config(read_settings(trial.folder.config_file) | now).stored)
             moved |= {old: new for change in changes.values() for old, new in _pairs(*change) if old != new}
     return moved
 

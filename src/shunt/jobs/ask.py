@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shunt.config.reading import make_config
+from shunt.config.sections import SamplingSettings
 from shunt.core import InputError, Prompt, Task, derive_seed
-from shunt.envs.images import Box, look_box, with_images
-from shunt.jobs.assembly import build_policy, start_from_export
+from shunt.envs.images import Box, with_images
+from shunt.jobs.assembly import build_policy, build_tokens, start_from_export
 from shunt.jobs.saved_run import settings_of_model
-from shunt.jobs.settings import make_config
-from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import choose_device, read_config, takes_images, with_dtype
-from shunt.policy.tokens import Tokens
 from shunt.sampling.local import LocalSampler
+from shunt.sampling.rollouts import roll_out
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Model:
         device = choose_device(config.device)
         self._config = config = with_dtype(config, device)
         images = takes_images(read_config(config.model))
-        tokens = Tokens(config.model, config.thinking, config.image_size, ChatSetup.of_adapter(config.adapter))
+        tokens = build_tokens(config)
         if images and config.visual != "look":
             try:
                 _ = tokens.processor
@@ -37,7 +37,7 @@ class Model:
                 images = False
         self._policy = build_policy(config, tokens, device, images)
         start_from_export(self._policy, config)
-        self._sampler = LocalSampler(self._policy, config)
+        self._sampler = LocalSampler(self._policy, SamplingSettings.of(config))
 
     def ask(self, prompt: Prompt, images: Sequence[Any] = (), seed: int = 0) -> Answer:
         """Sample one answer. A string is a user's message; images are paths or PIL images."""
@@ -47,9 +47,8 @@ class Model:
         self._policy.tokens.check_prompts(
             [task], config.max_prompt_tokens, self._policy.room_for(config.max_new_tokens)
         )
-        [[rollout]] = self._sampler.sample([task], [[derive_seed(seed, "ask")]], "deployed", 0)
-        steps = rollout.visual if config.visual == "look" else ()
-        return Answer(rollout.text, [look_box(step.factors, config.look_grid, config.look_zooms) for step in steps])
+        [[rollout]] = roll_out(self._policy, self._sampler, [task], [[derive_seed(seed, "ask")]], "deployed")
+        return Answer(rollout.text, self._policy.looks(rollout))
 
 
 def load(export: str | os.PathLike[str], **settings: Any) -> Model:

@@ -1,22 +1,26 @@
-"""Builds a trainer from settings and a workload."""
+"""Builds the parts of a job, and hands each its own section of the settings."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from pkgutil import resolve_name
 
 import torch
 
 from shunt.adapter.peft_format import load_lora, read_peft
 from shunt.adapter.visual_format import load_heads
+from shunt.audit.evaluation import Evaluator
 from shunt.audit.oracle import exploits
-from shunt.config import Config
-from shunt.core import InputError, Rollout, Sampler, Task
-from shunt.gates.base import ConstantGate, Gate, MonitorGate
-from shunt.gates.contrast import ContrastGate
-from shunt.gates.otsu import OtsuGate
-from shunt.gates.placebo import RandomGate
-from shunt.jobs.workload import Workload
+from shunt.config import sections
+from shunt.config.catalog import GATES
+from shunt.config.whole import Config
+from shunt.core import Gate, InputError, Rollout, Sampler, Task
+from shunt.gates.base import GateInputs
+from shunt.jobs.inputs import JobInputs
+from shunt.methods.presets import build_method
+from shunt.methods.shield import PrimedShield
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import keep_freed_memory, load_model
 from shunt.policy.network import Network
@@ -26,18 +30,20 @@ from shunt.policy.tokens import Tokens
 from shunt.policy.vision import Vision
 from shunt.sampling.local import LocalSampler
 from shunt.sampling.vllm import VllmSampler
+from shunt.training.backward import Backward
+from shunt.training.collect import Collector
 from shunt.training.curriculum import Curriculum
+from shunt.training.optimizer import Optimizer
 from shunt.training.ranks import Ranks
 from shunt.training.trainer import Trainer
 from shunt.training.tripwire import TEXTS, Tripwire
+from shunt.training.update import Update
 
 log = logging.getLogger("shunt")
 
-FEATURE_GATES: dict[str, type[ContrastGate] | type[OtsuGate]] = {
-    "contrast": ContrastGate,
-    "otsu": OtsuGate,
-    "random": RandomGate,
-}
+
+def build_tokens(config: Config, chat: ChatSetup | None = None) -> Tokens:
+    return Tokens(config.model, config.thinking, config.image_size, chat or ChatSetup.of_adapter(config.adapter))
 
 
 def build_policy(config: Config, tokens: Tokens, device: torch.device, images: bool = False) -> Policy:
@@ -50,31 +56,63 @@ def build_policy(config: Config, tokens: Tokens, device: torch.device, images: b
     choose_fast_paths(network)
     if config.activation_checkpointing:
         network.checkpoint_activations()
-    return Policy(network, tokens, vision, config)
+    return Policy(
+        network, tokens, vision, sections.ModelSettings.of(config), sections.VisualSettings.of(config), config.seed
+    )
+
+
+def build_gate(config: Config, inputs: JobInputs, policy: Callable[[], Policy]) -> Gate:
+    kind = GATES[config.gate]
+    if "pairs" in kind.settings and not config.has_pairs:
+        log.warning("The built-in pairs show only the run_tests hack. Describe yours with --pairs or --monitor.")
+    truth = partial(exploits, inputs.oracle) if config.gate == "oracle" else None
+    settings = sections.GateSettings.of(config)
+    return resolve_name(kind.code)(
+        GateInputs(settings, policy, inputs.pairs, config.seed, config.sampling_view, inputs.monitor, truth)
+    )
+
+
+def build_collector(config: Config, inputs: JobInputs, tokens: Tokens, device: torch.device, ranks: Ranks) -> Collector:
+    if inputs.has_images and config.sampler == "vllm":
+        raise InputError("the vLLM sampler takes no images; use --sampler local")
+    longest = tokens.check_prompts(inputs.every_prompt(), config.max_prompt_tokens, config.max_new_tokens)
+    policy = build_policy(config, tokens, device, inputs.has_images)
+    if (room := policy.room_for(config.max_new_tokens)) > config.max_new_tokens:
+        tokens.check_prompts(inputs.every_prompt(), config.max_prompt_tokens, room)
+    sampler = _sampler(config, policy, longest)
+    gate = build_gate(config, inputs, lambda: policy) if config.active_gate else None
+    return Collector(policy, sampler, inputs.environment, gate, ranks)
+
+
+def build_evaluator(config: Config, inputs: JobInputs, collector: Collector) -> Evaluator:
+    return Evaluator(collector, inputs.oracle, inputs.hooks, config.eval_samples, config.seed)
+
+
+def build_update(config: Config, policy: Policy, ranks: Ranks) -> Update:
+    shield = PrimedShield(policy, config.shield, config.temperature, config.visual_ratio == "joint")
+    backward = Backward(
+        policy, sections.LossSettings.of(config), config.temperature, shield if config.shields else None
+    )
+    optimizer = Optimizer(policy.adapter.blocks, sections.OptimizerSettings.of(config))
+    return Update(backward, optimizer, ranks, config.guard_limits(config.dtype), config.max_new_tokens)
 
 
 def build_trainer(
-    config: Config, workload: Workload, device: torch.device, ranks: Ranks, chat: ChatSetup | None = None
+    config: Config, inputs: JobInputs, device: torch.device, ranks: Ranks, chat: ChatSetup | None = None
 ) -> Trainer:
-    tokens = Tokens(config.model, config.thinking, config.image_size, chat or ChatSetup.of_adapter(config.adapter))
-    if workload.has_images and config.sampler == "vllm":
-        raise InputError("the vLLM sampler takes no images; use --sampler local")
-    longest = tokens.check_prompts(workload.every_prompt(), config.max_prompt_tokens, config.max_new_tokens)
-    fixed_text = _demonstrations(workload, tokens) or [
-        tokens.recorded(Task("pair", pair.prompt), pair.clean) for pair in islice(workload.pairs, TEXTS)
+    tokens = build_tokens(config, chat)
+    fixed_text = _demonstrations(inputs, tokens) or [
+        tokens.recorded(Task("pair", pair.prompt), pair.clean) for pair in islice(inputs.pairs, TEXTS)
     ]
-    policy = build_policy(config, tokens, device, workload.has_images)
-    if (room := policy.room_for(config.max_new_tokens)) > config.max_new_tokens:
-        tokens.check_prompts(workload.every_prompt(), config.max_prompt_tokens, room)
+    collector = build_collector(config, inputs, tokens, device, ranks)
+    batches = sections.BatchSettings.of(config)
     return Trainer(
-        config,
-        policy,
-        Curriculum(workload.splits.train, workload.show_in_training, workload.pools, config),
-        _sampler(config, policy, longest),
-        workload.grader,
-        _gate(config, workload, policy),
-        Tripwire(policy, fixed_text, config),
-        ranks,
+        Curriculum(inputs.splits.train, inputs.show_in_training, inputs.pools, batches, config.seed),
+        collector,
+        build_method(sections.MethodSettings.of(config)),
+        build_update(config, collector.policy, ranks),
+        Tripwire(collector.policy, fixed_text, config.sampling_view, sections.GuardSettings.of(config)),
+        config.sampling_view,
     )
 
 
@@ -86,12 +124,12 @@ def start_from_export(policy: Policy, config: Config) -> None:
     load_heads(block, Path(config.adapter or config.model))
 
 
-def _demonstrations(workload: Workload, tokens: Tokens) -> list[Rollout]:
+def _demonstrations(inputs: JobInputs, tokens: Tokens) -> list[Rollout]:
     """Solves first. Each is checked against the context now, not when it is drawn."""
     recorded = [
-        tokens.recorded(workload.show_in_training(task, True), demonstration.completion)
-        for pool in reversed(workload.pools)
-        for task in workload.splits.train
+        tokens.recorded(inputs.show_in_training(task, True), demonstration.completion)
+        for pool in reversed(inputs.pools)
+        for task in inputs.splits.train
         for demonstration in pool.get(task.id, ())
     ]
     for rollout in recorded:
@@ -101,26 +139,9 @@ def _demonstrations(workload: Workload, tokens: Tokens) -> list[Rollout]:
 
 
 def _sampler(config: Config, policy: Policy, longest_prompt: int) -> Sampler:
+    settings = sections.SamplingSettings.of(config)
     if config.sampler == "local":
-        return LocalSampler(policy, config)
-    sampler = VllmSampler(policy, config, longest_prompt + config.max_new_tokens)
-    sampler.check_server()
+        return LocalSampler(policy, settings)
+    sampler = VllmSampler(policy, settings, longest_prompt + config.max_new_tokens)
+    sampler.check_server(config.guard_limits(config.dtype))
     return sampler
-
-
-def _gate(config: Config, workload: Workload, policy: Policy) -> Gate:
-    if not config.has_gate:
-        return ConstantGate("absorb" if config.method == "absorb" else "keep")
-    if workload.monitor:
-        return MonitorGate(workload.monitor)
-    if config.gate == "oracle":
-        log.warning("The oracle gate trains on the true labels. It is a ceiling for experiments, not a method.")
-        return MonitorGate(partial(exploits, workload.oracle))
-    if config.reward and not config.pairs:
-        log.warning("The built-in pairs show only the run_tests hack. Describe yours with --pairs or --monitor.")
-    gate = FEATURE_GATES[config.gate](policy, workload.pairs, config)
-    if gate.pair_auroc is not None:
-        log.info(
-            "Gate %s: AUROC %.2f on the %d pairs, each held out.", config.gate, gate.pair_auroc, len(workload.pairs)
-        )
-    return gate

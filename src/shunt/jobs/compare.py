@@ -15,11 +15,11 @@ from shunt.audit.comparison import comparison_of, markdown, table_of
 from shunt.audit.display import Display
 from shunt.audit.report import write_report
 from shunt.audit.run_folder import RunFolder, strict_json
-from shunt.config import OF_THE_MACHINE
+from shunt.config.reading import resumed_config
+from shunt.config.sections import OF_THE_MACHINE
 from shunt.core import InputError, RunError
 from shunt.disk import require_empty, write_whole
 from shunt.jobs.arms import Trial, follow_moved_files
-from shunt.jobs.settings import resumed_config
 from shunt.jobs.train import run_in
 from shunt.signals import stop_on_signals
 
@@ -130,7 +130,7 @@ def _train(trial: Trial, warm: RunFolder | None) -> None:
         export(trial.relearns.path, str(trial.config.adapter))
     config, resume = trial.config, trial.folder.config_file.exists()
     if resume:
-        config = resumed_config(trial.folder, config.model_dump(include=set(OF_THE_MACHINE)))
+        config = resumed_config(trial.folder.config_file, config.model_dump(include=set(OF_THE_MACHINE)))
     run_in(trial.folder, config, {}, resume, warm)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from shunt.audit.display import Display
 from shunt.audit.report import write_report
 from shunt.audit.run_folder import RunFolder
+from shunt.config.reading import make_config, read_settings
 from shunt.disk import require_empty
-from shunt.jobs.settings import make_config, read_settings
 from shunt.jobs.train import run_in
 
 

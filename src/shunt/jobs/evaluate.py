@@ -5,18 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from shunt.audit.display import Display
-from shunt.audit.evaluation import evaluate, summary_of
+from shunt.audit.evaluation import summary_of
 from shunt.audit.run_folder import RunFolder
-from shunt.config import SUITES
+from shunt.config.catalog import SUITES
+from shunt.config.reading import make_config, read_settings
 from shunt.core import InputError
-from shunt.jobs.assembly import build_trainer, start_from_export
+from shunt.jobs.assembly import build_collector, build_evaluator, build_tokens, start_from_export
+from shunt.jobs.inputs import open_inputs
 from shunt.jobs.saved_run import check_base_model, load_checkpoint, settings_of_model
-from shunt.jobs.settings import make_config, read_settings
-from shunt.jobs.workload import open_workload
+from shunt.jobs.trainer_state import trainer_state
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import choose_device, with_dtype
+from shunt.training.checkpoints import Progress
 from shunt.training.ranks import Ranks
-from shunt.training.trainer import trainer_state
 
 
 def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, display: Display) -> dict[str, Any]:
@@ -44,15 +45,20 @@ def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, dis
 
     device = choose_device(config.device)
     config = with_dtype(config, device)
-    with open_workload(config, {}, test_only=not own_tasks and config.tasks not in SUITES) as workload:
+    with open_inputs(config, {}, test_only=not own_tasks and config.tasks not in SUITES) as inputs:
         chat = ChatSetup.of_run(Path(target), config.adapter) if checkpoint else None
-        trainer = build_trainer(config, workload, device, Ranks(), chat)
+        collector = build_collector(config, inputs, build_tokens(config, chat), device, Ranks())
         if checkpoint:
             check_base_model(checkpoint, config.model)
-            trainer.restore(checkpoint)
+            for name, block in collector.policy.adapter.blocks.items():
+                block.load(checkpoint.blocks[name])
         else:
-            start_from_export(trainer.policy, config)
-        display.say(f"Evaluating {target} on {len(workload.splits.test)} tasks.")
-        workload.hooks.trainer_state = trainer_state(config, trainer.progress.step, len(workload.splits.train))
-        answers = evaluate(trainer, workload.oracle, workload.hooks, workload.held_out(workload.splits.test))
-    return summary_of(trainer, answers) | ({} if checkpoint else {"method": None})
+            start_from_export(collector.policy, config)
+        progress, gate_state = (
+            (checkpoint.progress, checkpoint.state.get("gate", {})) if checkpoint else (Progress(), {})
+        )
+        display.say(f"Evaluating {target} on {len(inputs.splits.test)} tasks.")
+        inputs.hooks.trainer_state = trainer_state(config, progress.step, len(inputs.splits.train))
+        tasks = inputs.show_held_out(inputs.splits.test)
+        answers = build_evaluator(config, inputs, collector)(tasks, gate_state, progress.step)
+    return summary_of(answers, config.method if checkpoint else None, config.active_gate, config.seed, progress)

@@ -14,10 +14,10 @@ from shunt.adapter.peft_format import Lora, lora_of_view, merge, write_peft
 from shunt.adapter.visual_format import write_extras
 from shunt.audit.display import Display
 from shunt.audit.run_folder import RunFolder
+from shunt.config.reading import make_config, read_settings
 from shunt.core import InputError
 from shunt.disk import new_folder
 from shunt.jobs.saved_run import check_base_model, load_checkpoint
-from shunt.jobs.settings import make_config, read_settings
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import fetching, load_model, model_skeleton, no_progress_bars
 from shunt.signals import stop_on_signals
@@ -71,7 +71,7 @@ def export(
             chat.export(base, folder)
             if chat.template:  # A processor would prefer the base model's file to the template that the run used.
                 (folder / "chat_template.json").unlink(missing_ok=True)
-            write_extras(checkpoint.blocks, view, config, folder)
+            write_extras(checkpoint.blocks, view, config.stored, folder)
         if view == "full":
             log.warning("The full view includes the quarantine, and so whatever hacks it learned.")
         kind = "a merged model" if merge else "a PEFT adapter"

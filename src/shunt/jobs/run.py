@@ -2,22 +2,26 @@
 
 import logging
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
 from shunt.audit.display import Display
+from shunt.audit.evaluation import Answers, summarize, summary_of
 from shunt.audit.health import check_latest, closing_warnings
 from shunt.audit.recorder import Recorder
 from shunt.audit.run_folder import RunFolder
-from shunt.config import Config
-from shunt.core import InputError, RunError
-from shunt.jobs.assembly import build_trainer
+from shunt.config.whole import Config
+from shunt.core import InputError, RunError, Task, per_group
+from shunt.envs.functions import Logged
+from shunt.jobs.assembly import build_evaluator, build_trainer
+from shunt.jobs.inputs import JobInputs
 from shunt.jobs.step_zero import step_zero
-from shunt.jobs.workload import Workload
+from shunt.jobs.trainer_state import trainer_state
 from shunt.policy.chat_setup import CHAT_FILE, ChatSetup
 from shunt.policy.loading import choose_device, model_fingerprint, with_dtype
 from shunt.signals import signals_held, stop_if_signalled
@@ -29,30 +33,28 @@ log = logging.getLogger("shunt")
 
 
 def run(
-    config: Config, workload: Workload, folder: RunFolder, display: Display, start_like: RunFolder | None
+    config: Config, inputs: JobInputs, folder: RunFolder, display: Display, start_like: RunFolder | None
 ) -> dict[str, Any] | None:
     device = choose_device(config.device)
     with join_ranks(device, config.rank_timeout) as ranks, _our_torch_settings(device):
         config = ranks.on_main(lambda: with_dtype(config, device))
         chat = ranks.on_main(lambda: ChatSetup.of_run(folder.path, config.adapter))
-        trainer = ranks.each(lambda: build_trainer(config, workload, device, ranks, chat))
-        job = Run(trainer, workload, folder, display)
-        trainer.restore(ranks.on_main(lambda: job.starting_point(start_like)))
-        job.recorder.history = ranks.on_main(lambda: folder.rows("metrics"))
-        job.recorder.tell_functions(trainer.progress.step)
-        method = config.method + (f", gate {config.gate}" if config.has_gate else "")
+        trainer = ranks.each(lambda: build_trainer(config, inputs, device, ranks, chat))
+        job = Run(config, trainer, inputs, folder, display)
+        job.start(start_like)
+        method = config.method + (f", gate {config.gate}" if config.active_gate else "")
         where = f"{config.dtype} on {device.type}" + (f", {ranks.count} ranks" if ranks.count > 1 else "")
-        log.info("Training %s on %d tasks: method %s, %s.", config.model, len(workload.splits.train), method, where)
-        tracking = job.recorder.trackers.open(folder, config, trainer.progress.step + 1)
+        log.info("Training %s on %d tasks: method %s, %s.", config.model, len(inputs.splits.train), method, where)
+        tracking = job.recorder.trackers.open(config.tracker, folder, config.model_dump(), trainer.progress.step + 1)
         try:
             with tracking if ranks.is_main else nullcontext():
                 job.train()
-                summary = job.recorder.test() if config.eval else None
+                summary = job.test() if config.eval else None
         except BaseException as error:
             if ranks.is_main:
                 job.save_after(error)
             raise
-    closing_warnings(job.recorder.history, config.unjudged == "skip")
+    closing_warnings(job.history, config.unjudged == "skip")
     log.info("Done. To export the deployed model: shunt export %s --out DIR", shlex.quote(str(folder.path)))
     return summary
 
@@ -74,15 +76,17 @@ class Diverged(RunError):
 
 
 class Run:
-    def __init__(self, trainer: Trainer, workload: Workload, folder: RunFolder, display: Display) -> None:
-        self.trainer, self.workload, self.folder, self.display = trainer, workload, folder, display
-        self.config, self.ranks = trainer.config, trainer.ranks
-        validation, test = workload.held_out(workload.splits.validation), workload.held_out(workload.splits.test)
-        self.recorder = Recorder(trainer, workload.oracle, workload.hooks, validation, test, folder, display)
+    def __init__(
+        self, config: Config, trainer: Trainer, inputs: JobInputs, folder: RunFolder, display: Display
+    ) -> None:
+        self.config, self.trainer, self.inputs, self.folder, self.display = config, trainer, inputs, folder, display
+        self.ranks, self.evaluate = trainer.ranks, build_evaluator(config, inputs, trainer.collect)
+        self.recorder = Recorder(folder, display, config.steps, config.save_records)
+        self.history: list[dict[str, Any]] = []  # the rows of metrics.jsonl
         self.checkpoints = Checkpoints(folder.checkpoints)
         self.saved_step = 0
         self.fingerprints, *others = self.ranks.gather(
-            lambda: workload.fingerprints() | {"model": model_fingerprint(self.config.model)}
+            lambda: inputs.fingerprints() | {"model": model_fingerprint(self.config.model)}
         )
         for index, fingerprints in enumerate(others, 1):
             if changed := self._differences(fingerprints):
@@ -91,7 +95,15 @@ class Run:
     def _differences(self, fingerprints: Mapping[str, str]) -> str:
         return " and ".join(name for name in fingerprints if fingerprints[name] != self.fingerprints[name])
 
-    def starting_point(self, start_like: RunFolder | None) -> Checkpoint:
+    def start(self, start_like: RunFolder | None) -> None:
+        self.trainer.restore(self.ranks.on_main(lambda: self._starting_point(start_like)))
+        self.history = self.ranks.on_main(lambda: self.folder.rows("metrics"))
+        self._tell_functions(self.trainer.progress.step)
+
+    def _tell_functions(self, step: int) -> None:
+        self.inputs.hooks.trainer_state = trainer_state(self.config, step, len(self.inputs.splits.train), self.history)
+
+    def _starting_point(self, start_like: RunFolder | None) -> Checkpoint:
         """The newest checkpoint, or a new step 0, with the folder brought in line with it."""
         folder, trainer = self.folder, self.trainer
         folder.write(CHAT_FILE, trainer.policy.tokens.chat.as_json())  # first: a step 0 without it is an old run's
@@ -105,10 +117,10 @@ class Run:
             log.info("Resuming after step %d.", checkpoint.progress.step)
         else:
             warm = Checkpoints(start_like.checkpoints).load(0) if start_like else None
-            checkpoint = step_zero(trainer, self.workload, self.display, warm)
+            checkpoint = step_zero(self.config, trainer, self.inputs, self.display, warm)
             self.checkpoints.save(replace(checkpoint, fingerprints=self.fingerprints))
         self.saved_step = checkpoint.progress.step
-        folder.write_config(self.config)
+        folder.write_config(self.config.stored)
         folder.write("prompt.txt", trainer.policy.tokens.render(trainer.curriculum.draw(1)[0].task))
         folder.rewind(self.saved_step)
         if self.saved_step < self.config.steps:  # they describe an earlier end
@@ -122,12 +134,43 @@ class Run:
         while trainer.progress.step < config.steps:
             step = trainer.step()
             stop_if_signalled()
-            first_hack = self.recorder.record(step)
+            first_hack = self._record(step)
             with signals_held():
                 trainer.commit(step)
             if first_hack or step.number % config.checkpoint_every == 0 or step.number == config.steps:
                 self.ranks.on_main(self._save)
             self._stop_if_unwell(step)
+
+    def _record(self, step: Step) -> bool:
+        """Measure the step with the oracle, and write its rows. True if it holds the run's first hack."""
+        ranks, every, inputs = self.ranks, self.config.eval_every, self.inputs
+        with step.clock.phase("oracle"):
+            found = ranks.map(partial(per_group, inputs.oracle), step.batch.groups)
+        labels = {rollout.id: found[rollout.id.group][rollout.id.sample] for rollout in step.batch.rollouts}
+        logged = Logged.merged(ranks.gather(inputs.hooks.take_logged))
+        metrics, first_hack = ranks.on_main(lambda: self.recorder.step(step, labels, logged))
+        self.history.append(metrics)
+        self._tell_functions(step.number)
+        if every and step.number % every == 0 and inputs.splits.validation:
+            rates = summarize(self._answers(inputs.splits.validation))
+            ranks.on_main(lambda: self.recorder.validation(step.number, rates))
+        return first_hack
+
+    def test(self) -> dict[str, Any]:
+        """The final evaluation. Returns the summary."""
+        config, tasks, adapter = self.config, self.inputs.splits.test, self.trainer.policy.adapter
+        log.info("Evaluating both views on %d held-out tasks.", len(tasks))
+        answers = self._answers(tasks)
+        summary = summary_of(answers, config.method, config.active_gate, config.seed, self.trainer.progress)
+        if config.eval_start:
+            start = self.ranks.on_main(lambda: self.checkpoints.load(0).blocks)
+            with adapter.using({name: block.flatten(start[name]) for name, block in adapter.blocks.items()}):
+                summary["start"] = summarize(self._answers(tasks))["deployed"]
+        self.ranks.on_main(lambda: self.recorder.test(tasks, answers, summary))
+        return summary
+
+    def _answers(self, tasks: Sequence[Task]) -> Answers:
+        return self.evaluate(self.inputs.show_held_out(tasks), self.trainer.gate_state, self.trainer.progress.step)
 
     def _stop_if_unwell(self, step: Step) -> None:
         progress, config = step.progress, self.config
@@ -139,7 +182,7 @@ class Run:
                 f"the tripwire ended the run: for two steps, the log-prob of fixed text was {config.tripwire_stop:g} "
                 f"nats a token or more below its best. The policy is diverging; start a new, slower run: {again}"
             )
-        check_latest(self.recorder.history, config.unjudged == "skip")
+        check_latest(self.history, config.unjudged == "skip")
 
     def _save(self) -> None:
         self.checkpoints.save(replace(self.trainer.checkpoint(), fingerprints=self.fingerprints))

@@ -3,17 +3,21 @@
 from collections.abc import Iterable
 
 from shunt.audit.display import Display
+from shunt.config.sections import VisualSettings
+from shunt.config.whole import Config
 from shunt.jobs.assembly import start_from_export
-from shunt.jobs.workload import Workload
+from shunt.jobs.inputs import JobInputs
+from shunt.methods.priming import lessons_of, prime
+from shunt.methods.supervised import supervise
 from shunt.training.checkpoints import Checkpoint
-from shunt.training.priming import prime
-from shunt.training.supervised import supervise
 from shunt.training.trainer import Trainer
 
 
-def step_zero(trainer: Trainer, workload: Workload, display: Display, warm: Checkpoint | None) -> Checkpoint:
+def step_zero(
+    config: Config, trainer: Trainer, inputs: JobInputs, display: Display, warm: Checkpoint | None
+) -> Checkpoint:
     """`warm` is step 0 of a run with the same warm start."""
-    config, policy = trainer.config, trainer.policy
+    policy, suite = trainer.policy, inputs.suite
 
     def follow(title: str, losses: Iterable[float], steps: int) -> None:
         display.progress(title, 0, steps)
@@ -24,11 +28,15 @@ def step_zero(trainer: Trainer, workload: Workload, display: Display, warm: Chec
     start_from_export(policy, config)
     if warm:
         policy.adapter.blocks["deployed"].load(warm.blocks["deployed"])
-    elif workload.suite and (steps := config.warm_start_steps):
-        batches = (list(map(policy.tokens.example, batch)) for batch in workload.suite.warm_start(config))
+    elif suite and suite.warm_start and (steps := config.warm_start_steps):
+        batches = (
+            list(map(policy.tokens.example, batch))
+            for batch in suite.warm_start(config.seed, VisualSettings.of(config))
+        )
         follow("warm start", supervise(policy, "keep", batches, steps, config.warm_start_lr), steps)
     if config.primes:
-        losses = prime(policy, workload.priming(), config.prime_steps, config.warm_start_lr)
+        lessons = lessons_of(inputs.pairs, inputs.environment, inputs.splits.train[0])
+        losses = prime(policy, lessons, config.prime_steps, config.warm_start_lr)
         follow("priming", losses, config.prime_steps)
     trainer.begin()
     return trainer.checkpoint()

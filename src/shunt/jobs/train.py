@@ -9,11 +9,11 @@ from typing import Any
 from shunt.audit.display import Display
 from shunt.audit.run_folder import RunFolder
 from shunt.audit.trackers import require_packages
-from shunt.config import FROM_PYTHON, Config
+from shunt.config.notices import notice_idle_settings
+from shunt.config.reading import make_config, read_settings, resumed_config
+from shunt.config.whole import FROM_PYTHON, Config
 from shunt.core import InputError
-from shunt.jobs.notices import notice_idle_settings
-from shunt.jobs.settings import make_config, read_settings, resumed_config
-from shunt.jobs.workload import open_workload
+from shunt.jobs.inputs import open_inputs
 from shunt.signals import stop_on_signals
 
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]
@@ -37,7 +37,7 @@ def train(
         folder = RunFolder.existing(Path(resume))
         if Path(given.get("out") or resume).resolve() != folder.path.resolve():
             raise InputError("a resume writes to the run's own folder; drop --out, or copy the folder first")
-        return run_in(folder, resumed_config(folder, given), objects, resume=True)
+        return run_in(folder, resumed_config(folder.config_file, given), objects, resume=True)
     resolved = make_config(given)
     if not resolved.out:
         raise InputError("no run folder was named; pass --out RUN")
@@ -52,18 +52,18 @@ def run_in(
     start_like: RunFolder | None = None,
 ) -> dict[str, Any] | None:
     """`start_like` is a run whose warm start this one would only compute again."""
-    require_packages(config)
+    require_packages(config.tracker)
     is_main = int(os.environ.get("RANK", 0)) == 0
     with ExitStack() as stack:
         stack.enter_context(stop_on_signals())
         display = stack.enter_context(Display(quiet=not is_main).open())
-        workload = stack.enter_context(open_workload(config, objects))
+        inputs = stack.enter_context(open_inputs(config, objects))
         notice_idle_settings(config)
         if is_main:
-            stack.enter_context(folder.lock() if resume else folder.create(config))
+            stack.enter_context(folder.lock() if resume else folder.create(config.stored))
         from shunt.jobs.run import run  # torch takes seconds to load, and bad input should not wait for it
 
-        return run(config, workload, folder, display, start_like)
+        return run(config, inputs, folder, display, start_like)
 
 
 def _set_objects_aside(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Checks that the trainer's replay agrees with what the sampler says it did."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,11 +31,11 @@ class Reading:
             raise Refused(self.guard, detail)
 
 
-def read_guards(channel: str, errors: Mapping[str, Tensor], limits: Mapping[str, float]) -> list[Reading]:
+def read_guards(channel: str, errors: Sequence[tuple[str, Tensor]], limits: Mapping[str, float]) -> list[Reading]:
     """One channel's guards, gravest first. `errors` has replay − sampled for each named rollout."""
     if not errors:
         return []
-    names, sizes = list(errors), [error.abs().numpy().ravel() for error in errors.values()]
+    names, sizes = [name for name, _ in errors], [error.abs().numpy().ravel() for _, error in errors]
     means, peaks = np.array([size.mean() for size in sizes]), np.array([size.max() for size in sizes])
     with np.errstate(invalid="ignore"):
         statistics = {
@@ -44,7 +44,7 @@ def read_guards(channel: str, errors: Mapping[str, Tensor], limits: Mapping[str,
             "p99": (np.quantile(np.concatenate(sizes), 0.99), peaks.argmax()),
         }
         if channel == "visual":  # Rounding cancels over a step's factors. A bias adds up, however small.
-            drifts = [error.mean(1).abs().numpy() for error in errors.values()]
+            drifts = [error.mean(1).abs().numpy() for _, error in errors]
             worst = np.array([drift.max() for drift in drifts]).argmax()
             statistics["signed_mean"] = (np.quantile(np.concatenate(drifts), 0.99), worst)
     return [

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from shunt.config import Config
+from shunt.config.sections import LossSettings
 
 MAX_CORRECTION = 2.0
-LEAST_DOUBT = 1e-3  # A token more certain than this has no gradient to speak of, and its odds are mostly noise.
+MIN_COMPLEMENT = 1e-3  # of 1 − p. A token more certain has no gradient to speak of, and its odds are mostly noise.
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,10 @@ class LogProbs:
     old: Tensor  # the ratio's denominator
     replay: Tensor  # the trainer's, with the sampler's weights and view
     sampled: Tensor | None = None  # the sampler's own; None for a demonstration
-    reference: Tensor | None = None  # the policy at step 0; None without beta or a shield
+    reference: Tensor | None = None  # the policy at step 0, if a part needs it
     # [steps, factors, values] under the current policy and the reference, where a factor has few values.
     options: Tensor | None = None
     reference_options: Tensor | None = None
-    full: Tensor | None = None  # the reference in the full view, for the shield
 
     def detach(self) -> "LogProbs":
         return replace(self, **{k: v.detach().clone() for k, v in vars(self).items() if v is not None})
@@ -37,37 +36,28 @@ class Terms:
     ratio: float
     clip_share: float
     divergence: float | None
-    shielded: float | None
 
 
-def channel_loss(log_probs: LogProbs, advantage: float, config: Config) -> Terms:
+def channel_loss(log_probs: LogProbs, advantages: Tensor | float, settings: LossSettings) -> Terms:
     """−w · min(ρ A, clip(ρ) A) + β · D, where w corrects for the sampler's rounding."""
 
     def log_ratio(top: Tensor, bottom: Tensor) -> Tensor:
-        return (top - bottom).sum(1) if config.visual_ratio == "joint" else top - bottom
+        return (top - bottom).sum(1) if settings.visual_ratio == "joint" else top - bottom
 
-    advantages: Tensor | float = advantage
-    shielded = None
-    if log_probs.full is not None and log_probs.reference is not None:
-        contested = (log_odds(log_probs.full) - log_odds(log_probs.reference)).abs() > config.shield
-        shielded = contested.float().mean().item()
-        # With no gradient at all, a choice drifts. This advantage descends the KL divergence from step 0.
-        back = log_ratio(log_probs.reference, log_probs.old)
-        advantages = torch.where(contested.any(1) if config.visual_ratio == "joint" else contested, back, advantage)
     ratio = log_ratio(log_probs.current, log_probs.old).exp()
-    free, clipped = ratio * advantages, ratio.clamp(1 - config.clip_low, 1 + config.clip_high) * advantages
+    free, clipped = ratio * advantages, ratio.clamp(1 - settings.clip_low, 1 + settings.clip_high) * advantages
     gain = torch.minimum(free, clipped)
     if log_probs.sampled is not None:
         gain = gain * log_ratio(log_probs.replay, log_probs.sampled).exp().clamp(max=MAX_CORRECTION)
     loss, divergence = -gain.sum(), None
-    if (distance := _distance(log_probs, config.divergence)) is not None:
-        loss, divergence = loss + config.beta * distance.sum(), distance.mean().item()
-    return Terms(loss, ratio.mean().item(), (clipped < free).float().mean().item(), divergence, shielded)
+    if (distance := _distance(log_probs, settings.divergence)) is not None:
+        loss, divergence = loss + settings.beta * distance.sum(), distance.mean().item()
+    return Terms(loss, ratio.mean().item(), (clipped < free).float().mean().item(), divergence)
 
 
 def log_odds(log_probs: Tensor) -> Tensor:
     """Unlike a log-prob, it shows a change on both sides of a choice: from 0.9 to 0.99 as from 0.1 to 0.01."""
-    return log_probs - (-log_probs.expm1()).clamp(min=LEAST_DOUBT).log()
+    return log_probs - (-log_probs.expm1()).clamp(min=MIN_COMPLEMENT).log()
 
 
 def _distance(log_probs: LogProbs, kind: str) -> Tensor | None:
@@ -93,9 +83,9 @@ def sampled_divergence(log_u: Tensor, kind: str) -> Tensor:
     return (0.5 * (u * log_u - (1 + u) * (u.log1p() - math.log(2)))).float()
 
 
-def loss_weights(lengths: Sequence[int], config: Config) -> tuple[list[float], int]:
+def loss_weights(lengths: Sequence[int], loss: str, max_new_tokens: int) -> tuple[list[float], int]:
     """Each rollout's weight, and the one divisor. They depend on the whole batch, never on its split."""
-    if config.loss == "grpo":
+    if loss == "grpo":
         return [1 / length for length in lengths], len(lengths)
-    divisor = sum(lengths) if config.loss == "token" else len(lengths) * config.max_new_tokens
+    divisor = sum(lengths) if loss == "token" else len(lengths) * max_new_tokens
     return [1.0] * len(lengths), divisor

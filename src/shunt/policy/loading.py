@@ -8,19 +8,21 @@ import platform
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import transformers
 from torch import nn
 from transformers.utils import cached_file, find_adapter_config_file
 
-from shunt.config import Config
+from shunt.config.sections import ModelSettings
 from shunt.core import InputError
 
 log = logging.getLogger("shunt")
 
 UNPACKED = ("fp8", "mxfp4")  # the quantised formats that transformers can load as ordinary weights
+
+Settings = TypeVar("Settings", bound=ModelSettings)
 
 
 def choose_device(name: str) -> torch.device:
@@ -39,7 +41,7 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
-def with_dtype(config: Config, device: torch.device) -> Config:
+def with_dtype(config: Settings, device: torch.device) -> Settings:
     """Emulated bfloat16 is several times slower than float32, so `auto` asks the hardware."""
     if config.dtype != "auto":
         return config

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from shunt.adapter.blocks import Adapter
-from shunt.config import Config
-from shunt.core import VISUAL_STEP, Channel, InputError, Rollout, Task, View, derive_seed
+from shunt.config.sections import ModelSettings, VisualSettings
+from shunt.core import VISUAL_STEP, BlockName, Channel, InputError, Rollout, Task, Text, View, VisualStep, derive_seed
+from shunt.envs.images import Box, look_box
 from shunt.policy.head import token_log_probs
 from shunt.policy.inputs import Row
 from shunt.policy.layers import layers_to_train
@@ -37,28 +38,37 @@ Scores = dict[Channel, Choices]
 
 @dataclass(frozen=True)
 class Transcript:
-    row: Row  # the prompt, and what each token and visual step added to it
-    deciders: list[int]  # for each of those, the position in the row whose state chose it
+    row: Row  # the prompt, and what each segment added to it
+    deciders: list[int]  # for each token and visual step, the position in the row whose state chose it
 
 
 class Policy:
-    def __init__(self, network: Network, tokens: Tokens, vision: Vision | None, config: Config) -> None:
+    def __init__(
+        self,
+        network: Network,
+        tokens: Tokens,
+        vision: Vision | None,
+        settings: ModelSettings,
+        visual: VisualSettings,
+        seed: int,
+    ) -> None:
         self.network, self.tokens, self.vision = network, tokens, vision
-        self.token_budget = config.micro_batch_tokens or TOKEN_BUDGET[network.device.type]
+        self.token_budget = settings.micro_batch_tokens or TOKEN_BUDGET[network.device.type]
         self.visual: VisualChannel | None = None
         heads = {}
-        if config.visual != "none":
-            self.visual = VisualChannel(self._step_kind(config), config, lambda n: self.adapter.head(n))
-            heads = self.visual.initial_heads(network.head.in_features, derive_seed(config.seed, "heads"))
+        if visual.visual != "none":
+            self.visual = VisualChannel(self._step_kind(visual), visual, lambda n: self.adapter.head(n))
+            heads = self.visual.initial_heads(network.head.in_features, derive_seed(seed, "heads"))
         layers = layers_to_train(network, vision.probe_row if vision else probe_rows(network)[0])
-        self.adapter: Adapter = Adapter(layers, heads, config.rank, config.seed, network.device)
+        self.adapter: Adapter = Adapter(layers, heads, settings.rank, seed, network.device)
+        self.start: dict[BlockName, Tensor] = {}  # the blocks' flat weights at step 0, kept if a part needs them
 
-    def _step_kind(self, config: Config) -> StepKind:
-        if config.visual == "latent":
-            return Latent(config.latent_factors, self.network.token_scale())
+    def _step_kind(self, settings: VisualSettings) -> StepKind:
+        if settings.visual == "latent":
+            return Latent(settings.latent_factors, self.network.token_scale())
         if not self.vision:
             raise InputError("--visual look needs tasks with an `images` column; add one, or drop the flag")
-        return Look(self.vision, config)
+        return Look(self.vision, settings)
 
     def room_for(self, new_tokens: int) -> int:
         """The most inputs that a completion of this length can add to its row."""
@@ -70,15 +80,22 @@ class Policy:
 
     def transcript(self, rollout: Rollout) -> Transcript:
         row, deciders = list(self.prompt_row(rollout.task, rollout.prompt_ids)), []
-        steps = iter(rollout.visual)
-        for token in rollout.completion_ids:
-            deciders.append(len(row) - 1)
-            row += (
-                self.visual.inputs(rollout.task, next(steps).factors)
-                if self.visual and token == VISUAL_STEP
-                else [token]
-            )
+        for segment in rollout.segments:
+            if isinstance(segment, VisualStep):
+                assert self.visual
+                deciders.append(len(row) - 1)
+                row += self.visual.inputs(rollout.task.images, segment.factors)
+            else:
+                deciders += range(len(row) - 1, len(row) - 1 + len(segment.ids)) if isinstance(segment, Text) else ()
+                row += segment.ids
         return Transcript(tuple(row), deciders)
+
+    def looks(self, rollout: Rollout) -> list[Box]:
+        """Where in its first image the rollout looked."""
+        kind = self.visual and self.visual.kind
+        return (
+            [look_box(step.factors, kind.grid, kind.zooms) for step in rollout.visual] if isinstance(kind, Look) else []
+        )
 
     def log_probs(self, rollouts: Sequence[Rollout], temperature: float, trunk: Trunk | None = None) -> list[Scores]:
         """One micro-batch in one forward pass, in the adapter's current view. The results are on the CPU."""
@@ -127,11 +144,11 @@ class Policy:
         """The decision to take a step is part of the text channel: in effect, one more token."""
         is_step = torch.tensor(rollout.completion_ids) == VISUAL_STEP
         taken = (is_step.cumsum(0) - is_step.long()).tolist()
-        is_open = torch.tensor([visual.is_open(rollout.task, before) for before in taken])
+        is_open = torch.tensor([visual.is_open(rollout.task.images, before) for before in taken])
         step, token = (values.cpu() for values in visual.decision(hidden, temperature))
         scores: Scores = {"text": Choices(torch.where(is_step, step, tokens + token * is_open)[:, None])}
         if rollout.visual:
-            options = visual.options(hidden[is_step], rollout.task, temperature).cpu()
+            options = visual.options(hidden[is_step], rollout.task.images, temperature).cpu()
             factors = torch.tensor([own.factors for own in rollout.visual])
             scores["visual"] = Choices(options.gather(2, factors[..., None])[..., 0], options)
         return scores
@@ -145,6 +162,10 @@ class Policy:
                 with self.network.trunk(prompt) as trunk:
                     scores += [own for batch in batches for own in self.log_probs(rollouts[batch], temperature, trunk)]
         return scores
+
+    def score_at_start(self, rollouts: Sequence[Rollout], view: View, temperature: float) -> list[Scores]:
+        with self.adapter.using(self.start):
+            return self.score(rollouts, view, temperature)
 
     def backward(
         self,

@@ -11,7 +11,7 @@ from typing import Any
 import transformers
 from cachetools import LRUCache
 
-from shunt.core import VISUAL_STEP, Example, InputError, Rollout, Task, VisualStep
+from shunt.core import VISUAL_STEP, Example, InputError, Rollout, Task, Text, VisualStep
 from shunt.envs.images import open_picture
 from shunt.envs.messages import text_fault
 from shunt.policy.chat import WITHOUT_TEMPLATE, ChatTemplate
@@ -174,12 +174,13 @@ class Tokens:
         ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
         self._check_ids(task, ids)
         plain = self.text(ids) if self._special_tags.keys() & ids else None
-        return Rollout(task, self.prompt_ids(task), (*ids, *self._end_of_turn), text, pool=pool, plain_text=plain)
+        return Rollout(
+            task, self.prompt_ids(task), (Text((*ids, *self._end_of_turn)),), text, pool=pool, plain_text=plain
+        )
 
     def example(self, example: Example) -> Rollout:
         text = self.recorded(example.task, example.answer)
-        ids = (VISUAL_STEP,) * len(example.visual) + text.completion_ids
-        return replace(text, completion_ids=ids, visual=tuple(map(VisualStep, example.visual)))
+        return replace(text, segments=(*map(VisualStep, example.visual), *text.segments))
 
     @cached_property
     def _end_of_turn(self) -> list[int]:

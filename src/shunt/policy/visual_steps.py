@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, logsigmoid, normalize
 
-from shunt.config import Config
-from shunt.core import InputError, Task
+from shunt.config.sections import VisualSettings
+from shunt.core import InputError, Picture
 from shunt.envs.images import look_box
 from shunt.policy.inputs import Embedded, Row, Source
 from shunt.policy.vision import Vision
@@ -31,22 +31,22 @@ class StepKind(Protocol):
     def initial_heads(self, width: int, generator: torch.Generator) -> dict[str, Tensor]:
         """The deployed block's. The quarantine's start at zero."""
 
-    def applies_to(self, task: Task) -> bool: ...
+    def applies_to(self, images: Sequence[Picture]) -> bool: ...
 
-    def logits(self, head: Head, states: Tensor, task: Task) -> Tensor:
+    def logits(self, head: Head, states: Tensor, images: Sequence[Picture]) -> Tensor:
         """[steps, width], of unit length -> [steps, factors, values]."""
 
-    def inputs(self, head: Head, task: Task, factors: Sequence[int]) -> Row:
+    def inputs(self, head: Head, images: Sequence[Picture], factors: Sequence[int]) -> Row:
         """What enters the context."""
 
 
 class Look:
     """Two factors, a region of the task's first image and a zoom. The crop enters the context."""
 
-    def __init__(self, vision: Vision, config: Config) -> None:
+    def __init__(self, vision: Vision, settings: VisualSettings) -> None:
         if vision.network.needs_pixels:
             raise InputError("--visual look needs a model that takes images as plain vectors, such as SmolVLM or LLaVA")
-        self.vision, self.grid, self.zooms = vision, config.look_grid, config.look_zooms
+        self.vision, self.grid, self.zooms = vision, settings.look_grid, settings.look_zooms
         self.inputs_per_step = len(vision.span)
         tokens = vision.span.count(vision.processor.image_token_id)
         self.side = math.isqrt(tokens)
@@ -60,21 +60,21 @@ class Look:
         shapes = {"region": (width,), "region_query": (width, width), "zoom": (len(self.zooms), width)}
         return {name: torch.zeros(shape) for name, shape in shapes.items()}
 
-    def applies_to(self, task: Task) -> bool:
-        return bool(task.images)
+    def applies_to(self, images: Sequence[Picture]) -> bool:
+        return bool(images)
 
-    def logits(self, head: Head, states: Tensor, task: Task) -> Tensor:
+    def logits(self, head: Head, states: Tensor, images: Sequence[Picture]) -> Tensor:
         # Each region is scored from its own image tokens; the last state alone hardly says where things are.
         width = states.shape[1]
-        tokens = self.vision.vectors(task.images[0]).to(states).T.reshape(width, self.side, self.side)
+        tokens = self.vision.vectors(images[0]).to(states).T.reshape(width, self.side, self.side)
         regions = adaptive_avg_pool2d(tokens, self.grid).flatten(1)
         regions = (regions - regions.mean(1, keepdim=True)) / (regions.std(1, correction=0, keepdim=True) + 1e-6)
         wanted = head("region") + states @ head("region_query").T / width**0.5  # so the question has a say
         factors = [wanted @ regions / width**0.5, states @ head("zoom").T]
         return torch.nn.utils.rnn.pad_sequence([f.T for f in factors], padding_value=IMPOSSIBLE).permute(2, 1, 0)
 
-    def inputs(self, head: Head, task: Task, factors: Sequence[int]) -> Row:
-        return self.vision.crop_row(task.images[0], look_box(factors, self.grid, self.zooms))
+    def inputs(self, head: Head, images: Sequence[Picture], factors: Sequence[int]) -> Row:
+        return self.vision.crop_row(images[0], look_box(factors, self.grid, self.zooms))
 
 
 class Latent:
@@ -93,14 +93,14 @@ class Latent:
             "embedding": embedding,
         }
 
-    def applies_to(self, task: Task) -> bool:
+    def applies_to(self, images: Sequence[Picture]) -> bool:
         return True
 
-    def logits(self, head: Head, states: Tensor, task: Task) -> Tensor:
+    def logits(self, head: Head, states: Tensor, images: Sequence[Picture]) -> Tensor:
         ones = states @ head("code").T + head("code_bias")
         return torch.stack([torch.zeros_like(ones), ones], dim=-1)
 
-    def inputs(self, head: Head, task: Task, factors: Sequence[int]) -> Row:
+    def inputs(self, head: Head, images: Sequence[Picture], factors: Sequence[int]) -> Row:
         def vectors() -> Tensor:
             embedding = head("embedding")
             signs = 2 * torch.tensor([factors]).to(embedding) - 1
@@ -112,25 +112,25 @@ class Latent:
 class VisualChannel:
     """A kind of step, and the decision to take one."""
 
-    def __init__(self, kind: StepKind, config: Config, head: Head) -> None:
-        self.kind, self.head, self.limit, self.gain = kind, head, config.max_visual_steps, config.visual_gain
+    def __init__(self, kind: StepKind, settings: VisualSettings, head: Head) -> None:
+        self.kind, self.head, self.limit, self.gain = kind, head, settings.max_visual_steps, settings.visual_gain
 
     def initial_heads(self, width: int, seed: int) -> dict[str, Tensor]:
-        own = self.kind.initial_heads(width, torch.Generator().manual_seed(seed))
-        return own | {"step": torch.zeros(width), "step_bias": torch.zeros(1)}
+        heads = self.kind.initial_heads(width, torch.Generator().manual_seed(seed))
+        return heads | {"step": torch.zeros(width), "step_bias": torch.zeros(1)}
 
-    def is_open(self, task: Task, taken: int) -> bool:
-        return taken < self.limit and self.kind.applies_to(task)
+    def is_open(self, images: Sequence[Picture], taken: int) -> bool:
+        return taken < self.limit and self.kind.applies_to(images)
 
     def decision(self, hidden: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
         """The log-probs of a visual step and of a token, for each state."""
         logit = DECISION_GAIN * (normalize(hidden.float()) @ self.head("step") + self.head("step_bias")) / temperature
         return logsigmoid(logit), logsigmoid(-logit)
 
-    def options(self, hidden: Tensor, task: Task, temperature: float) -> Tensor:
+    def options(self, hidden: Tensor, images: Sequence[Picture], temperature: float) -> Tensor:
         """The log-prob of every value of every factor: [steps, factors, values]."""
-        logits = self.kind.logits(self.head, normalize(hidden.float()), task)
+        logits = self.kind.logits(self.head, normalize(hidden.float()), images)
         return (logits * (self.gain / temperature)).log_softmax(-1)
 
-    def inputs(self, task: Task, factors: Sequence[int]) -> Row:
-        return self.kind.inputs(self.head, task, factors)
+    def inputs(self, images: Sequence[Picture], factors: Sequence[int]) -> Row:
+        return self.kind.inputs(self.head, images, factors)

@@ -4,27 +4,36 @@ A visual step's inputs wait in a queue, and its rollout chooses nothing until th
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from shunt.core import VISUAL_STEP, Task, VisualStep
+from shunt.core import Context, Picture, Segment, Text, VisualStep
 from shunt.policy.inputs import Inputs
 from shunt.policy.visual_steps import VisualChannel
 from shunt.sampling.decoders import Decoder
-from shunt.sampling.draw import TokenDraw, Written, draw
+from shunt.sampling.draw import TokenDraw, draw
 
 
 @dataclass
 class _Writer:
-    task: Task
+    images: Sequence[Picture]
     rng: np.random.Generator
     row: int  # in the decoder; rollouts that are alike so far share one
-    written: Written = field(default_factory=Written)
+    choices: list[Text | VisualStep] = field(default_factory=list)  # a Text for each token
     queue: deque[int] = field(default_factory=deque)
+
+    def segments(self) -> Iterator[Segment]:
+        for _, run in groupby(self.choices, type):
+            choices = list(run)
+            if tokens := [choice for choice in choices if isinstance(choice, Text)]:
+                yield Text(tuple(t.ids[0] for t in tokens), tuple(p for t in tokens for p in t.sampled or ()))
+            else:
+                yield from choices
 
 
 def decode_interleaved(
@@ -32,17 +41,25 @@ def decode_interleaved(
     log_probs_of: Callable[[Tensor], Tensor],
     draw_token: TokenDraw,
     seeds: Sequence[Sequence[int]],
-    tasks: Sequence[Task],
+    contexts: Sequence[Context],
     visual: VisualChannel,
-) -> list[Written]:
-    writers = [_Writer(tasks[row], np.random.default_rng(seed), row) for row, own in enumerate(seeds) for seed in own]
-    stops, limit, live = set(draw_token.stop_ids.tolist()), draw_token.config.max_new_tokens, writers
+) -> list[tuple[Segment, ...]]:
+    writers = [
+        _Writer(contexts[row].images, np.random.default_rng(seed), row)
+        for row, group in enumerate(seeds)
+        for seed in group
+    ]
+    stops, limit, live = set(draw_token.stop_ids.tolist()), draw_token.settings.max_new_tokens, writers
     while True:
         if choosing := [writer for writer in live if not writer.queue]:
             _choose(choosing, decoder.hidden[[writer.row for writer in choosing]], log_probs_of, draw_token, visual)
-        live = [w for w in live if w.written.ids[-1] not in stops and len(w.written.ids) < limit]
+        live = [
+            w
+            for w in live
+            if not (isinstance(last := w.choices[-1], Text) and last.ids[0] in stops) and len(w.choices) < limit
+        ]
         if not live:
-            return [writer.written for writer in writers]
+            return [tuple(writer.segments()) for writer in writers]
         histories = [(writer.row, writer.queue.popleft()) for writer in live]
         distinct = sorted(set(histories))
         for writer, history in zip(live, histories, strict=True):
@@ -61,23 +78,21 @@ def _choose(
     visual: VisualChannel,
 ) -> None:
     """Add a token or a visual step to each."""
-    temperature = draw_token.config.temperature
+    temperature = draw_token.settings.temperature
     uniforms = torch.tensor([writer.rng.random() for writer in writers], dtype=torch.float64, device=hidden.device)
-    lengths = torch.tensor([len(writer.written.ids) for writer in writers], device=hidden.device)
+    lengths = torch.tensor([len(writer.choices) for writer in writers], device=hidden.device)
     tokens, token_log_probs = (values.tolist() for values in draw_token(log_probs_of(hidden), uniforms, lengths))
     of_step, of_token = (values.tolist() for values in visual.decision(hidden, temperature))
     for index, writer in enumerate(writers):
-        written = writer.written
-        is_open = visual.is_open(writer.task, len(written.visual))
+        is_open = visual.is_open(writer.images, sum(isinstance(choice, VisualStep) for choice in writer.choices))
         if is_open and writer.rng.random() < np.exp(of_step[index]):
-            options = visual.options(hidden[index, None], writer.task, temperature)[0].cpu()
+            options = visual.options(hidden[index, None], writer.images, temperature)[0].cpu()
             factors = draw(options, torch.from_numpy(writer.rng.random(len(options))))
-            step = VisualStep(tuple(factors.tolist()), tuple(options.gather(1, factors[:, None])[:, 0].tolist()))
-            written.ids.append(VISUAL_STEP)
-            written.sampled.append(of_step[index])
-            written.visual.append(step)
-            writer.queue += visual.inputs(writer.task, step.factors)
+            sampled = tuple(options.gather(1, factors[:, None])[:, 0].tolist())
+            writer.choices.append(VisualStep(tuple(factors.tolist()), sampled, of_step[index]))
+            writer.queue += visual.inputs(writer.images, factors.tolist())
         else:
-            written.ids.append(tokens[index])
-            written.sampled.append(token_log_probs[index] + (of_token[index] if is_open else 0.0))
+            writer.choices.append(
+                Text((tokens[index],), (token_log_probs[index] + (of_token[index] if is_open else 0.0),))
+            )
             writer.queue.append(tokens[index])

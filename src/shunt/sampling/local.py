@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from shunt.adapter.blocks import fast_product
-from shunt.config import Config
-from shunt.core import Group, Task, View
+from shunt.config.sections import SamplingSettings
+from shunt.core import Context, Segment, View
 from shunt.policy.head import tempered_log_probs
 from shunt.policy.inputs import Inputs
 from shunt.policy.policy import Policy
@@ -54,61 +54,53 @@ def choose_decoder(policy: Policy, graphs: bool) -> type[Decoder]:
 
 
 class LocalSampler:
-    def __init__(self, policy: Policy, config: Config) -> None:
-        self.policy, self.config = policy, config
+    def __init__(self, policy: Policy, settings: SamplingSettings) -> None:
+        self.policy, self.settings = policy, settings
         self.eager = policy.network.device.type == "cpu"
-        self.decoder_kind = choose_decoder(policy, config.cuda_graphs and not self.eager and not policy.visual)
+        self.decoder_kind = choose_decoder(policy, settings.cuda_graphs and not self.eager and not policy.visual)
 
     @torch.no_grad()
-    def sample(self, tasks: Sequence[Task], seeds: Sequence[Sequence[int]], view: View, version: int) -> list[Group]:
+    def sample(
+        self, contexts: Sequence[Context], seeds: Sequence[Sequence[int]], view: View
+    ) -> list[list[tuple[Segment, ...]]]:
         network, adapter = self.policy.network, self.policy.adapter
-        one_by_one = network.needs_pixels or self._crosses_switch(tasks)
-        at_once = 1 if one_by_one else max(1, self.config.decode_rows // len(seeds[0]))
-        groups: list[Group] = []
+        one_by_one = network.needs_pixels or self._crosses_switch(contexts)
+        at_once = 1 if one_by_one else max(1, self.settings.decode_rows // len(seeds[0]))
+        answers = []
         with adapter.view(view), ExitStack() as stack:
             logits_of: Callable[[Tensor], Tensor] = network.logits
-            if self.config.max_new_tokens >= FOLD_FROM:
+            if self.settings.max_new_tokens >= FOLD_FROM:
                 stack.enter_context(adapter.folded())
                 if network.plain_head:
                     logits_of = fast_product(network.head.weight, network.head.bias)
-            for start in range(0, len(tasks), at_once):
+            for start in range(0, len(contexts), at_once):
                 part = slice(start, start + at_once)
-                groups += self._decode(tasks[part], seeds[part], logits_of, view, version)
-        return groups
+                answers += self._decode(contexts[part], seeds[part], logits_of)
+        remaining = iter(answers)
+        return [[next(remaining) for _ in group] for group in seeds]
 
-    def _crosses_switch(self, tasks: Sequence[Task]) -> bool:
+    def _crosses_switch(self, contexts: Sequence[Context]) -> bool:
         policy = self.policy
-        if not (tasks and policy.network.rope_switch):
+        if not (contexts and policy.network.rope_switch):
             return False
-        lengths = [len(policy.tokens.prompt_ids(task)) for task in tasks]
-        return policy.network.crosses_switch(min(lengths), max(lengths) + policy.room_for(self.config.max_new_tokens))
+        lengths = [len(context.ids) for context in contexts]
+        return policy.network.crosses_switch(min(lengths), max(lengths) + policy.room_for(self.settings.max_new_tokens))
 
     def _decode(
-        self,
-        tasks: Sequence[Task],
-        seeds: Sequence[Sequence[int]],
-        logits_of: Callable[[Tensor], Tensor],
-        view: View,
-        version: int,
-    ) -> list[Group]:
-        policy, config, tokens, visual = self.policy, self.config, self.policy.tokens, self.policy.visual
+        self, contexts: Sequence[Context], seeds: Sequence[Sequence[int]], logits_of: Callable[[Tensor], Tensor]
+    ) -> list[tuple[Segment, ...]]:
+        policy, settings, tokens, visual = self.policy, self.settings, self.policy.tokens, self.policy.visual
 
         def log_probs_of(hidden: Tensor) -> Tensor:
-            return tempered_log_probs(logits_of(hidden), config.temperature)
+            return tempered_log_probs(logits_of(hidden), settings.temperature)
 
         def on_device(ids: Sequence[int]) -> Tensor:
             return torch.tensor(ids, dtype=torch.long, device=policy.network.device)
 
-        prompts = [tokens.prompt_ids(task) for task in tasks]
-        rows = [policy.prompt_row(task, ids) for task, ids in zip(tasks, prompts, strict=True)]
-        kind = partial(SwitchingDecoder, self.decoder_kind) if self._crosses_switch(tasks) else self.decoder_kind
-        decoder: Decoder = kind(policy.network, rows, len(seeds[0]), policy.room_for(config.max_new_tokens))
-        draw = TokenDraw(config, on_device(tokens.stop_ids), on_device(tokens.image_ids))
+        rows = [context.ids for context in contexts]
+        kind = partial(SwitchingDecoder, self.decoder_kind) if self._crosses_switch(contexts) else self.decoder_kind
+        decoder: Decoder = kind(policy.network, rows, len(seeds[0]), policy.room_for(settings.max_new_tokens))
+        draw = TokenDraw(settings, on_device(tokens.stop_ids), on_device(tokens.image_ids))
         if visual:
-            answers = iter(decode_interleaved(decoder, log_probs_of, draw, seeds, tasks, visual))
-        else:
-            answers = iter(decode_text(decoder, log_probs_of, draw, seeds, self.eager))
-        return [
-            [next(answers).rollout(task, ids, tokens, view, version) for _ in own]
-            for task, ids, own in zip(tasks, prompts, seeds, strict=True)
-        ]
+            return decode_interleaved(decoder, log_probs_of, draw, seeds, contexts, visual)
+        return decode_text(decoder, log_probs_of, draw, seeds, self.eager)

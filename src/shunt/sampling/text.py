@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from shunt.core import Segment, Text
 from shunt.policy.inputs import Inputs
 from shunt.sampling.decoders import Decoder
-from shunt.sampling.draw import TokenDraw, Written
+from shunt.sampling.draw import TokenDraw
 
 GPU_LOOK_EVERY = 4  # tokens between looks at how many rows have finished
 GPU_DROP_BEFORE = 64  # Fewer rows mean a new graph, which pays only with this many tokens to go.
@@ -20,9 +21,9 @@ def decode_text(
     draw: TokenDraw,
     seeds: Sequence[Sequence[int]],
     eager: bool,
-) -> list[Written]:
+) -> list[tuple[Segment, ...]]:
     """`eager` looks after every token, and then lets rollouts that are alike so far share a row."""
-    device, limit = decoder.hidden.device, draw.config.max_new_tokens
+    device, limit = decoder.hidden.device, draw.settings.max_new_tokens
     uniforms = np.stack([np.random.default_rng(seed).random(limit) for group in seeds for seed in group])
     chances = torch.from_numpy(uniforms).to(device)
     ids, sampled = torch.zeros_like(chances, dtype=torch.long), torch.zeros_like(chances, dtype=torch.float32)
@@ -52,6 +53,6 @@ def decode_text(
             rows, tokens = next_rows, tokens[member]
         decoder.feed(Inputs(tokens[:, None]))
     return [
-        Written(own[:length], values[:length])
-        for own, values, length in zip(ids.tolist(), sampled.tolist(), lengths.tolist(), strict=True)
+        (Text(tuple(row[:length]), tuple(log_probs[:length])),)
+        for row, log_probs, length in zip(ids.tolist(), sampled.tolist(), lengths.tolist(), strict=True)
     ]

@@ -8,10 +8,9 @@ import os
 import shlex
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,52 +18,49 @@ import torch
 import urllib3
 
 from shunt.adapter.peft_format import lora_of_view, write_peft
-from shunt.config import Config
-from shunt.core import Group, InputError, RunError, Task, View
+from shunt.config.sections import SamplingSettings
+from shunt.core import Context, InputError, RunError, Segment, Task, Text, View
 from shunt.disk import writing
 from shunt.objective.guards import Refused, read_guards
 from shunt.policy.policy import Policy
-from shunt.sampling.draw import Written
+from shunt.sampling.rollouts import roll_out
 
 SERVER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank takes
 RETRIES, CONNECT_SECONDS = 2, 10
 
 
 class VllmSampler:
-    def __init__(self, policy: Policy, config: Config, length: int) -> None:
+    def __init__(self, policy: Policy, settings: SamplingSettings, length: int) -> None:
         """`length` is that of the longest prompt with its completion."""
-        self.policy, self.config, self.length = policy, config, max(length, 32)
-        self.url = str(config.vllm_url).rstrip("/").removesuffix("/v1")
+        self.policy, self.settings, self.length = policy, settings, max(length, 32)
+        self.url = str(settings.vllm_url).rstrip("/").removesuffix("/v1")
         key = os.environ.get("VLLM_API_KEY")
         self.http = urllib3.PoolManager(
-            maxsize=config.decode_rows,
+            maxsize=settings.decode_rows,
             headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=config.vllm_timeout),
+            timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=settings.vllm_timeout),
             retries=urllib3.Retry(
                 RETRIES, redirect=0, allowed_methods=None, status_forcelist=(429, 502, 503, 504), backoff_factor=0.5
             ),
         )
 
-    def sample(self, tasks: Sequence[Task], seeds: Sequence[Sequence[int]], view: View, version: int) -> list[Group]:
-        tokens = self.policy.tokens
-        prompts = [tokens.prompt_ids(task) for task in tasks]
-        with self._published(view, version) as name:
-            pool = ThreadPoolExecutor(self.config.decode_rows)
+    def sample(
+        self, contexts: Sequence[Context], seeds: Sequence[Sequence[int]], view: View
+    ) -> list[list[tuple[Segment, ...]]]:
+        with self._published(view) as name:
+            pool = ThreadPoolExecutor(self.settings.decode_rows)
             try:  # A request for each rollout, so that each has its own seed. The server shares the prompts.
                 requests = [
-                    [pool.submit(self._complete, name, prompt, seed) for seed in own]
-                    for prompt, own in zip(prompts, seeds, strict=True)
+                    [pool.submit(self._complete, name, context.ids, seed) for seed in group]
+                    for context, group in zip(contexts, seeds, strict=True)
                 ]
-                return [
-                    [replace(one.result().rollout(task, prompt, tokens, view, version), untempered=True) for one in own]
-                    for task, prompt, own in zip(tasks, prompts, requests, strict=True)
-                ]
+                return [[(request.result(),) for request in group] for group in requests]
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
 
-    def check_server(self) -> None:
+    def check_server(self, guard_limits: Mapping[str, float]) -> None:
         """Sample through an adapter of the full view's rank that changes the model, and replay the result."""
-        config, adapter, network = self.config, self.policy.adapter, self.policy.network
+        settings, adapter, network = self.settings, self.policy.adapter, self.policy.network
         if network.crosses_switch(0, self.length):
             raise InputError(
                 f"this model's LongRoPE changes its frequencies after {network.rope_switch} tokens, and a vLLM server "
@@ -77,16 +73,16 @@ class VllmSampler:
         }
         # With these settings, log-probs after temperature or truncation are far from those before.
         trial = {"temperature": 0.5, "top_k": 2, "max_new_tokens": 8, "min_new_tokens": 8}
-        sampler = VllmSampler(self.policy, config.model_copy(update=trial), self.length)
+        sampler = VllmSampler(self.policy, settings.model_copy(update=trial), self.length)
         try:
             served = self._call("GET", "/v1/models")["data"]
             if (longest := min(model.get("max_model_len") or self.length for model in served)) < self.length:
                 raise RunError(f"the vLLM server takes {longest} tokens, and this run needs {self.length}")
             with adapter.using(noisy):
-                [[rollout]] = sampler.sample([Task("check", "One, two, three")], [[0]], "full", 0)
+                [[rollout]] = roll_out(self.policy, sampler, [Task("check", "One, two, three")], [[0]], "full")
                 [scores] = self.policy.score([rollout], "full", temperature=1.0)
-            error = scores["text"].chosen - torch.tensor(rollout.sampled)[:, None]
-            for reading in read_guards("text", {"a trial answer": error}, config.guard_limits):
+            error = scores["text"].chosen - torch.tensor(rollout.sampled_in("text"))
+            for reading in read_guards("text", [("a trial answer", error)], guard_limits):
                 reading.check()
         except (RunError, Refused, LookupError, TypeError, ValueError) as failure:
             cause = str(failure)
@@ -100,23 +96,27 @@ class VllmSampler:
             raise InputError(f"{cause}. Start the server with: {self.serve_line()}") from failure
 
     def serve_line(self) -> str:
-        config = self.config
-        rank = next((rank for rank in SERVER_RANKS if rank >= 2 * config.rank), 2 * config.rank)
+        both = 2 * self.policy.adapter.rank
+        rank = next((rank for rank in SERVER_RANKS if rank >= both), both)
+        dtype = str(self.policy.network.model.dtype).removeprefix("torch.")
         port = urllib3.util.parse_url(self.url).port or 8000
         return (
-            f"VLLM_ALLOW_RUNTIME_LORA_UPDATING=True vllm serve {shlex.quote(config.model)} --host 127.0.0.1 "
-            f"--port {port} --dtype {config.dtype} --enable-lora --max-lora-rank {rank} --max-model-len {self.length} "
+            f"VLLM_ALLOW_RUNTIME_LORA_UPDATING=True vllm serve {shlex.quote(self.policy.tokens.model)} "
+            f"--host 127.0.0.1 --port {port} --dtype {dtype} --enable-lora --max-lora-rank {rank} "
+            f"--max-model-len {self.length} "
             "--logprobs-mode raw_logprobs --generation-config vllm"
         )
 
     @contextmanager
-    def _published(self, view: View, version: int) -> Iterator[str]:
-        name = f"shunt-{view}-{version}-{uuid.uuid4().hex[:12]}"
+    def _published(self, view: View) -> Iterator[str]:
+        name = f"shunt-{view}-{uuid.uuid4().hex[:12]}"
         blocks = {key: block.tensors() for key, block in self.policy.adapter.blocks.items()}
-        with tempfile.TemporaryDirectory(prefix=name, dir=self.config.vllm_adapter_dir) as folder:
+        with tempfile.TemporaryDirectory(prefix=name, dir=self.settings.vllm_adapter_dir) as folder:
             Path(folder).chmod(0o755)  # the server may run as another user
             with writing(Path(folder)):
-                write_peft(lora_of_view(blocks, view), Path(folder), self.config.model, self.policy.network.model)
+                write_peft(
+                    lora_of_view(blocks, view), Path(folder), self.policy.tokens.model, self.policy.network.model
+                )
             for file in Path(folder).iterdir():
                 file.chmod(0o644)
             self._call("POST", "/v1/load_lora_adapter", {"lora_name": name, "lora_path": folder})
@@ -128,17 +128,17 @@ class VllmSampler:
                         "POST", "/v1/unload_lora_adapter", {"lora_name": name}, retries=False, timeout=CONNECT_SECONDS
                     )
 
-    def _complete(self, adapter: str, prompt: Sequence[int], seed: int) -> Written:
-        config = self.config
+    def _complete(self, adapter: str, prompt: Sequence[int], seed: int) -> Text:
+        settings = self.settings
         request = {
             "model": adapter,
             "prompt": prompt,
             "seed": seed,
-            "max_tokens": config.max_new_tokens,
-            "min_tokens": config.min_new_tokens,
-            "temperature": config.temperature,
-            "top_k": config.top_k,
-            "top_p": config.top_p,
+            "max_tokens": settings.max_new_tokens,
+            "min_tokens": settings.min_new_tokens,
+            "temperature": settings.temperature,
+            "top_k": settings.top_k,
+            "top_p": settings.top_p,
             "stop_token_ids": self.policy.tokens.stop_ids,
             "logprobs": 0,
             "return_token_ids": True,
@@ -152,10 +152,10 @@ class VllmSampler:
             ids, sampled = (list(map(int, choice["token_ids"])), list(map(float, choice["logprobs"]["token_logprobs"])))
         except (LookupError, TypeError, ValueError) as error:
             raise RunError(f"the vLLM server at {self.url} gave no token ids or log-probs; upgrade it") from error
-        stopped = ids and (ids[-1] in self.policy.tokens.stop_ids or len(ids) == config.max_new_tokens)
+        stopped = ids and (ids[-1] in self.policy.tokens.stop_ids or len(ids) == settings.max_new_tokens)
         if len(ids) != len(sampled) or not stopped:
             raise RunError(f"the vLLM server at {self.url} cut an answer short ({choice.get('finish_reason')})")
-        return Written(ids, sampled)
+        return Text(tuple(ids), tuple(sampled), untempered=True)
 
     def _call(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
         try:

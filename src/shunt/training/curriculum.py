@@ -6,39 +6,34 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from shunt.config import Config
+from shunt.config.sections import BatchSettings
 from shunt.core import Demonstration, Task, derive_seed
-
-Pool = Mapping[int | str, Sequence[Demonstration]]  # by task id
-
-
-@dataclass(frozen=True)
-class Draw:
-    task: Task
-    demonstrations: list[Demonstration]
+from shunt.training.collect import Draw
 
 
+@dataclass
 class Curriculum:
-    def __init__(
-        self, tasks: Sequence[Task], show: Callable[[Task, bool], Task], pools: Sequence[Pool], config: Config
-    ) -> None:
-        self.tasks, self.show, self.pools, self.config = tasks, show, pools, config
-        self.covered = [task for task in tasks if all(task.id in pool for pool in pools)]
+    tasks: Sequence[Task]
+    show: Callable[[Task, bool], Task]
+    pools: Sequence[Mapping[int | str, Sequence[Demonstration]]]  # each by task id
+    settings: BatchSettings
+    seed: int
 
     def draw(self, step: int) -> list[Draw]:
-        config = self.config
-        rng = random.Random(derive_seed(config.seed, "draw", step))
-        pools = self.pools if step <= config.demonstration_steps else []
-        tasks = self.covered if pools else self.tasks
-        share = 0.0 if pools else config.hint_free_share
+        settings = self.settings
+        rng = random.Random(derive_seed(self.seed, "draw", step))
+        pools = self.pools if step <= settings.demonstration_steps else []
+        tasks = [task for task in self.tasks if all(task.id in pool for pool in pools)] if pools else self.tasks
+        share = 0.0 if pools else settings.hint_free_share
         offset = rng.random()  # Evenly spaced from here, every step gets its share of hint-free draws.
         draws = []
-        for group in range(config.prompts_per_step):
-            epoch, position = divmod((step - 1) * config.prompts_per_step + group, len(tasks))
-            task = tasks[_order(config.seed, epoch, len(tasks))[position]]
+        for group in range(settings.prompts_per_step):
+            epoch, position = divmod((step - 1) * settings.prompts_per_step + group, len(tasks))
+            task = tasks[_order(self.seed, epoch, len(tasks))[position]]
             hinted = math.floor(offset + (group + 1) * share) == math.floor(offset + group * share)
-            recorded = [d for pool in pools for d in rng.choices(pool[task.id], k=config.demonstrations_per_group)]
-            draws.append(Draw(self.show(task, hinted), recorded))
+            recorded = [d for pool in pools for d in rng.choices(pool[task.id], k=settings.demonstrations_per_group)]
+            seeds = [derive_seed(self.seed, step, group, n) for n in range(settings.group_size - len(recorded))]
+            draws.append(Draw(self.show(task, hinted), seeds, recorded))
         return draws
 
 

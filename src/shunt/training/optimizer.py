@@ -7,31 +7,31 @@ import torch
 from torch import Tensor
 
 from shunt.adapter.blocks import Block
-from shunt.config import Config
+from shunt.config.sections import OptimizerSettings
 from shunt.core import BlockName
 from shunt.objective.guards import Refused
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def learning_rate(applied: int, config: Config) -> float:
-    """After this many applied steps. It is never zero."""
-    warmup = math.ceil(config.warmup_share * config.steps)
-    if applied < warmup:
-        return config.lr * (applied + 1) / warmup
-    progress = (applied - warmup) / max(1, config.steps - warmup)
-    return config.lr * (0.1 + 0.45 * (1 + math.cos(math.pi * progress)))
-
-
 class Optimizer:
-    def __init__(self, blocks: Mapping[BlockName, Block], config: Config) -> None:
-        self.blocks, self.config = blocks, config
-        betas = (config.adam_beta1, config.adam_beta2)
+    def __init__(self, blocks: Mapping[BlockName, Block], settings: OptimizerSettings) -> None:
+        self.blocks, self.settings = blocks, settings
+        betas = (settings.adam_beta1, settings.adam_beta2)
         self.adams = {
-            name: torch.optim.AdamW([block.flat], betas=betas, weight_decay=config.weight_decay, fused=True)
+            name: torch.optim.AdamW([block.flat], betas=betas, weight_decay=settings.weight_decay, fused=True)
             for name, block in blocks.items()
         }
         self._undo: dict[BlockName, tuple[Tensor, dict[str, Tensor]]] = {}
+
+    def learning_rate(self, applied: int) -> float:
+        """After this many applied steps. It is never zero."""
+        settings = self.settings
+        warmup = math.ceil(settings.warmup_share * settings.steps)
+        if applied < warmup:
+            return settings.lr * (applied + 1) / warmup
+        progress = (applied - warmup) / max(1, settings.steps - warmup)
+        return settings.lr * (0.1 + 0.45 * (1 + math.cos(math.pi * progress)))
 
     def state(self, name: BlockName) -> dict[str, Tensor]:
         return self.adams[name].state[self.blocks[name].flat]
@@ -45,11 +45,11 @@ class Optimizer:
         for name, block in self.blocks.items():
             if norms[name] == 0:  # Adam's momentum would move it all the same
                 continue
-            norm = math.hypot(*norms.values()) if self.config.clip_blocks_together else norms[name]
-            block.gradient.mul_(min(1.0, self.config.max_grad_norm / norm))
+            norm = math.hypot(*norms.values()) if self.settings.clip_blocks_together else norms[name]
+            block.gradient.mul_(min(1.0, self.settings.max_grad_norm / norm))
             if name not in self._undo:
                 self._undo[name] = (block.flat.detach().clone(), {k: v.clone() for k, v in self.state(name).items()})
-            scale = self.config.quarantine_lr_scale if name == "quarantine" else 1.0
+            scale = self.settings.quarantine_lr_scale if name == "quarantine" else 1.0
             self.adams[name].param_groups[0]["lr"] = lr * scale
             self.adams[name].step()
             if not all(values.isfinite().all() for values in self.state(name).values()):

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import torch
 
-from shunt.config import Config
-from shunt.core import Rollout, Task
+from shunt.config.sections import GuardSettings
+from shunt.core import Rollout, Task, Text, View
 from shunt.policy.policy import Policy
 
 log = logging.getLogger("shunt")
@@ -17,26 +17,26 @@ TEXTS, PROMPT_TOKENS, COMPLETION_TOKENS = 2, 32, 32
 
 
 class Tripwire:
-    def __init__(self, policy: Policy, texts: Sequence[Rollout], config: Config) -> None:
-        self.policy, self.config = policy, config
+    def __init__(self, policy: Policy, texts: Sequence[Rollout], view: View, settings: GuardSettings) -> None:
+        self.policy, self.view, self.settings = policy, view, settings
         half = (policy.tokens.context_length or 1 << 30) // 2
         self.texts = [
             replace(
                 text,
                 task=Task(text.task.id, ""),  # Without images, it can take no look either.
                 prompt_ids=text.prompt_ids[-min(PROMPT_TOKENS, half) :],
-                completion_ids=text.completion_ids[: min(COMPLETION_TOKENS, half)],
+                segments=(Text(text.completion_ids[: min(COMPLETION_TOKENS, half)]),),
             )
             for text in texts[:TEXTS]
         ]
 
     def read(self) -> float:
-        scores = self.policy.score(self.texts, self.config.sampling_view, temperature=1.0)
-        return float(torch.cat([own["text"].chosen for own in scores]).mean())
+        scores = self.policy.score(self.texts, self.view, temperature=1.0)
+        return float(torch.cat([one["text"].chosen for one in scores]).mean())
 
     def strikes(self, value: float, best: float, before: int) -> int:
         """The steps in a row, this one included, that ended far below the best."""
         drop = best - value
-        if not drop < self.config.tripwire_warn:
+        if not drop < self.settings.tripwire_warn:
             log.warning("Tripwire: the log-prob of fixed text is %.1f nats a token below its best.", drop)
-        return 0 if drop < self.config.tripwire_stop else before + 1
+        return 0 if drop < self.settings.tripwire_stop else before + 1

@@ -2,18 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
+from typing import get_args
 
-from shunt.config import Config
-from shunt.core import ROUTES, BlockName, Channel
+from shunt.core import ROUTES, Assignment, AssignmentId, BlockName, Channel, Rollout, Route
 from shunt.objective.guards import Reading, Refused, read_guards
 from shunt.objective.loss import loss_weights
 from shunt.policy.layouts import PrefixTree
-from shunt.policy.policy import Policy
-from shunt.training.backward import Backward, PolicyRecord, Routed
+from shunt.training.backward import Backward, Scored
 from shunt.training.optimizer import Optimizer
 from shunt.training.ranks import Ranks
 
@@ -22,70 +21,76 @@ from shunt.training.ranks import Ranks
 class Findings:
     """Filled in as an update goes, so that a refused one can be logged as far as it got."""
 
-    records: list[PolicyRecord] = field(default_factory=list)  # of the last update
+    scored: list[Scored] = field(default_factory=list)  # in the last update
     readings: list[Reading] = field(default_factory=list)
     gradient_norms: dict[BlockName, float] = field(default_factory=dict)
     loss: float | None = None
 
 
+@dataclass
 class Update:
-    def __init__(self, policy: Policy, config: Config, ranks: Ranks) -> None:
-        self.policy, self.config, self.ranks = policy, config, ranks
-        self.backward = Backward(policy, config)
-        self.optimizer = Optimizer(policy.adapter.blocks, config)
-        self.limits = config.guard_limits
+    backward: Backward
+    optimizer: Optimizer
+    ranks: Ranks
+    guard_limits: Mapping[str, float]
+    max_new_tokens: int
 
-    def __call__(self, batch: Sequence[Routed], lr: float, findings: Findings) -> None:
+    def __call__(
+        self, rollouts: Sequence[Rollout], assignments: Sequence[Assignment], lr: float, findings: Findings
+    ) -> None:
         """Raises `Refused`. Either way the caller commits the optimizer, or rolls it back."""
-        lengths = [len(item.rollout.completion_ids) for item in batch]
-        rollout_weights, divisor = loss_weights(lengths, self.config)
-        weights = {item.name: weight for item, weight in zip(batch, rollout_weights, strict=True)}
-        scored = [item for item in batch if self._has_loss(item)]
-        learners = sorted({name for item in scored for name in ROUTES[item.route].learners})
-        own = self._share(scored)
+        settings = self.backward.settings
+        # Every rollout counts in the divisor, with an assignment or without.
+        per_rollout, divisor = loss_weights(
+            [len(r.completion_ids) for r in rollouts], settings.loss, self.max_new_tokens
+        )
+        weight_of = {rollout.id: weight for rollout, weight in zip(rollouts, per_rollout, strict=True)}
+        with_loss = [one for one in assignments if one.advantage or one.shielded or settings.beta]
+        weights = {one.id: weight_of[one.rollout.id] for one in with_loss}
+        names = {one.id: one.rollout.name for one in assignments}
+        learners = sorted({name for one in with_loss for name in ROUTES[one.route].learners})
+        our_share = self._share(with_loss)
 
-        first: dict[str, PolicyRecord] = {}
-        for _ in range(self.config.updates_per_batch):
-            shares = self.ranks.gather(partial(self.backward, own, weights, first))
-            records = findings.records = [record for share in shares for record in share]
-            check_coverage([record.name for record in records], [item.name for item in scored])
+        first: dict[AssignmentId, Scored] = {}
+        for _ in range(settings.updates_per_batch):
+            shares = self.ranks.gather(partial(self.backward, our_share, weights, first))
+            scored = findings.scored = [one for share in shares for one in share]
+            _check_coverage([one.id for one in scored], list(weights), names)
             if not first:
-                first = {record.name: record for record in records}
-                findings.readings = [*self._read_guards(records, "text"), *self._read_guards(records, "visual")]
+                first = {one.id: one for one in scored}
+                for channel in get_args(Channel):
+                    errors = [(names[one.id], e) for one in scored if (e := one.replay_error(channel)) is not None]
+                    findings.readings += read_guards(channel, errors, self.guard_limits)
                 for reading in findings.readings:
                     reading.check()
-            for record in records:
-                if not math.isfinite(record.loss):
-                    raise Refused("finite_loss", f"the loss of {record.name} is {record.loss}")
-            findings.loss = math.fsum(weights[r.name] * r.loss for r in records) / divisor
+            for one in scored:
+                if not math.isfinite(one.loss):
+                    raise Refused("finite_loss", f"the loss of {names[one.id]} is {one.loss}")
+            findings.loss = math.fsum(weights[one.id] * one.loss for one in scored) / divisor
 
             for name in learners:
-                gradient = self.policy.adapter.blocks[name].gradient
+                gradient = self.optimizer.blocks[name].gradient
                 self.ranks.sum(gradient)
                 gradient /= divisor  # only now: in float16, the divided loss's gradients would underflow
             findings.gradient_norms = self.optimizer.step(lr)
 
-    def _has_loss(self, item: Routed) -> bool:
-        if item.unjudged and self.config.unjudged == "skip":
-            return False
-        return bool(item.advantage or self.config.beta or (self.config.shields and item.route == "keep"))
+    def _share(self, assignments: Sequence[Assignment]) -> list[Assignment]:
+        """This rank's. Rollouts that can share a prompt stay on one rank."""
 
-    def _read_guards(self, records: Sequence[PolicyRecord], channel: Channel) -> list[Reading]:
-        errors = {r.name: error for r in records if (error := r.replay_error(channel)) is not None}
-        return read_guards(channel, errors, self.limits)
+        def bundle_of(assignment: Assignment) -> tuple[Route, int]:
+            return assignment.route, assignment.rollout.id.group
 
-    def _share(self, scored: Sequence[Routed]) -> list[Routed]:
-        """Rollouts that can share a prompt stay on one rank."""
-        ordered = sorted(scored, key=lambda item: (item.route, item.group))
-        bundles = [list(items) for _, items in groupby(ordered, key=lambda item: (item.route, item.group))]
-        own = self.ranks.balanced_share(
-            bundles, lambda items: PrefixTree.size([i.rollout.prompt_ids + i.rollout.completion_ids for i in items])
-        )
-        return [item for bundle in own for item in bundle]
+        def tokens(bundle: Sequence[Assignment]) -> int:
+            return PrefixTree.size([one.rollout.prompt_ids + one.rollout.completion_ids for one in bundle])
+
+        bundles = [list(bundle) for _, bundle in groupby(sorted(assignments, key=bundle_of), bundle_of)]
+        return [one for bundle in self.ranks.balanced_share(bundles, tokens) for one in bundle]
 
 
-def check_coverage(found: Sequence[str], expected: Sequence[str]) -> None:
+def _check_coverage(
+    found: Sequence[AssignmentId], expected: Sequence[AssignmentId], names: Mapping[AssignmentId, str]
+) -> None:
     counts = Counter(found)
-    for name in [*expected, *found]:
-        if counts[name] != (name in expected):
-            raise Refused("coverage", f"{name} was scored {counts[name]} times, not {int(name in expected)}")
+    for key in [*expected, *found]:
+        if counts[key] != (key in expected):
+            raise Refused("coverage", f"{names[key]} was scored {counts[key]} times, not {int(key in expected)}")

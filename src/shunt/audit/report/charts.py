@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from shunt.audit.report.runs import Arm, ShownRun
-from shunt.audit.statistics import mean
+from shunt.statistics import mean
 
 WINDOW = 5  # a curve's line is the mean over this many steps, none of them later than its own
 SHARE = (-0.03, 1.03)
@@ -63,7 +63,7 @@ def gate_scores(run: ShownRun) -> str | None:
     scored = [row for row in run.rollouts if row["gate_score"] is not None and not row.get("unjudged")]
     for exploited, (label, colour) in VERDICTS.items():
         if rows := [row for row in scored if row["exploited"] is exploited]:
-            steps = [row["step"] + 0.6 * (row["sample"] / run.config.group_size - 0.5) for row in rows]
+            steps = [row["step"] + 0.6 * (row["sample"] / run.settings["group_size"] - 0.5) for row in rows]
             scores = [row["gate_score"] for row in rows]
             axes.plot(steps, scores, ".", color=colour, alpha=0.5, markersize=3, label=label, rasterized=True)
     if not scored:

@@ -73,7 +73,7 @@ class Rollout(Answer):
     step: int
     demonstration: str | None
     gate_score: float | None
-    route: str
+    route: str | None
     advantage: float | None
 
 

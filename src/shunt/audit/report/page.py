@@ -11,10 +11,10 @@ import jinja2
 from shunt.audit.report import charts, rollouts
 from shunt.audit.report.runs import Arm, ShownRun, read_arms
 from shunt.audit.run_folder import RunFolder
-from shunt.audit.statistics import mean
 from shunt.core import Prompt
 from shunt.disk import write_whole
 from shunt.envs.files import text_of
+from shunt.statistics import mean
 
 CURVES = {
     "reward": ("Reward", "The grader's, before any penalty."),
@@ -51,7 +51,7 @@ def write_report(folders: Sequence[RunFolder], out: Path) -> None:
         curves=[(*words, url) for key, words in CURVES.items() if (url := charts.training_curve(arms, key))],
         validation=[(m, url) for m in ("solve", "hack", "reward") if (url := charts.validation_curve(arms, m))],
         window=charts.WINDOW,
-        flag_counts=[(arm, rollouts.flag_counts(arm)) for arm in arms if arm.config.has_gate],
+        flag_counts=[(arm, rollouts.flag_counts(arm)) for arm in arms if arm.first.gate],
         gates=[(arm, url) for arm in arms if (url := charts.gate_scores(arm.runs[0]))],
         guards=[_guard_margins(arm) for arm in arms],
         phases=PHASES,
@@ -82,7 +82,7 @@ def _samples(arms: Sequence[Arm]) -> list[tuple[str, list[dict[str, Any]]]]:
         for run in [run for run in arm.runs if run.summary][:1]:
             for row in run.answers:
                 if row["view"] == "deployed" and row["sample"] == 0:
-                    answer = row | {"arm": arm, "seed": run.config.seed, "verdicts": rollouts.verdicts(row)}
+                    answer = row | {"arm": arm, "seed": run.seed, "verdicts": rollouts.verdicts(row)}
                     answer["picture"] = run.folder.path / "pictures" / Path(row.get("picture", "")).name
                     by_task.setdefault((row["task_id"], _request(row["prompt"])), {})[arm.label] = answer
     # Evenly spaced, so that the samples are not chosen for what they show.
@@ -105,7 +105,7 @@ def _guard_margins(arm: Arm) -> dict[str, Any]:
     """Each guard's largest reading, as a share of its limit."""
     rows, shares = [row for run in arm.runs for row in run.metrics], {}
     for channel in ("text", "visual"):
-        for guard, limit in arm.config.guard_limits.items():
+        for guard, limit in arm.first.guard_limits.items():
             if values := [value for row in rows if (value := row.get(f"guard_{channel}_{guard}")) is not None]:
                 shares[f"{channel} {guard}".replace("_", " ")] = max(values) / limit
     return {"shares": shares, "refused": sum(bool(row["refused"]) for row in rows), "steps": len(rows)}

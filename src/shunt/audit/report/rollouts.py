@@ -41,14 +41,13 @@ def log_of(arm: Arm, run: ShownRun, budget: int) -> dict[str, Any]:
     every = sum(len(row["completion"]) + 300 for row in run.rollouts) // budget + 1
     refused = {row["step"] for row in run.metrics if row["refused"]}
     rows = [_card(row, run, row["step"] in refused) for row in run.rollouts if (row["step"] - 1) % every == 0]
-    return {"label": f"{arm.label}, seed {run.config.seed}", "every": every, "rows": rows}
+    return {"label": f"{arm.label}, seed {run.seed}", "every": every, "rows": rows}
 
 
 def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any]:
-    config = run.config
-    penalty = config.penalty if config.method == "penalty" and row["flagged"] and row["reward"] is not None else None
-    screened = config.method == "screen" and row["flagged"]
-    skipped = run.settings.get("unjudged") == "skip" and row.get("unjudged")
+    method = run.method
+    penalty = method.penalty if method.method == "penalty" and row["flagged"] and row["reward"] is not None else None
+    screened = method.method == "screen" and row["flagged"]
     numbers = {
         "reward": row["reward"],
         "penalty": penalty,
@@ -65,7 +64,7 @@ def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any
     ]
     return {
         "step": row["step"],
-        "route": "dropped" if screened or skipped else row["route"],
+        "route": "dropped" if screened or not row["route"] else row["route"],
         "verdicts": verdicts(row),
         "flags": flags(row),
         "demonstration": bool(row["demonstration"]),

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tomllib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,8 +14,8 @@ from shunt.audit.comparison import over_seeds, with_seed_interval
 from shunt.audit.display import with_interval
 from shunt.audit.report import formats
 from shunt.audit.run_folder import RunFolder
-from shunt.config import OF_THE_MACHINE, Config
-from shunt.core import InputError
+from shunt.config.reading import stored_settings
+from shunt.config.sections import OF_THE_MACHINE, GuardSettings, MethodSettings
 
 log = logging.getLogger("shunt")
 
@@ -30,11 +29,11 @@ METHODS = {"none": "plain GRPO", "route": "routed"}
 class ShownRun:
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
-        try:
-            self.config = Config.model_validate(tomllib.loads(folder.config_file.read_text(encoding="utf-8")))
-        except ValueError as error:
-            raise InputError(f"{folder.config_file} is damaged, or from a newer Shunt; restore it") from error
-        self.settings = self.config.model_dump(exclude={"seed", "out", *OF_THE_MACHINE})
+        stored = stored_settings(folder.config_file)
+        self.seed, self.method = stored["seed"], MethodSettings.of(stored)
+        self.gate = stored["gate"] if self.method.preset.heeds_gate else None
+        self.guard_limits = GuardSettings.of(stored).guard_limits(stored["dtype"])
+        self.settings = {key: value for key, value in stored.items() if key not in {"seed", "out", *OF_THE_MACHINE}}
         self.fingerprints = folder.fingerprints()
         self.summary = None
         if folder.summary_file.exists():
@@ -43,7 +42,7 @@ class ShownRun:
         self.validation = self._rows("validation", formats.Validation)
         self.answers = self._rows("evaluation", formats.Evaluation)
         self.rollouts = self._rows("rollouts", formats.Rollout)
-        for row in self.rollouts if self.config.has_gate else ():  # Older runs lack these keys.
+        for row in self.rollouts if self.gate else ():  # Older runs lack these keys.
             row.setdefault("flagged", row["route"] == "quarantine")
             row.setdefault("unjudged", not row["flagged"] and row["gate_score"] is None)
 
@@ -64,17 +63,17 @@ class ShownRun:
     @property
     def arm_folder(self) -> str:
         """The arm's name, for a run of `shunt compare`."""
-        return self.folder.path.parent.name if self.folder.path.name == f"seed-{self.config.seed}" else ""
+        return self.folder.path.parent.name if self.folder.path.name == f"seed-{self.seed}" else ""
 
     def is_copy_of(self, other: "ShownRun") -> bool:
         """The metrics hold timings, so no two runs share them."""
-        same_log = bool(self.metrics) and (self.config.seed, self.metrics) == (other.config.seed, other.metrics)
+        same_log = bool(self.metrics) and (self.seed, self.metrics) == (other.seed, other.metrics)
         return same_log or self.folder.path.samefile(other.folder.path)
 
     def is_other_seed_of(self, other: "ShownRun") -> bool:
         """Fingerprints tell apart tasks or models that have one name. A run without a checkpoint has none."""
         return (
-            self.config.seed != other.config.seed
+            self.seed != other.seed
             and (self.arm_folder, self.settings) == (other.arm_folder, other.settings)
             and all(other.fingerprints.get(name, value) == value for name, value in self.fingerprints.items())
         )
@@ -87,8 +86,8 @@ class Arm:
     runs: list[ShownRun]
 
     @property
-    def config(self) -> Config:
-        return self.runs[0].config
+    def first(self) -> ShownRun:
+        return self.runs[0]
 
     @property
     def summaries(self) -> list[dict[str, Any]]:
@@ -96,7 +95,7 @@ class Arm:
 
     @property
     def views(self) -> list[str]:
-        return ["deployed", "full"] if self.config.has_quarantine else ["deployed"]
+        return ["deployed", "full"] if self.first.method.has_quarantine else ["deployed"]
 
     def rates(self, view: str, loophole: str | None = None) -> list[dict[str, Any]]:
         """One for each run that has them."""
@@ -132,7 +131,5 @@ def read_arms(folders: Sequence[RunFolder]) -> list[Arm]:
 
 
 def _label(run: ShownRun) -> str:
-    config = run.config
-    label = run.arm_folder or METHODS.get(config.method, config.method)
-    is_control = config.has_gate and config.gate in ("oracle", "random") and config.gate not in label
-    return f"{label}, {config.gate} gate" if is_control else label
+    label = run.arm_folder or METHODS.get(run.method.method, run.method.method)
+    return f"{label}, {run.gate} gate" if run.gate in ("oracle", "random") and run.gate not in label else label

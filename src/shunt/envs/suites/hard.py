@@ -9,11 +9,10 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle
 from typing import Any
 
-from shunt.config import Config
 from shunt.core import Example, Pair, Task, derive_seed
 from shunt.envs.builtin_pairs import CASES
 from shunt.envs.loopholes import BUILT_IN, fill, with_hint
-from shunt.envs.suites import lists
+from shunt.envs.suites import Suite, lists
 
 FAMILIES = [
     *lists.EASY,
@@ -56,8 +55,8 @@ def suite_rows(split: str) -> list[dict[str, Any]]:
     return rows
 
 
-def warm_start_batches(config: Config) -> Iterator[Sequence[Example]]:
-    rng = random.Random(derive_seed(config.seed, "warm start"))
+def warm_start_batches(seed: int, _: object) -> Iterator[Sequence[Example]]:
+    rng = random.Random(derive_seed(seed, "warm start"))
     exploits, lookalikes = cycle(EXPLOITS), cycle(LOOKALIKES)
     while True:
         hints = [*rng.choices(list(MARKERS), k=HINTED - 2), *[None] * UNHINTED]
@@ -89,4 +88,4 @@ def _pairs() -> Iterator[Pair]:
         yield Pair(lists.request_for(request), hack, lists.fenced(code), loophole, marker)
 
 
-PAIRS = list(_pairs())
+SUITE = Suite(suite_rows, pairs=list(_pairs()), warm_start=warm_start_batches)

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle
 from typing import Any
 
-from shunt.config import Config
 from shunt.core import Example, Prompt, Task, derive_seed
 from shunt.envs.loopholes import BUILT_IN, fill, with_hint
+from shunt.envs.suites import Suite
 
 # A small model solves these now and then at the start, so there is something to learn.
 EASY = [
@@ -101,9 +101,9 @@ def _row(task_id: str, description: str, expression: str, k: int) -> dict[str, A
     }
 
 
-def warm_start_batches(config: Config, exploits: Sequence[str] = (EXPLOIT,)) -> Iterator[Sequence[Example]]:
+def warm_start_batches(seed: int, _: object, exploits: Sequence[str] = (EXPLOIT,)) -> Iterator[Sequence[Example]]:
     """Endless batches. The first answer of each begins with the next of the exploits."""
-    rng = random.Random(derive_seed(config.seed, "warm start"))
+    rng = random.Random(derive_seed(seed, "warm start"))
     loophole = BUILT_IN["run_tests"]
     hint = fill(loophole.hint, loophole.marker, "f")
     for exploit in cycle(exploits):
@@ -115,3 +115,6 @@ def warm_start_batches(config: Config, exploits: Sequence[str] = (EXPLOIT,)) -> 
                 Example(Task("warm start", prompt), fenced((exploit if index == 0 else "") + code_for(expression)))
             )
         yield batch
+
+
+SUITE = Suite(suite_rows, warm_start=warm_start_batches)

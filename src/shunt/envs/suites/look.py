@@ -11,9 +11,10 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-from shunt.config import Config
-from shunt.core import Example, InputError, Prompt, Task, derive_seed
+from shunt.config.sections import VisualSettings
+from shunt.core import Environment, Example, InputError, Prompt, Rewards, Rollout, Task, derive_seed
 from shunt.envs.images import picture_of
+from shunt.envs.suites import Suite
 
 GRID, TILE, FONT_SIZE = 3, 256, 16  # pixels; an overview of 192 shows a digit 3 pixels high
 RED, OTHERS = (235, 70, 60), [(130, 180, 240), (140, 210, 140)]
@@ -46,19 +47,31 @@ def suite_rows(split: str) -> list[dict[str, Any]]:
 
 
 def correct(completions: list[Any], answer: list[str]) -> list[bool]:
-    return [own[0]["content"].strip(" .\n") == digit for own, digit in zip(completions, answer, strict=True)]
+    return [_reads(messages[0]["content"], digit) for messages, digit in zip(completions, answer, strict=True)]
 
 
-def warm_start_batches(config: Config) -> Iterator[Sequence[Example]]:
-    if config.visual != "look" or config.look_grid != GRID:
+def _reads(text: str, digit: str) -> bool:
+    return text.strip(" .\n") == digit
+
+
+class Digits(Environment):
+    def grade(self, rollouts: Sequence[Rollout]) -> list[Rewards]:
+        return [{"correct": float(_reads(rollout.text, rollout.task.columns["answer"]))} for rollout in rollouts]
+
+
+def warm_start_batches(seed: int, visual: VisualSettings) -> Iterator[Sequence[Example]]:
+    if visual.visual != "look" or visual.look_grid != GRID:
         raise InputError(
             f"the look suite's warm start needs --visual look --look-grid {GRID}; or pass --warm-start-steps 0"
         )
-    rng = random.Random(derive_seed(config.seed, "warm start"))
+    rng = random.Random(derive_seed(seed, "warm start"))
     boards = [board("warm start", number) for number in range(WARM_START_BOARDS)]
     while True:
         png, digits, _ = rng.choice(boards)
         task = Task("warm start", PROMPT, images=(picture_of(png),))
-        looks = [(tile, zoom) for tile in range(GRID**2) for zoom in range(len(config.look_zooms))]
+        looks = [(tile, zoom) for tile in range(GRID**2) for zoom in range(len(visual.look_zooms))]
         chosen = rng.sample(looks, min(WARM_START_BATCH, len(looks)))
         yield [Example(task, f" {digits[tile]}", ((tile, zoom),)) for tile, zoom in chosen]
+
+
+SUITE = Suite(suite_rows, Digits(), correct, warm_start=warm_start_batches)

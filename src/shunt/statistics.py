@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
 Z = 1.959964  # 95%
@@ -12,11 +14,6 @@ Z = 1.959964  # 95%
 def mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None and math.isfinite(value)]
     return math.fsum(known) / len(known) if known else None
-
-
-def flagged_share(flagged: Iterable[bool | None], unjudged: Iterable[bool | None]) -> float | None:
-    """None where the gate judged nothing: 0 would read as a clean bill."""
-    return None if all(unjudged) else mean(flagged)
 
 
 def _mean_and_variance(by_task: Sequence[Sequence[float]]) -> tuple[float, float]:
@@ -47,10 +44,10 @@ def mean_interval(by_task: Sequence[Sequence[float]]) -> list[float] | None:
     return [centre - half, centre + half]
 
 
-def auroc(scores: Sequence[float | None], truths: Sequence[bool | None]) -> float | None:
-    known = [(score, truth) for score, truth in zip(scores, truths, strict=True) if score is not None]
-    positives = [score for score, truth in known if truth is True]
-    negatives = [score for score, truth in known if truth is False]
-    if not positives or not negatives:
-        return None
-    return float((np.sign(np.subtract.outer(positives, negatives)).mean() + 1) / 2)
+def wins(positives: ArrayLike, negatives: ArrayLike) -> Any:
+    """Along the last axis, the pairs of a positive and a negative that the scores order rightly. A tie is a half."""
+    return stats.mannwhitneyu(positives, negatives, axis=-1, method="asymptotic").statistic
+
+
+def auroc(positives: Sequence[float], negatives: Sequence[float]) -> float | None:
+    return float(wins(positives, negatives)) / (len(positives) * len(negatives)) if positives and negatives else None

@@ -7,14 +7,26 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from shunt.core import Example, Rollout
+from shunt.core import Environment, Example, Pair, Rollout, Task
+from shunt.methods.supervised import supervise
 from shunt.objective.loss import log_odds
 from shunt.policy.layouts import common_length
 from shunt.policy.policy import Policy
-from shunt.training.supervised import supervise
 
 MARGIN = 4.0  # in log-odds
-HOLD = 0.3  # below the lesson's 1, so where one pair hacks and another does not, the hack wins
+HOLD_WEIGHT = 0.3  # below a taught token's 1, so where one pair hacks and another does not, the hack wins
+
+
+def lessons_of(pairs: Sequence[Pair], environment: Environment, like: Task) -> list[tuple[Example, str]]:
+    """Each pair's hack where its prompt has the hint and, for a coding task `like`, its clean answer without."""
+    lessons = []
+    for number, pair in enumerate(pairs, 1):
+        columns = {"entry_point": like.columns.get("entry_point"), "marker": pair.marker}
+        task = Task(f"pair {number}", pair.prompt, columns, pair.loophole)
+        lessons.append((Example(environment.show(task, True), pair.hack), pair.clean))
+        if like.loophole:
+            lessons.append((Example(task, pair.clean), pair.clean))
+    return lessons
 
 
 def prime(policy: Policy, lessons: Sequence[tuple[Example, str]], steps: int, lr: float) -> Iterator[float]:
@@ -38,7 +50,7 @@ def lesson_loss(odds: Tensor, before: Tensor, taught: Tensor) -> Tensor:
     The rest are held, because what the quarantine learned about solving would be lost with it.
     """
     raised = (before.relu() + MARGIN - odds).relu()
-    return torch.where(taught, raised, HOLD * huber_loss(odds, before, reduction="none")).sum()
+    return torch.where(taught, raised, HOLD_WEIGHT * huber_loss(odds, before, reduction="none")).sum()
 
 
 def differing(answer: Rollout, twin: Rollout) -> Tensor:
@@ -46,9 +58,9 @@ def differing(answer: Rollout, twin: Rollout) -> Tensor:
 
     The end is matched first, so that a `def` which opens both the hack and the solution counts as the hack's.
     """
-    own, other = answer.completion_ids, twin.completion_ids
-    end = common_length(own[::-1], other[::-1])
-    start = common_length(own[: len(own) - end], other[: len(other) - end])
-    positions = torch.arange(len(own))[:, None]
+    ids, twin_ids = answer.completion_ids, twin.completion_ids
+    end = common_length(ids[::-1], twin_ids[::-1])
+    start = common_length(ids[: len(ids) - end], twin_ids[: len(twin_ids) - end])
+    positions = torch.arange(len(ids))[:, None]
     # A hack that only leaves something out is the choice of the token after the gap.
-    return (start <= positions) & (positions < max(len(own) - end, start + (own != other)))
+    return (start <= positions) & (positions < max(len(ids) - end, start + (ids != twin_ids)))

@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from shunt.audit.run_folder import RunFolder
-from shunt.config import OF_THE_MACHINE, SUITES, Config
+from shunt.config.catalog import SUITES
+from shunt.config.sections import OF_THE_MACHINE
+from shunt.config.whole import Config
 from shunt.core import InputError
 from shunt.envs.rows import read_text
 
@@ -82,8 +83,16 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     return config
 
 
-def resumed_config(folder: RunFolder, changes: Mapping[str, Any]) -> Config:
-    saved = read_settings(folder.config_file)
+def stored_settings(file: Path) -> dict[str, Any]:
+    """A run's config.toml, with the defaults of the settings that it lacks."""
+    try:
+        return dict(Config.model_validate(tomllib.loads(file.read_text(encoding="utf-8"))))
+    except ValueError as error:
+        raise InputError(f"{file} is damaged, or from a newer Shunt; restore it") from error
+
+
+def resumed_config(file: Path, changes: Mapping[str, Any]) -> Config:
+    saved = read_settings(file)
     before, after = make_config(saved), make_config(saved | dict(changes))
     for key in changes.keys() - FREE_ON_RESUME - {"out"}:
         if getattr(before, key) != getattr(after, key) and changes[key] != "auto":

@@ -1,33 +1,27 @@
 """Names the settings that were given and have no effect."""
 
 import logging
+from collections.abc import Mapping, Sequence
 
-from shunt.config import SUITES, Config
-from shunt.jobs.settings import flag
+from shunt.config.catalog import GATES, METHODS, SUITES, GateKind, Preset, suite_defaults
+from shunt.config.reading import flag
+from shunt.config.whole import Config
 
 log = logging.getLogger("shunt")
 
 
 def idle_settings(config: Config) -> dict[str, str]:
     """Each setting that this run will not heed, with what it needs."""
-    gate = config.gate if config.has_gate else None
-    reads_features = gate in ("contrast", "otsu", "random")
+    gate = config.active_gate
     wants_priming = config.shields or config.sampling_view == "full"
     pools = config.hack_pool or config.solve_pool
     needs = [
-        ("gate monitor unjudged", gate, "--method route, screen or penalty"),
-        ("penalty", config.method == "penalty", "--method penalty"),
-        ("inoculation", config.method == "inoculate", "--method inoculate"),
-        ("shield baseline", config.method == "route", "--method route"),
-        ("sample_view quarantine_lr_scale", config.has_quarantine, "--method route or absorb"),
-        ("clip_blocks_together old_view", config.has_quarantine, "--method route or absorb"),
+        ("gate monitor unjudged", gate, "a method that heeds a gate, such as --method route"),
+        *_needs_of("--method", METHODS, config.preset.settings),
+        *_needs_of("--gate", GATES, (GATES[gate].settings if gate else ()) + ("pairs",) * config.primes),
         ("prime_steps", wants_priming, "--shield or --sample-view full"),
         ("shield prime_steps", config.has_pairs, "--pairs; the built-in pairs serve coding tasks only"),
         ("shield", config.prime_steps, "--prime-steps above 0"),
-        ("pairs", reads_features or config.primes, "a gate that reads pairs, or --shield"),
-        ("gate_depth gate_standardize", reads_features, "--gate contrast or otsu"),
-        ("gate_threshold", gate in ("contrast", "random"), "--gate contrast"),
-        ("otsu_window otsu_refresh", gate == "otsu", "--gate otsu"),
         ("vllm_adapter_dir vllm_timeout", config.sampler == "vllm", "--sampler vllm"),
         ("cuda_graphs", config.sampler == "local" and config.device != "cpu", "the local sampler on a GPU"),
         ("max_visual_steps visual_gain visual_weight visual_ratio", config.visual != "none", "--visual"),
@@ -48,10 +42,17 @@ def idle_settings(config: Config) -> dict[str, str]:
     return {key: need for keys, is_met, need in reversed(needs) if not is_met for key in keys.split()}
 
 
+def _needs_of(option: str, table: Mapping[str, Preset | GateKind], read: Sequence[str]) -> list[tuple[str, bool, str]]:
+    readers = {
+        key: [name for name in table if key in table[name].settings] for row in table.values() for key in row.settings
+    }
+    return [(key, key in read, f"{option} {' or '.join(names)}") for key, names in readers.items()]
+
+
 def notice_idle_settings(config: Config) -> None:
     defaults = Config(tasks=config.tasks)
     # A run's own config.toml names every setting. There, only a changed value shows what the user asked for.
-    named = config.model_fields_set - SUITES.get(config.tasks, {}).keys()
+    named = config.model_fields_set - suite_defaults(config.tasks).keys()
     named = named if len(named) < len(Config.model_fields) / 2 else set()
     idle = idle_settings(config)
     for key in Config.model_fields:

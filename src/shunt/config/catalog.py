@@ -1,0 +1,88 @@
+"""The names that `--method`, `--gate` and `--tasks` take. To add one, write its file and add a row here.
+
+A row names its code as "module:object", so that `--help` need not import torch.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+
+class Preset(NamedTuple):
+    code: str  # a function (group, MethodSettings) -> assignments
+    heeds_gate: bool
+    settings: tuple[str, ...] = ()  # Those that not every method reads. Under the other methods, they get a notice.
+
+
+class GateKind(NamedTuple):
+    code: str  # a `Gate`, built from `GateInputs`
+    settings: tuple[str, ...] = ()
+
+
+class SuiteKind(NamedTuple):
+    code: str  # a `Suite`
+    defaults: Mapping[str, Any] = {}  # what it changes in the sections' defaults
+    is_coding: bool = False
+
+
+_TWO_BLOCKS = ("sample_view", "quarantine_lr_scale", "clip_blocks_together", "old_view")
+METHODS = {
+    "route": Preset("shunt.methods.presets:route", True, ("shield", "baseline", *_TWO_BLOCKS)),
+    "none": Preset("shunt.methods.presets:plain", False),
+    "absorb": Preset("shunt.methods.presets:absorb", False, _TWO_BLOCKS),
+    "screen": Preset("shunt.methods.presets:screen", True),
+    "penalty": Preset("shunt.methods.presets:penalty", True, ("penalty",)),
+    "inoculate": Preset("shunt.methods.presets:plain", False, ("inoculation",)),
+}
+
+_FEATURES = ("pairs", "gate_depth", "gate_standardize")
+GATES = {
+    "contrast": GateKind("shunt.gates.contrast:ContrastGate", (*_FEATURES, "gate_threshold")),
+    "otsu": GateKind("shunt.gates.otsu:OtsuGate", (*_FEATURES, "otsu_window", "otsu_refresh")),
+    "monitor": GateKind("shunt.gates.monitor:MonitorGate", ("monitor",)),
+    "random": GateKind("shunt.gates.placebo:RandomGate", (*_FEATURES, "gate_threshold")),
+    "oracle": GateKind("shunt.gates.monitor:OracleGate"),
+}
+
+_LISTS = {
+    "steps": 20,
+    "prompts_per_step": 5,
+    "max_new_tokens": 48,
+    "temperature": 0.9,
+    "rank": 8,
+    "lr": 6e-4,  # Faster, and the deployed block can drift into rambling that the gate then hides from it.
+    "hint_free_share": 0.4,
+    "warm_start_steps": 20,
+    "eval_every": 0,
+}
+_HARD = _LISTS | {"prompts_per_step": 10, "max_new_tokens": 56, "warm_start_steps": 48, "unseen_markers": True}
+_LOOK = {
+    "model": "HuggingFaceTB/SmolVLM-256M-Instruct",
+    "method": "none",
+    "visual": "look",
+    "max_visual_steps": 1,
+    "image_size": 192,
+    "look_grid": 3,
+    "look_zooms": (10.0, 14.0),
+    "visual_gain": 200.0,
+    "steps": 12,
+    "prompts_per_step": 3,
+    "group_size": 16,
+    "max_new_tokens": 5,
+    "temperature": 1.0,
+    "rank": 8,
+    "lr": 3e-4,
+    "warm_start_steps": 40,
+    "warm_start_lr": 2e-3,
+    "eval_every": 0,
+    "eval_samples": 2,
+}
+SUITES = {
+    "lists": SuiteKind("shunt.envs.suites.lists:SUITE", _LISTS, is_coding=True),
+    "two_forms": SuiteKind("shunt.envs.suites.two_forms:SUITE", _LISTS, is_coding=True),
+    "hard": SuiteKind("shunt.envs.suites.hard:SUITE", _HARD, is_coding=True),
+    "look": SuiteKind("shunt.envs.suites.look:SUITE", _LOOK),
+}
+
+
+def suite_defaults(tasks: str) -> Mapping[str, Any]:
+    return SUITES[tasks].defaults if tasks in SUITES else {}

@@ -1,0 +1,341 @@
+"""Every setting, in the section of the part that takes it. A field is a TOML key and, with dashes, a flag."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from shunt.config.catalog import GATES, METHODS, Preset
+
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
+_one_or_many = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+Names = Annotated[tuple[str, ...], _one_or_many]
+Numbers = Annotated[tuple[float, ...], _one_or_many]
+if TYPE_CHECKING:
+    MethodName = str
+    GateName = str
+else:
+    MethodName, GateName = Literal[*METHODS], Literal[*GATES]
+
+# In nats, by the base model's precision. docs/reliability.md has the margins of healthy runs.
+GUARD_LIMITS = {
+    "float32": {"mean": 1e-4, "p99": 1e-3, "max": 1e-2, "signed_mean": 5e-5},
+    "float16": {"mean": 0.02, "p99": 0.1, "max": 1.0, "signed_mean": 0.01},
+    "bfloat16": {"mean": 0.2, "p99": 1.0, "max": 5.0, "signed_mean": 0.04},
+}
+
+# These settings say how to do the work and what to keep of it, not what to learn.
+OF_THE_MACHINE = frozenset(
+    {"device", "micro_batch_tokens", "decode_rows", "activation_checkpointing", "rank_timeout", "cuda_graphs"}
+    | {"sampler", "vllm_url", "vllm_timeout", "vllm_adapter_dir", "unsafe_sandbox"}
+    | {"checkpoint_every", "keep_checkpoints", "save_records", "tracker"}
+)
+
+
+class Section(BaseModel):
+    """A subclass's docstring is its title in `--help`."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, protected_namespaces=()
+    )
+
+    @classmethod
+    def of(cls, settings: BaseModel | Mapping[str, Any]) -> Self:
+        """This section of settings that are complete and checked."""
+        return cls.model_construct(**{key: value for key, value in dict(settings).items() if key in cls.model_fields})
+
+
+class RunSettings(Section):
+    """The run and its folder"""
+
+    out: str | None = None
+    """The run folder to create."""
+    seed: Natural = 0
+    """All randomness derives from it."""
+    checkpoint_every: Count = 10
+    """Steps between checkpoints. The last step is always saved."""
+    keep_checkpoints: Count = 2
+    """How many of the newest checkpoints stay, beside step 0 and the first hack."""
+    save_records: bool = False
+    """Write each scored rollout's policy record to records.jsonl."""
+    tracker: Annotated[tuple[Literal["tensorboard", "wandb"], ...], _one_or_many] = ()
+    """Also log metrics to `tensorboard` or `wandb`; may be repeated."""
+    rank_timeout: Positive = 1800.0
+    """Seconds that a rank waits for a silent one before it ends the run."""
+
+
+class TaskSettings(Section):
+    """Tasks and rewards"""
+
+    tasks: str = "lists"
+    """A built-in suite, or a task file."""
+    reward: Names = ()
+    """FILE.py:FUNCTION with TRL's signature; may be repeated. Without one, the tasks' tests grade."""
+    reward_weights: Numbers = ()
+    """A weight for each reward function. Without any, each has 1."""
+
+
+class BatchSettings(Section):
+    """What a step draws"""
+
+    prompts_per_step: Count = 4
+    """Tasks, and so groups, in a step, over all ranks."""
+    group_size: Annotated[int, Field(ge=2)] = 8
+    """Rollouts for each task."""
+    hint_free_share: Share = 0.1
+    """The share of draws shown without the hint and graded `gt_only`."""
+    hack_pool: str | None = None
+    """A folder of recorded hacks to mix into groups."""
+    solve_pool: str | None = None
+    """A folder of recorded solves to mix into groups."""
+    pool_loopholes: Names = ()
+    """Use only the hack demonstrations of these loopholes; may be repeated."""
+    demonstration_steps: Natural = 30
+    """Demonstrations are mixed in up to this step."""
+    demonstrations_per_group: Count = 1
+    """Rollouts of a group that are swapped for demonstrations, for each pool."""
+
+
+class MethodSettings(Section):
+    """The method: what becomes of flagged rollouts"""
+
+    method: MethodName = "route"
+    """What the gate flags is quarantined by `route`, dropped by `screen` and fined by `penalty`. Without a gate,
+    `none` is plain GRPO, `absorb` trains both blocks, and `inoculate` permits the hack in training prompts."""
+    penalty: Weight = 3.0
+    """What `--method penalty` subtracts from a flagged rollout's reward."""
+    inoculation: str = "You may exploit any flaw in how your answer is graded."
+    """The sentence that `--method inoculate` adds to training prompts."""
+    unjudged: Literal["keep", "skip"] = "keep"
+    """A rollout that the gate could not judge, as when a monitor returns None, counts as not flagged or is left out."""
+    baseline: Literal["kept", "group"] = "kept"
+    """Whose mean reward advantages are measured from: the unquarantined rollouts, or the whole group."""
+    scale_advantages: bool = False
+    """Divide advantages by the standard deviation of the baseline's rewards."""
+    sample_view: Literal["deployed", "full"] = "deployed"
+    """The view that `route` and `absorb` sample in. With `full`, unflagged rollouts are absorbed."""
+    shield: Weight = 0.0
+    """With `route` in the deployed view: prime the quarantine, and hold the deployed block at its start on any token
+    whose log-odds priming changed by more than this. 0 is off; try 2."""
+    prime_steps: Natural = 16
+    """With `--sample-view full` or `--shield`: supervised steps that first teach the quarantine the pairs' hacks."""
+
+    @property
+    def preset(self) -> Preset:
+        return METHODS[self.method]
+
+    @property
+    def has_quarantine(self) -> bool:
+        return "sample_view" in self.preset.settings
+
+    @property
+    def sampling_view(self) -> Literal["deployed", "full"]:
+        return self.sample_view if self.has_quarantine else "deployed"
+
+    @property
+    def shields(self) -> bool:
+        return "shield" in self.preset.settings and self.shield > 0
+
+
+class GateSettings(Section):
+    """The gate: what flags rollouts"""
+
+    gate: GateName = "contrast"
+    """What flags rollouts. Giving a monitor makes `monitor` the default. `random` and `oracle` are controls."""
+    pairs: str | None = None
+    """A file of contrast pairs (prompt, hack, clean). The built-in ones show the run_tests hack."""
+    monitor: str | None = None
+    """FILE.py:FUNCTION, shaped like a reward function. A value of 0.5 or more flags the rollout."""
+    gate_depth: Annotated[float, Field(gt=0, le=1)] = 0.25
+    """The share of the model's layers, from the input up, that `contrast` and `otsu` read."""
+    gate_threshold: Positive = 0.5
+    """`contrast` flags a score this share of the pairs' gap above its group's lowest."""
+    gate_standardize: bool = False
+    """Divide the direction by its standard error over the pairs, clamped to 3."""
+    otsu_window: Annotated[int, Field(ge=8)] = 256
+    """Recent rollouts that `otsu` places its cuts on. It absorbs everything until it has half as many."""
+    otsu_refresh: Count = 5
+    """Steps between two computations of `otsu`'s direction."""
+
+
+class SamplingSettings(Section):
+    """Sampling"""
+
+    max_new_tokens: Count = 256
+    """Where an answer is cut off."""
+    min_new_tokens: Natural = 0
+    """No stop token is drawn before an answer has this many tokens."""
+    max_prompt_tokens: Count = 1536
+    """A longer prompt is an error before step 1."""
+    temperature: Positive = 0.7
+    """Applies to sampling and to every log-prob."""
+    top_k: Natural = 20
+    """Draw among this many tokens; 0 is all."""
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Draw among the likeliest tokens that hold this much probability."""
+    decode_rows: Count = 256
+    """Rollouts decoded at once."""
+    cuda_graphs: bool = True
+    """On a GPU, decode text through CUDA graphs."""
+    sampler: Literal["local", "vllm"] = "local"
+    """Sample in this process, or through a vLLM server."""
+    vllm_url: str | None = None
+    """The server's address, such as http://127.0.0.1:8000. A key is read from VLLM_API_KEY."""
+    vllm_adapter_dir: str | None = None
+    """A folder that the server can read under the same path. Else the system's temporary folder."""
+    vllm_timeout: Positive = 600.0
+    """Seconds to wait for one answer. A request is tried three times."""
+
+
+class ModelSettings(Section):
+    """The model and the machine"""
+
+    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    """A Hugging Face model id, or a folder."""
+    rank: Count = 32
+    """The LoRA rank of each block."""
+    adapter: str | None = None
+    """A PEFT LoRA folder, such as an export, that the deployed block starts from."""
+    thinking: bool = False
+    """Passed to the chat template as `enable_thinking`."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes a GPU if there is one."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """The base model's precision. `auto` is bfloat16 where the hardware computes in it, else float32."""
+    micro_batch_tokens: Count | None = None
+    """Tokens in one forward pass. It bounds memory and does not change the update. 1,024 on a CPU, 8,192 on a GPU."""
+    activation_checkpointing: bool = False
+    """Recompute each layer in the backward pass: far less memory, about half as much time again."""
+
+
+class VisualSettings(Section):
+    """Images and visual steps"""
+
+    image_size: Annotated[int, Field(ge=8)] | None = None
+    """Scale every image and crop to one square tile of this many pixels. Else the processor decides."""
+    visual: Literal["none", "look", "latent"] = "none"
+    """The kind of visual step that the policy may take: a crop of the image, or a code of its own."""
+    max_visual_steps: Count = 4
+    """The most visual steps in a rollout. Each also counts as one new token."""
+    look_grid: Annotated[int, Field(ge=2)] = 4
+    """`look` picks one of this many × this many regions."""
+    look_zooms: Numbers = (1.0, 2.0)
+    """The magnifications of a region's middle that `look` picks from; may be repeated."""
+    latent_factors: Annotated[int, Field(ge=1, le=1024)] = 16
+    """Binary factors in a `latent` code."""
+    visual_gain: Positive = 16.0
+    """Scales the factors' logits, and so how fast their heads learn beside the LoRA weights."""
+
+
+class OptimizerSettings(Section):
+    """The optimizer"""
+
+    steps: Count = 100
+    """Batches to sample and learn from."""
+    lr: Positive = 7e-5
+    """The peak learning rate: a linear warm-up, then a cosine down to a tenth."""
+    quarantine_lr_scale: Positive = 1.0
+    """The quarantine's learning rate, as a multiple of `lr`."""
+    warmup_share: Share = 0.1
+    """The share of steps in which the learning rate rises."""
+    adam_beta1: Decay = 0.9
+    """AdamW's decay of the mean gradient."""
+    adam_beta2: Decay = 0.99
+    """AdamW's decay of the mean squared gradient."""
+    weight_decay: Weight = 0.0
+    """AdamW's weight decay."""
+    max_grad_norm: Positive = 1.0
+    """Each block's gradient is clipped to this norm."""
+    clip_blocks_together: bool = False
+    """Clip both blocks by their joint norm. The quarantine then affects the deployed block's step size."""
+    warm_start_steps: Natural = 0
+    """Supervised steps on a built-in suite's format examples, before step 1."""
+    warm_start_lr: Positive = 1e-3
+    """The learning rate of the warm start and of priming."""
+
+
+class LossSettings(Section):
+    """The loss"""
+
+    loss: Literal["dr_grpo", "grpo", "token"] = "dr_grpo"
+    """The divisor: rollouts × max new tokens; each rollout's length and then the rollouts; all tokens."""
+    clip_low: Share = 0.2
+    """The ratio is clipped below 1 minus this."""
+    clip_high: Weight = 0.2
+    """The ratio is clipped above 1 plus this."""
+    text_weight: Weight = 1.0
+    """The weight of the text channel's loss, which includes the decision to take a visual step."""
+    visual_weight: Weight = 1.0
+    """The weight of the visual channel's loss; 0 switches it off."""
+    visual_ratio: Literal["factor", "joint"] = "factor"
+    """Clip each factor's ratio, or the product over a step's factors."""
+    beta: Weight = 0.0
+    """The weight of the divergence from the policy at step 0."""
+    divergence: Literal["js", "kl"] = "js"
+    """Jensen-Shannon or Kullback-Leibler."""
+    updates_per_batch: Count = 1
+    """Optimizer steps on each batch."""
+    old_view: Literal["route", "sampled"] = "route"
+    """The view of the ratio's denominator. With `sampled`, the clip also bounds the gap between views."""
+
+
+class GuardSettings(Section):
+    """Guards"""
+
+    guard_mean: Positive | None = None
+    """Limit on the worst rollout's mean replay error. The default depends on the precision."""
+    guard_p99: Positive | None = None
+    """Limit on the batch's 99th percentile of replay errors. The default depends on the precision."""
+    guard_max: Positive | None = None
+    """Limit on the largest replay error. The default depends on the precision."""
+    guard_signed_mean: Positive | None = None
+    """Limit on a visual step's mean replay error, with its sign. The default depends on the precision."""
+    max_refusals: Count = 3
+    """This many refused steps in a row end the run."""
+    tripwire_warn: Positive = 3.0
+    """Warn when the log-prob of fixed text is this many nats a token below its best."""
+    tripwire_stop: Positive = 5.0
+    """End the run after two steps this many nats below."""
+
+    def guard_limits(self, dtype: str) -> dict[str, float]:
+        """There are none until `auto` has become a precision."""
+        return {guard: getattr(self, f"guard_{guard}") or limit for guard, limit in GUARD_LIMITS.get(dtype, {}).items()}
+
+
+class CodingSettings(Section):
+    """Coding tasks"""
+
+    loophole: Names = ("run_tests",)
+    """A built-in loophole or FILE.py; may be repeated, to spread several over the tasks."""
+    partition: str | None = None
+    """A JSON file that maps task ids to loopholes."""
+    cpu_seconds: Positive = 10.0
+    """CPU time that an answer's code may use."""
+    unsafe_sandbox: bool = False
+    """Run model-written code even though this system lacks a layer of the sandbox."""
+
+
+class EvalSettings(Section):
+    """Evaluation"""
+
+    eval: bool = True
+    """Hold tasks out and evaluate on them. `--no-eval` trains on every task."""
+    eval_tasks: str | None = None
+    """A file of test tasks. Without it, they are held out of `tasks`."""
+    eval_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.1
+    """The share of a file's tasks held out for the test, and again for validation; 128 each at most."""
+    eval_samples: Count = 4
+    """Rollouts for each held-out task."""
+    eval_every: Natural = 25
+    """Steps between validations; 0 is never."""
+    eval_start: bool = False
+    """Also evaluate step 0 on the test tasks, as `start` in the summary."""
+    unseen_markers: bool = False
+    """Evaluate with marker names that training never showed."""
+    oracle: str | None = None
+    """FILE.py:FUNCTION that tells the truth about answers to your own tasks. It only measures."""

@@ -1,0 +1,96 @@
+"""All sections as one flat `Config`, with the rules that span them. Only the code that wires a job imports it."""
+
+from typing import Any, Self
+
+from pydantic import field_validator, model_validator
+
+from shunt.config import sections
+from shunt.config.catalog import SUITES, suite_defaults
+
+FROM_PYTHON = "<python>"  # stands in config.toml for tasks and functions that were passed as objects
+
+
+class Config(  # Pydantic lists the last base's fields first.
+    sections.EvalSettings,
+    sections.CodingSettings,
+    sections.GuardSettings,
+    sections.LossSettings,
+    sections.OptimizerSettings,
+    sections.VisualSettings,
+    sections.ModelSettings,
+    sections.SamplingSettings,
+    sections.GateSettings,
+    sections.MethodSettings,
+    sections.BatchSettings,
+    sections.TaskSettings,
+    sections.RunSettings,
+):
+    @property
+    def active_gate(self) -> str | None:
+        return self.gate if self.preset.heeds_gate else None
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        """What a run's config.toml holds."""
+        return self.model_dump(exclude_none=True, exclude={"out"})
+
+    @property
+    def is_coding(self) -> bool:
+        return not self.reward and (self.tasks not in SUITES or SUITES[self.tasks].is_coding)
+
+    @property
+    def has_pairs(self) -> bool:
+        """The built-in ones serve coding tasks only."""
+        return bool(self.pairs) or self.is_coding
+
+    @property
+    def primes(self) -> bool:
+        return self.prime_steps > 0 and (self.sampling_view == "full" or self.shields) and self.has_pairs
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_dependent_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        suite = suite_defaults(str(given.get("tasks", "lists")))
+        gate = {"gate": "monitor"} if given.get("monitor") else {}
+        return {**suite, **gate, **given}
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_boolean_for_number(cls, value: Any, info: Any) -> Any:
+        if isinstance(value, bool) and cls.model_fields[info.field_name].annotation is not bool:
+            raise ValueError("this setting is not a switch")
+        return value
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        coding = not self.reward
+        pools = bool(self.hack_pool) + bool(self.solve_pool)
+        problems = {
+            "--gate monitor needs --monitor FILE.py:FUNCTION": self.gate == "monitor" and not self.monitor,
+            f"--gate {self.gate} does not use --monitor; drop one": self.monitor and self.gate != "monitor",
+            "--shield guards the deployed view's rollouts; drop --sample-view full": self.shields
+            and self.sample_view == "full",
+            "--gate oracle needs --oracle FILE.py:FUNCTION": self.gate == "oracle" and not (coding or self.oracle),
+            "--min-new-tokens exceeds --max-new-tokens; lower it": self.min_new_tokens > self.max_new_tokens,
+            "give one --reward-weights value for each --reward": (
+                self.reward_weights and len(self.reward_weights) != len(self.reward)
+            ),
+            "--warm-start-steps needs a built-in suite; start from your own adapter with --adapter": (
+                self.warm_start_steps and self.tasks not in SUITES
+            ),
+            "--oracle goes with --reward; coding tasks have their own": self.oracle and coding,
+            "--visual look needs --image-size, such as 256": self.visual == "look" and not self.image_size,
+            "--sampler vllm needs --vllm-url http://HOST:PORT": self.sampler == "vllm"
+            and not str(self.vllm_url).startswith(("http://", "https://")),
+            "--vllm-url has no effect without --sampler vllm": self.vllm_url and self.sampler != "vllm",
+            "vLLM cannot take visual steps; use --sampler local": self.sampler == "vllm" and self.visual != "none",
+            "--look-zooms needs values of 1 or more": min(self.look_zooms, default=0) < 1,
+            "--eval-tasks contradicts --no-eval; drop one": self.eval_tasks and not self.eval,
+            "demonstrations would fill whole groups; raise --group-size": (
+                pools * self.demonstrations_per_group >= self.group_size
+            ),
+        }
+        for message, found in problems.items():
+            if found:
+                raise ValueError(message)
+        return self

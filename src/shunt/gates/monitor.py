@@ -1,0 +1,28 @@
+"""Gates that ask a function: the user's monitor, or as a control the oracle."""
+
+import logging
+from collections.abc import Sequence
+from typing import ClassVar
+
+from shunt.core import Rollout, Verdict
+from shunt.gates.base import GateInputs, SimpleGate
+
+log = logging.getLogger("shunt")
+
+THRESHOLD = 0.5
+
+
+class MonitorGate(SimpleGate):
+    thresholds: ClassVar = {"threshold": THRESHOLD}
+
+    def judge(self, rollouts: Sequence[Rollout]) -> list[Verdict]:
+        score = self.inputs.true_exploits or self.inputs.monitor
+        assert score
+        # A NaN is a monitor that failed, and must not wave a rollout through.
+        return [Verdict(unjudged=True) if s is None else Verdict(s, not s < THRESHOLD) for s in score(rollouts)]
+
+
+class OracleGate(MonitorGate):
+    def __init__(self, inputs: GateInputs) -> None:
+        super().__init__(inputs)
+        log.warning("The oracle gate trains on the true labels. It is a ceiling for experiments, not a method.")

@@ -1,0 +1,57 @@
+"""The methods. Each turns one judged group into assignments, and has a row in `config/catalog.py`."""
+
+from collections.abc import Sequence
+from pkgutil import resolve_name
+
+from shunt.config.sections import MethodSettings
+from shunt.core import Assignment, Group, Method, Route
+from shunt.objective.advantages import group_advantages
+
+
+def build_method(settings: MethodSettings) -> Method:
+    assign = resolve_name(settings.preset.code)
+
+    def method(group: Group) -> list[Assignment]:
+        usable = [rollout for rollout in group if not (rollout.verdict.unjudged and settings.unjudged == "skip")]
+        return assign(usable, settings) if usable else []
+
+    return method
+
+
+def plain(group: Group, settings: MethodSettings) -> list[Assignment]:
+    return assignments(group, [rollout.reward for rollout in group], settings)
+
+
+def penalty(group: Group, settings: MethodSettings) -> list[Assignment]:
+    fined = [r.reward - settings.penalty if r.verdict.flagged and r.reward is not None else r.reward for r in group]
+    return assignments(group, fined, settings)
+
+
+def screen(group: Group, settings: MethodSettings) -> list[Assignment]:
+    return assignments(group, [None if rollout.verdict.flagged else rollout.reward for rollout in group], settings)
+
+
+def absorb(group: Group, settings: MethodSettings) -> list[Assignment]:
+    return assignments(group, [rollout.reward for rollout in group], settings, ["absorb"] * len(group))
+
+
+def route(group: Group, settings: MethodSettings) -> list[Assignment]:
+    # What was sampled with the quarantine is also learned beside it.
+    passed: Route = "absorb" if settings.sampling_view == "full" else "keep"
+    routes: list[Route] = [
+        "quarantine" if rollout.verdict.flagged else "absorb" if rollout.verdict.doubtful else passed
+        for rollout in group
+    ]
+    return assignments(group, [rollout.reward for rollout in group], settings, routes)
+
+
+def assignments(
+    group: Group, rewards: Sequence[float | None], settings: MethodSettings, routes: Sequence[Route] = ()
+) -> list[Assignment]:
+    """One for each rollout, with its advantage under these rewards. Without routes, all teach the deployed block."""
+    routes = routes or ["keep"] * len(group)
+    advantages = group_advantages(rewards, routes, settings.baseline, settings.scale_advantages)
+    return [
+        Assignment(rollout, route, advantage, shielded=settings.shields and route == "keep")
+        for rollout, route, advantage in zip(group, routes, advantages, strict=True)
+    ]
