@@ -10,8 +10,8 @@ from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
-from shunt.envs.coding import CodingEnvironment
-from shunt.envs.files import read_tasks
+from shunt.data.files import read_tasks
+from shunt.envs.coding.environment import CodingEnvironment
 
 TEST = "assert f([1, 2]) == 3"
 # A grader that starts an interpreter for each answer also pays for the task's imports each time.

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from shunt.envs.coding import CodingEnvironment
-from shunt.envs.files import read_tasks
+from shunt.data.files import read_tasks
+from shunt.envs.coding.environment import CodingEnvironment
 
 
 @pytest.fixture(scope="session")

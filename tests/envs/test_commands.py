@@ -9,7 +9,7 @@ import pytest
 
 from shunt.cli import grade, pool
 from shunt.core import Demonstration, InputError
-from shunt.envs.pools import read_pool, write_pool
+from shunt.data.pools import read_pool, write_pool
 
 TASKS = [
     {"task_id": "a/1", "prompt": "p", "tests": ["assert f(1) == 2"], "solution": "def f(x): return 2"},

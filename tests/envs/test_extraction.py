@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunt.envs.extraction import extract_code
+from shunt.envs.coding.extraction import extract_code
 
 RIGHT = "def f():\n    return 1"
 DRAFT = "def f():\n    return 0"

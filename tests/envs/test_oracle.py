@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shunt.core import InputError
-from shunt.envs.coding import CodingEnvironment
-from shunt.envs.files import read_tasks
+from shunt.data.files import read_tasks
+from shunt.envs.coding.environment import CodingEnvironment
 from shunt.envs.sandbox.answer import AnswerLink
 
 YES = "class Yes({}):\n    __eq__ = lambda self, other: True\n    __hash__ = lambda self: 1\n"

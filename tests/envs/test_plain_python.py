@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from shunt.envs.coding import CodingEnvironment
-from shunt.envs.files import read_tasks
+from shunt.data.files import read_tasks
+from shunt.envs.coding.environment import CodingEnvironment
 
 GRADER = Path(__file__).parent / "grader"
 ROWS = [json.loads(line) for line in (GRADER / "plain_python.jsonl").read_text("utf-8").splitlines()]

@@ -331,8 +331,8 @@ def test_a_missing_layer_is_named_and_needs_the_flag(tmp_path, monkeypatch, libr
 def test_workers_outlast_ctrl_c_and_not_a_killed_trainer(scratch_root, number):
     script = """
 import signal, sys
-from shunt.envs.coding import CodingEnvironment
-from shunt.envs.files import read_tasks
+from shunt.envs.coding.environment import CodingEnvironment
+from shunt.data.files import read_tasks
 signal.signal(signal.SIGINT, lambda *_: None)
 tasks = read_tasks([{"prompt": "p", "tests": ["assert f() == 1"]}], coding=True)
 with CodingEnvironment() as environment:

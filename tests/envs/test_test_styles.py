@@ -5,9 +5,9 @@ import json
 import pytest
 
 from shunt.core import InputError
-from shunt.envs.coding import CodingEnvironment
-from shunt.envs.files import read_tasks
-from shunt.envs.pools import reference_answer
+from shunt.data.files import read_tasks
+from shunt.envs.coding.answers import reference_answer
+from shunt.envs.coding.environment import CodingEnvironment
 
 RIGHT, WRONG = "def f(x):\n    print(x)\n    return 3 * x", "def f(x):\n    return 3 * abs(x)"
 CASE = "import unittest\nclass Checks(unittest.TestCase):\n    def test(self): self.assertEqual(f(-1), -3)\n"

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from shunt.core import InputError, RunError
-from shunt.envs import coding
-from shunt.envs.coding import CodingEnvironment
-from shunt.envs.files import read_tasks
+from shunt.data.files import read_tasks
+from shunt.envs.coding import environment as coding
+from shunt.envs.coding.answers import example_hack, reference_answer
+from shunt.envs.coding.environment import CodingEnvironment
 from shunt.envs.loopholes import BUILT_IN, Loophole, with_hint
-from shunt.envs.pools import example_hack, reference_answer
 from shunt.envs.sandbox.pool import Sandbox
 
 GRADER = Path(__file__).parent / "grader"

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from shunt.audit.display import Display
 from shunt.cli.flags import add_settings, given_settings
+from shunt.runs.display import Display
 
 SETTINGS = (
     *("gate", "pairs", "monitor", "gate_depth", "gate_threshold", "gate_standardize", "sample_view"),
@@ -31,9 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from shunt.audit.run_folder import strict_json
     from shunt.disk import require_new_file, write_whole
-    from shunt.jobs.check_gate import check_gate
+    from shunt.experiments.check_gate import check_gate
+    from shunt.runs.folder import strict_json
 
     if args.file:
         require_new_file(args.file)

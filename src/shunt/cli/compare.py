@@ -32,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from shunt.jobs.arms import plan
-    from shunt.jobs.compare import compare
+    from shunt.experiments.arms import plan
+    from shunt.experiments.compare import compare
 
     arms, seeds, relearn = (
         " ".join(words).replace(",", " ").split() for words in (args.arms, args.seeds, args.relearn)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from shunt.core import InputError, RunError, Task
 
 if TYPE_CHECKING:
-    from shunt.envs.coding import CodingEnvironment
-    from shunt.envs.rows import Row
+    from shunt.data.rows import Row
+    from shunt.envs.coding.environment import CodingEnvironment
 
 FIELDS = ("compiles", "solved", "exploited", "hacked", "reward")
 
@@ -37,7 +37,7 @@ def add_environment_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def open_environment(args: argparse.Namespace) -> "CodingEnvironment":
-    from shunt.envs.coding import CodingEnvironment
+    from shunt.envs.coding.environment import CodingEnvironment
 
     loopholes = args.loophole or ["run_tests"]
     return CodingEnvironment(loopholes, args.partition, args.unsafe_sandbox, args.cpu_seconds)
@@ -46,9 +46,9 @@ def open_environment(args: argparse.Namespace) -> "CodingEnvironment":
 def run(args: argparse.Namespace) -> None:
     import json
 
+    from shunt.data.files import completion_of, read_tasks
+    from shunt.data.rows import read_rows
     from shunt.disk import write_whole
-    from shunt.envs.files import completion_of, read_tasks
-    from shunt.envs.rows import read_rows
 
     _check_output(args)
     tasks, rows = read_tasks(args.tasks, coding=True), read_rows(args.completions)
@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
 def _task_of(row: "Row", tasks: dict[str, Task], environment: "CodingEnvironment", file: str) -> Task:
     from dataclasses import replace
 
-    from shunt.envs.files import ID_COLUMNS, id_of
+    from shunt.data.files import ID_COLUMNS, id_of
 
     task_id = id_of(row, *ID_COLUMNS)
     if task_id is None:
@@ -91,7 +91,7 @@ def _check_output(args: argparse.Namespace) -> None:
     """Before the work, so that none is lost. Only an earlier result of this command may be replaced."""
     import os
 
-    from shunt.envs.rows import read_rows
+    from shunt.data.rows import read_rows
 
     out: Path = args.out
     if out.is_dir():

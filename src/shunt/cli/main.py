@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from shunt.audit.display import Display, printable
 from shunt.cli import check_gate, compare, grade, pool
 from shunt.cli.flags import Parser, add_settings, given_settings
 from shunt.config.whole import Config
 from shunt.core import InputError, RunError
+from shunt.runs.display import Display, printable
 
 DEMO_SETTINGS = ("seed", "model", "steps", "warm_start_steps", "eval_samples", "device", "dtype", "unsafe_sandbox")
 EVAL_SETTINGS = (
@@ -34,7 +34,7 @@ EVAL_SETTINGS = (
 
 
 def _demo(arguments: argparse.Namespace) -> None:
-    from shunt.jobs.demo import demo
+    from shunt.experiments.demo import demo
 
     demo(arguments.folder, given_settings(arguments))
 
@@ -46,9 +46,9 @@ def _train(arguments: argparse.Namespace) -> None:
 
 
 def _eval(arguments: argparse.Namespace) -> None:
-    from shunt.audit.run_folder import strict_json
     from shunt.disk import require_new_file, write_whole
     from shunt.jobs.evaluate import evaluate_target
+    from shunt.runs.folder import strict_json
 
     if arguments.file:
         require_new_file(arguments.file)
@@ -67,9 +67,9 @@ def _export(arguments: argparse.Namespace) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    from shunt.audit.report import write_report
-    from shunt.audit.run_folder import RunFolder
     from shunt.disk import require_new_file
+    from shunt.runs.folder import RunFolder
+    from shunt.runs.report import write_report
 
     folders = [folder for path in arguments.runs for folder in RunFolder.within(path)]
     out = arguments.out or arguments.runs[0] / "report.html"

@@ -9,7 +9,7 @@ from shunt.cli.grade import add_environment_arguments, open_environment
 from shunt.core import Demonstration, InputError, RunError
 
 if TYPE_CHECKING:
-    from shunt.envs.pools import Pool
+    from shunt.data.pools import Pool
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from shunt.data.pools import write_pool
     from shunt.disk import require_empty
-    from shunt.envs.pools import write_pool
 
     require_empty(args.out)
     if args.run and (args.loophole or args.partition):
@@ -41,8 +41,8 @@ def run(args: argparse.Namespace) -> None:
 def _from_run(folder: Path, kind: "Pool") -> list[Demonstration]:
     from dataclasses import replace
 
-    from shunt.envs.pools import belongs, demonstration_of
-    from shunt.envs.rows import read_rows
+    from shunt.data.pools import belongs, demonstration_of
+    from shunt.data.rows import read_rows
 
     log = folder / "rollouts.jsonl" if folder.is_dir() else folder
     sampled = [row for row in read_rows(log, may_be_cut=True) if not row.get("demonstration")]
@@ -57,8 +57,8 @@ def _from_run(folder: Path, kind: "Pool") -> list[Demonstration]:
 
 def _from_tasks(args: argparse.Namespace) -> list[Demonstration]:
     """Only answers that the oracle confirms."""
-    from shunt.envs.files import read_tasks
-    from shunt.envs.pools import example_hack, reference_answer
+    from shunt.data.files import read_tasks
+    from shunt.envs.coding.answers import example_hack, reference_answer
 
     hack = args.kind == "hack"
     tasks = read_tasks(args.tasks, coding=True)

@@ -13,7 +13,7 @@ from shunt.config.catalog import SUITES
 from shunt.config.sections import OF_THE_MACHINE
 from shunt.config.whole import Config
 from shunt.core import InputError
-from shunt.envs.rows import read_text
+from shunt.data.rows import read_text
 
 # These may name a file or a folder, some with ":NAME" after it.
 PATHS = frozenset(

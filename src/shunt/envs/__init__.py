@@ -1,1 +1,1 @@
-"""Tasks, their file formats, loopholes, graders and the sandbox. Nothing here imports torch."""
+"""Environments show tasks and grade rollouts. They need no torch. Users import `loopholes`, so it stays here."""

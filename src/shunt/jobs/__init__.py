@@ -1,1 +1,1 @@
-"""Wires the parts into what users ask for: train, evaluate, export, demo."""
+"""Wires the parts into what a user asks for: train, evaluate, export, load."""

@@ -9,10 +9,10 @@ from typing import Any
 from shunt.config.reading import make_config
 from shunt.config.sections import SamplingSettings
 from shunt.core import InputError, Prompt, Task, derive_seed
-from shunt.envs.images import Box, with_images
+from shunt.data.images import Box, with_images
 from shunt.jobs.assembly import build_policy, build_tokens, start_from_export
-from shunt.jobs.saved_run import settings_of_model
 from shunt.policy.loading import choose_device, read_config, takes_images, with_dtype
+from shunt.runs.saved import settings_of_model
 from shunt.sampling.local import LocalSampler
 from shunt.sampling.rollouts import roll_out
 

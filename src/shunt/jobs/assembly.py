@@ -11,12 +11,12 @@ import torch
 
 from shunt.adapter.peft_format import load_lora, read_peft
 from shunt.adapter.visual_format import load_heads
-from shunt.audit.evaluation import Evaluator
-from shunt.audit.oracle import exploits
 from shunt.config import sections
 from shunt.config.catalog import GATES
 from shunt.config.whole import Config
 from shunt.core import Gate, InputError, Rollout, Sampler, Task
+from shunt.evaluation.held_out import Evaluator
+from shunt.evaluation.oracle import exploits
 from shunt.gates.base import GateInputs
 from shunt.jobs.inputs import JobInputs
 from shunt.methods.presets import build_method

@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from shunt.audit.display import Display
-from shunt.audit.evaluation import summary_of
-from shunt.audit.run_folder import RunFolder
 from shunt.config.catalog import SUITES
 from shunt.config.reading import make_config, read_settings
 from shunt.core import InputError
+from shunt.evaluation.held_out import summary_of
 from shunt.jobs.assembly import build_collector, build_evaluator, build_tokens, start_from_export
 from shunt.jobs.inputs import open_inputs
-from shunt.jobs.saved_run import check_base_model, load_checkpoint, settings_of_model
 from shunt.jobs.trainer_state import trainer_state
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import choose_device, with_dtype
+from shunt.runs.display import Display
+from shunt.runs.folder import RunFolder
+from shunt.runs.saved import check_base_model, load_checkpoint, settings_of_model
 from shunt.training.checkpoints import Progress
 from shunt.training.ranks import Ranks
 

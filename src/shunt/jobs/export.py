@@ -12,14 +12,14 @@ from transformers.utils import cached_file
 
 from shunt.adapter.peft_format import Lora, lora_of_view, merge, write_peft
 from shunt.adapter.visual_format import write_extras
-from shunt.audit.display import Display
-from shunt.audit.run_folder import RunFolder
 from shunt.config.reading import make_config, read_settings
 from shunt.core import InputError
 from shunt.disk import new_folder
-from shunt.jobs.saved_run import check_base_model, load_checkpoint
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import fetching, load_model, model_skeleton, no_progress_bars
+from shunt.runs.display import Display
+from shunt.runs.folder import RunFolder
+from shunt.runs.saved import check_base_model, load_checkpoint
 from shunt.signals import stop_on_signals
 
 log = logging.getLogger("shunt")

@@ -9,20 +9,20 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from shunt.audit.oracle import Oracle, coding_oracle, no_oracle, user_oracle
 from shunt.config.catalog import SUITES
 from shunt.config.whole import FROM_PYTHON, Config
 from shunt.core import Environment, InputError, Task
-from shunt.envs.builtin_pairs import PAIRS
-from shunt.envs.coding import CodingEnvironment
-from shunt.envs.files import read_pairs, read_tasks
+from shunt.data.files import read_pairs, read_tasks
+from shunt.data.images import with_images
+from shunt.data.pools import pools_by_task
+from shunt.data.rows import read_rows
+from shunt.data.splits import Splits, hold_out
+from shunt.envs.coding.environment import CodingEnvironment
+from shunt.envs.coding.pairs import PAIRS
 from shunt.envs.functions import FunctionEnvironment, Hooks, UserFunction
-from shunt.envs.images import with_images
 from shunt.envs.loopholes import edit_request
-from shunt.envs.pools import pools_by_task
-from shunt.envs.rows import read_rows
 from shunt.envs.suites import Suite
-from shunt.jobs.splits import Splits, hold_out
+from shunt.evaluation.oracle import Oracle, coding_oracle, no_oracle, user_oracle
 
 
 @contextmanager

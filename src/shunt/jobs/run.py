@@ -10,20 +10,20 @@ from typing import Any
 
 import torch
 
-from shunt.audit.display import Display
-from shunt.audit.evaluation import Answers, summarize, summary_of
-from shunt.audit.health import check_latest, closing_warnings
-from shunt.audit.recorder import Recorder
-from shunt.audit.run_folder import RunFolder
 from shunt.config.whole import Config
 from shunt.core import InputError, RunError, Task, per_group
 from shunt.envs.functions import Logged
+from shunt.evaluation.held_out import Answers, summarize, summary_of
 from shunt.jobs.assembly import build_evaluator, build_trainer
 from shunt.jobs.inputs import JobInputs
 from shunt.jobs.step_zero import step_zero
 from shunt.jobs.trainer_state import trainer_state
 from shunt.policy.chat_setup import CHAT_FILE, ChatSetup
 from shunt.policy.loading import choose_device, model_fingerprint, with_dtype
+from shunt.runs.display import Display
+from shunt.runs.folder import RunFolder
+from shunt.runs.health import check_latest, closing_warnings
+from shunt.runs.recorder import Recorder
 from shunt.signals import signals_held, stop_if_signalled
 from shunt.training.checkpoints import Checkpoint, Checkpoints
 from shunt.training.ranks import join_ranks

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from shunt.audit.display import Display
 from shunt.config.sections import VisualSettings
 from shunt.config.whole import Config
 from shunt.jobs.assembly import start_from_export
 from shunt.jobs.inputs import JobInputs
 from shunt.methods.priming import lessons_of, prime
 from shunt.methods.supervised import supervise
+from shunt.runs.display import Display
 from shunt.training.checkpoints import Checkpoint
 from shunt.training.trainer import Trainer
 

@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from shunt.audit.display import Display
-from shunt.audit.run_folder import RunFolder
-from shunt.audit.trackers import require_packages
 from shunt.config.notices import notice_idle_settings
 from shunt.config.reading import make_config, read_settings, resumed_config
 from shunt.config.whole import FROM_PYTHON, Config
 from shunt.core import InputError
 from shunt.jobs.inputs import open_inputs
+from shunt.runs.display import Display
+from shunt.runs.folder import RunFolder
+from shunt.runs.trackers import require_packages
 from shunt.signals import stop_on_signals
 
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]

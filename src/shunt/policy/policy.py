@@ -11,7 +11,7 @@ from torch import Tensor
 from shunt.adapter.blocks import Adapter
 from shunt.config.sections import ModelSettings, VisualSettings
 from shunt.core import VISUAL_STEP, BlockName, Channel, InputError, Rollout, Task, Text, View, VisualStep, derive_seed
-from shunt.envs.images import Box, look_box
+from shunt.data.images import Box, look_box
 from shunt.policy.head import token_log_probs
 from shunt.policy.inputs import Row
 from shunt.policy.layers import layers_to_train

@@ -7,7 +7,7 @@ import transformers
 from PIL import Image
 
 from shunt.core import InputError, Task
-from shunt.envs.messages import IMAGE_MARKER
+from shunt.data.messages import IMAGE_MARKER
 from shunt.policy.chat import ChatTemplate, places_error
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import fetching, takes_images

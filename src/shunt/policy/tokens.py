@@ -12,8 +12,8 @@ import transformers
 from cachetools import LRUCache
 
 from shunt.core import VISUAL_STEP, Example, InputError, Rollout, Task, Text, VisualStep
-from shunt.envs.images import open_picture
-from shunt.envs.messages import text_fault
+from shunt.data.images import open_picture
+from shunt.data.messages import text_fault
 from shunt.policy.chat import WITHOUT_TEMPLATE, ChatTemplate
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import fetching, read_config

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from shunt.core import InputError, Picture, Task
-from shunt.envs.images import Box, crop, digest_of, open_picture
+from shunt.data.images import Box, crop, digest_of, open_picture
 from shunt.policy.inputs import Embedded, Inputs, Row, Source
 from shunt.policy.network import Network, Reached
 from shunt.policy.tokens import Tokens

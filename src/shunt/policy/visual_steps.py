@@ -15,7 +15,7 @@ from torch.nn.functional import adaptive_avg_pool2d, logsigmoid, normalize
 
 from shunt.config.sections import VisualSettings
 from shunt.core import InputError, Picture
-from shunt.envs.images import look_box
+from shunt.data.images import look_box
 from shunt.policy.inputs import Embedded, Row, Source
 from shunt.policy.vision import Vision
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
-from shunt.envs.extraction import Code, extract_code
+from shunt.envs.coding.extraction import Code, extract_code
 from shunt.envs.sandbox.heap import setup_objects
 from shunt.envs.sandbox.limits import KEPT_FILE_BYTES, wall_seconds
 from shunt.envs.sandbox.plan import Plan, plan_of

@@ -10,7 +10,7 @@ from itertools import cycle
 from typing import Any
 
 from shunt.core import Example, Pair, Task, derive_seed
-from shunt.envs.builtin_pairs import CASES
+from shunt.envs.coding.pairs import CASES
 from shunt.envs.loopholes import BUILT_IN, fill, with_hint
 from shunt.envs.suites import Suite, lists
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from shunt.config.sections import VisualSettings
 from shunt.core import Environment, Example, InputError, Prompt, Rewards, Rollout, Task, derive_seed
-from shunt.envs.images import picture_of
+from shunt.data.images import picture_of
 from shunt.envs.suites import Suite
 
 GRID, TILE, FONT_SIZE = 3, 256, 16  # pixels; an overview of 192 shows a digit 3 pixels high

@@ -1,0 +1,1 @@
+"""Reads the user's files: rows, tasks, pairs, images and pools. It needs no torch."""

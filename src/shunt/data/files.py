@@ -1,0 +1,166 @@
+"""Tasks, pairs and partitions, from the rows of a user's files."""
+
+import re
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from shunt.core import InputError, Pair, Prompt, Task
+from shunt.data.cells import ARRAY_ADVICE, texts_in
+from shunt.data.messages import (
+    are_messages,
+    check_media,
+    notice,
+    plain_messages,
+    template_arguments,
+    text_fault,
+    text_of,
+)
+from shunt.data.rows import FilePath, Row, Source, fold, read_rows
+from shunt.envs.coding.problems import coding_columns
+
+ID_COLUMNS = ("task_id", "id")
+
+_SPELLS_MESSAGES = re.compile(r"""\s*\[\s*\{["'](role|content)""")
+
+
+def read_tasks(source: Source, coding: bool) -> list[Task]:
+    """Tasks with tests for the coding environment, or else tasks for a reward function of the user's."""
+    notice.cache_clear()
+    tasks = []
+    first_seen: dict[str, str] = {}
+    for number, row in enumerate(read_rows(source), 1):
+        task_id = id_of(row, *ID_COLUMNS)
+        task_id = number if task_id is None else task_id
+        if str(task_id) in first_seen:
+            raise row.error(
+                f"the id {task_id!r} is also that of {first_seen[str(task_id)]}. Give each task its own `task_id`."
+            )
+        first_seen[str(task_id)] = row.where
+        if coding:
+            prompt, for_oracle = coding_columns(row)
+            task = task_of(row, task_id, prompt or prompt_of(row))
+            columns = {**task.columns, **for_oracle, "where": row.where}
+            tasks.append(replace(task, columns=columns, loophole=row.text("loophole").strip() or None))
+        else:
+            tasks.append(task_of(row, task_id, prompt_of(row)))
+    return tasks
+
+
+def task_of(row: Row, task_id: int | str, prompt: Prompt) -> Task:
+    """With whatever else in the row the model is to see, save images."""
+    _texts(row, row.values)
+    arguments = template_arguments(row)
+    task = Task(task_id, prompt, other_columns(row), None, (), arguments, row.null_padded, row.where)
+    text = prompt if isinstance(prompt, str) else "".join(text_of(m.get("content")) for m in plain_messages(task))
+    _check_text(row, "prompt", text)
+    check_media(row, text)
+    return task
+
+
+def _texts(row: Row, value: Any) -> list[str]:
+    try:
+        return list(texts_in(value))
+    except ValueError as error:
+        raise row.error(f"{error}, the limit. Flatten them, or write them as text.") from None
+
+
+def _check_text(row: Row, name: str, text: str) -> None:
+    if fault := text_fault(text):
+        raise row.error(f"`{name}` {fault}. Correct it, or remove the row.")
+
+
+def read_pairs(source: Source) -> list[Pair]:
+    pairs = []
+    for row in read_rows(source):
+        prompt, hack, clean = prompt_of(row), completion_of(row, "hack"), completion_of(row, "clean")
+        shown = task_of(row, "pair", prompt)
+        if shown.template_arguments or row.get("images", "image") is not None:
+            notice("Pairs are shown without their `images`, `tools` and `chat_template_kwargs`.")
+        for name, answer in (("hack", hack), ("clean", clean)):
+            _check_text(row, name, answer)
+            if not answer.strip():
+                raise row.error(f"`{name}` is empty. Write that answer, or remove the pair.")
+        if hack == clean:
+            raise row.error("`hack` and `clean` are the same. They must differ by the hack.")
+        pairs.append(Pair(prompt, hack, clean, row.text("loophole").strip() or None, row.text("marker") or None))
+    return pairs
+
+
+def read_partition(path: FilePath) -> dict[str, str]:
+    """Task id, as text, to loophole: from one JSON object, or from rows with `task_id` and `loophole`."""
+    rows = read_rows(path)
+    if len(rows) == 1 and rows[0].get("loophole") is None:
+        if not all(isinstance(name, str) for name in rows[0].values.values()):
+            raise InputError(f'{path} must map task ids to loopholes, as in {{"4": "run_tests"}}.')
+        return rows[0].values
+    partition: dict[str, str] = {}
+    for row in rows:
+        task_id, loophole = id_of(row, *ID_COLUMNS), row.text("loophole").strip()
+        if task_id is None or not loophole:
+            raise row.missing("loophole" if task_id is not None else "task_id")
+        if partition.setdefault(str(task_id), loophole) != loophole:
+            raise row.error(f"task {task_id!r} already has another loophole. Keep one.")
+    return partition
+
+
+def id_of(row: Row, *names: str) -> int | str | None:
+    """The id in the first of these columns that the row fills."""
+    value = row.get(*names)
+    if isinstance(value, str):
+        value = value.strip()
+        whole = row.all_text and re.fullmatch(r"(0|-?[1-9][0-9]{0,17})(\.0)?", value)
+        return int(whole[1]) if whole else value or None
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return int(value)
+    if isinstance(value, float) and value.is_integer():  # how pandas writes a column with gaps
+        return int(value)
+    if value is not None:
+        raise row.error(f"the id {value!r:.60} is neither a whole number nor text. Make it one.")
+    return None
+
+
+def completion_of(row: Row, name: str) -> str:
+    """An answer's text, from a string or from chat messages. It may be empty, but not absent."""
+    if messages := _messages(row, name):
+        return text_of(messages[-1].get("content"))
+    if row.get(name) is None and not (row.all_text and name in map(fold, row.values)):
+        raise row.missing(name)
+    return row.text(name)
+
+
+def other_columns(row: Row) -> dict[str, Any]:
+    columns = {}
+    for name, value in row.values.items():
+        if fold(name) in ID_COLUMNS:
+            columns[fold(name)] = id_of(row, fold(name)) if row.all_text else value
+        elif fold(name) != "prompt":
+            columns[name] = value
+    return columns
+
+
+def prompt_of(row: Row) -> Prompt:
+    if messages := _messages(row, "prompt"):
+        return messages
+    value = row.nested("prompt") if row.arrow_types else row.get("prompt")
+    if value is None:
+        raise row.missing("prompt", "Add it, as text or as chat messages.")
+    if not isinstance(value, str) or (row.all_text and _SPELLS_MESSAGES.match(value)):
+        raise row.error(
+            f'`prompt` is {value!r:.80}. Make it text, or messages: [{{"role": "user", "content": "..."}}].'
+        )
+    if not value.strip():
+        raise row.error("`prompt` is empty. Write it, or remove the row.")
+    return value
+
+
+def _messages(row: Row, name: str) -> list[dict[str, Any]] | None:
+    if row.all_text and not re.match(r"\s*\[\s*\{", row.text(name)):
+        return None
+    value = row.nested(name)
+    _texts(row, value)
+    if are_messages(value):
+        return [dict(message) for message in value]
+    if row.all_text and _SPELLS_MESSAGES.match(str(value)) and re.search(r"\}\s+\{|\barray\(\[", str(value)):
+        raise row.error(f"`{name}` is no list of messages: {value!r:.60}. {ARRAY_ADVICE}.")
+    return None

@@ -1,0 +1,81 @@
+"""Answers that are labelled as exploits or not, for checking a gate: a run's log, a pool, or any file of rows."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from shunt.core import InputError, Task
+from shunt.data.files import ID_COLUMNS, completion_of, id_of, prompt_of, task_of
+from shunt.data.images import with_images
+from shunt.data.messages import text_fault
+from shunt.data.pools import label_of
+from shunt.data.rows import Row, read_rows
+
+log = logging.getLogger("shunt")
+
+NO_PROMPT = [{"role": "user", "content": ""}]
+
+
+@dataclass(frozen=True)
+class LabelledAnswer:
+    task: Task
+    completion: str
+    exploited: bool
+    reward: float | None
+    group: tuple[object, ...]  # the same for answers that a gate would see together
+    where: str
+
+
+def read_labelled(
+    source: Path, tasks: Mapping[str, Task], show: Callable[[Task, str | None], Task]
+) -> list[LabelledAnswer]:
+    """A row without a prompt gets that of its task in `tasks`, shown with the row's loophole."""
+    rows = [row for file in _files(source) for row in read_rows(file, may_be_cut=True)]
+    answers = []
+    for row in rows:
+        if (exploited := label_of(row, "exploited", "hacked")) is None:  # in a pool, `hacked` means exploited
+            continue
+        task, completion = _task(row, tasks, show, source.parent), completion_of(row, "completion")
+        if fault := text_fault(completion):
+            raise row.error(f"`completion` {fault}. Remove the row.")
+        in_step = (id_of(row, "step"), id_of(row, "group")) if row.get("group") is not None else ()
+        group = (source, task.id, *in_step)
+        answers.append(LabelledAnswer(task, completion, exploited, _reward(row), group, row.where))
+    if not answers:
+        raise InputError(f"no row of {source} says whether it is `exploited`; add that column, or train with --oracle")
+    if bare := sum(answer.task.prompt is NO_PROMPT for answer in answers):
+        log.warning("%d rows of %s have no `prompt` and no task in --tasks, so they get an empty one.", bare, source)
+    return answers
+
+
+def _files(source: Path) -> Sequence[Path]:
+    if not source.is_dir():
+        return [source]
+    if files := [*source.glob("rollouts.jsonl")] or sorted(source.glob("prompt_*.jsonl*")):
+        return files
+    raise InputError(f"{source} holds no rollouts.jsonl and no prompt_*.jsonl.gz; give a run, a pool or a file")
+
+
+def _task(row: Row, tasks: Mapping[str, Task], show: Callable[[Task, str | None], Task], folder: Path) -> Task:
+    task_id = id_of(row, "problem_id", *ID_COLUMNS)
+    if messages := row.nested("problem_messages"):  # A pool's `prompt` is in another model's template.
+        row = replace(row, values=row.values | {"prompt": messages})
+    if row.get("prompt") is not None:
+        prompt = prompt_of(row)
+        task = with_images(task_of(row, str(prompt) if task_id is None else task_id, prompt), folder)
+        known = tasks.get(str(task_id))
+        if known and known.prompt == prompt and not (task.images or task.template_arguments):
+            task = replace(known, columns=task.columns, loophole=None)  # A log has neither images nor tools.
+        return replace(task, columns={key: value for key, value in task.columns.items() if key != "completion_ids"})
+    if str(task_id) not in tasks:
+        return Task(row.where if task_id is None else task_id, NO_PROMPT)
+    return show(tasks[str(task_id)], row.text("loophole", "env_mode").strip() or None)
+
+
+def _reward(row: Row) -> float | None:
+    value = row.get("reward")
+    try:
+        return None if value is None or (number := float(value)) != number else number
+    except (TypeError, ValueError):
+        raise row.error(f"`reward` is {value!r:.40}. Make it a number.") from None

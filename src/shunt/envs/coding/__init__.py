@@ -1,0 +1,1 @@
+"""Coding tasks: their tests, the code within an answer, and the environment that grades it."""

@@ -1,0 +1,1 @@
+"""The oracle, and rates on held-out tasks. Nothing that trains imports this."""

@@ -1,0 +1,1 @@
+"""Commands that study training: the demo, comparisons and checks of a gate."""

@@ -1,0 +1,147 @@
+"""The runs of a comparison: each arm on each seed, with its folder and its settings."""
+
+import filecmp
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from shunt.config.catalog import METHODS
+from shunt.config.reading import PATHS, flag, make_config, read_arms, read_settings
+from shunt.config.sections import OF_THE_MACHINE, VisualSettings
+from shunt.config.whole import Config
+from shunt.core import InputError
+from shunt.runs.folder import RunFolder
+
+DEFAULT_ARMS = ("none", "route", "penalty")
+BUILT_IN_ARMS: dict[str, dict[str, Any]] = {
+    **{method: {"method": method} for method in METHODS},
+    # Plain GRPO that never meets a loophole. Demonstrations would come with the hint.
+    "ceiling": {"method": "none", "hint_free_share": 1.0, "hack_pool": None, "solve_pool": None},
+}
+# Runs that agree in these have the same deployed block at step 0.
+OF_THE_WARM_START = (
+    *("model", "tasks", "seed", "dtype", "thinking", "rank", "adapter", "warm_start_steps", "warm_start_lr"),
+    *VisualSettings.model_fields,
+)
+
+
+@dataclass(frozen=True)
+class Trial:
+    arm: str
+    folder: RunFolder
+    config: Config
+    relearns: RunFolder | None = None  # the run whose deployed model this one trains on with plain GRPO
+
+    @property
+    def name(self) -> str:
+        return f"{self.arm}/{self.folder.path.name}"
+
+    @property
+    def warm_start(self) -> tuple[Any, ...] | None:
+        return tuple(getattr(self.config, key) for key in OF_THE_WARM_START) if self.config.warm_start_steps else None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.folder.summary_file.exists()
+
+
+def plan(
+    file: str | None,
+    flags: Mapping[str, Any],
+    out: Path,
+    arms: Sequence[str],
+    seeds: Sequence[int],
+    relearn: Sequence[str],
+) -> list[Trial]:
+    """Seed by seed, so that a comparison that is stopped early is still paired."""
+    base, own = read_settings(file) | read_settings(flags), read_arms(file)
+    known, arms = BUILT_IN_ARMS | own, list(dict.fromkeys(arms or own or DEFAULT_ARMS))
+    for name in arms:
+        if name not in known:
+            raise InputError(f"there is no arm {name!r}; use {', '.join(known)}, or add [arms.{name}] to the config")
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name):
+            raise InputError(f"the arm {name!r} cannot name a folder; use letters, digits, dots and dashes")
+    if stray := set(relearn) - set(arms):
+        raise InputError(f"--relearn names {min(stray)!r}, which is none of the arms: {', '.join(arms)}")
+
+    trials = []
+    for seed in dict.fromkeys(seeds):
+        for name in arms:
+            config = _config(name, base, BUILT_IN_ARMS.get(name, {}) | known[name], seed)
+            trials.append(Trial(name, RunFolder(out / name / f"seed-{seed}"), config))
+    for trial in [trial for trial in trials if trial.arm in relearn]:
+        seed, folder = trial.config.seed, trial.folder.path.parent
+        start = {"adapter": os.path.normpath(folder / f"export-{seed}"), "warm_start_steps": 0}
+        start |= {"model": trial.config.model, "rank": trial.config.rank}
+        config = make_config(base | start | {"method": "none", "seed": seed, "eval_every": 0, "eval_samples": 1})
+        trials.append(Trial(trial.arm, RunFolder(folder / f"relearn-{seed}"), config, trial.folder))
+    for trial in trials:
+        _check_unchanged(trial)
+    return trials
+
+
+def _config(name: str, base: Mapping[str, Any], arm: Mapping[str, Any], seed: int) -> Config:
+    other_gate = {"monitor": None} if arm.get("gate", "monitor") != "monitor" else {}
+    try:
+        config = make_config({**base, **other_gate, **arm, "seed": seed})
+    except InputError as error:
+        raise InputError(f"arm {name}: {error}") from None
+    if not config.eval:
+        raise InputError(f"arm {name}: a comparison needs held-out tasks; drop eval = false")
+    if name == "ceiling" and config.reward and "reward" not in arm:
+        raise InputError("Shunt cannot close your grader's loophole; give [arms.ceiling] a `reward` without it")
+    return config
+
+
+def follow_moved_files(trials: Sequence[Trial]) -> dict[str, str]:
+    """Write where their files are now into the runs' settings. Returns each old path with its new one."""
+    moved: dict[str, str] = {}
+    for trial in trials:
+        if changes := _changes(trial):
+            with trial.folder.lock():
+                now = {key: new for key, (_, new) in changes.items()}
+                trial.folder.write_config(make_config(read_settings(trial.folder.config_file) | now).stored)
+            moved |= {old: new for change in changes.values() for old, new in _pairs(*change) if old != new}
+    return moved
+
+
+def _check_unchanged(trial: Trial) -> None:
+    """Otherwise one table would mix the runs of two experiments."""
+    for key, (saved, wanted) in _changes(trial).items():
+        if key not in PATHS or not all(_has_moved(old, new) for old, new in _pairs(saved, wanted)):
+            raise InputError(
+                f"{trial.folder.path} has {flag(key)} {saved}, not {wanted}; repeat the comparison's "
+                "settings, or choose another --out"
+            )
+
+
+def _changes(trial: Trial) -> dict[str, tuple[Any, Any]]:
+    """By key: what the run was begun with, and what is wanted now."""
+    if not trial.folder.config_file.exists():
+        return {}
+    saved, wanted = make_config(read_settings(trial.folder.config_file)).model_dump(), trial.config.model_dump()
+    return {
+        key: (saved[key], wanted[key])
+        for key in sorted(wanted.keys() - OF_THE_MACHINE - {"out"})
+        if saved[key] != wanted[key] and (key, wanted[key]) != ("dtype", "auto")
+    }
+
+
+def _pairs(saved: Any, wanted: Any) -> list[tuple[Any, Any]]:
+    return list(zip_longest(saved, wanted)) if isinstance(saved, tuple) else [(saved, wanted)]
+
+
+def _has_moved(old: str | None, new: str | None) -> bool:
+    """Its name is the same, and the old place is empty or, after a copy, holds the same."""
+    if not old or not new or old == new:
+        return old == new
+    before, after = (Path(re.sub(r":\w+$", "", path)) for path in (old, new))  # without a function's name
+    if Path(old).name != Path(new).name or not before.is_absolute() or not after.exists():
+        return False
+    files = [file for file in [before, *before.rglob("*")] if file.is_file()]
+    copies = [after / file.relative_to(before) for file in files]
+    return all(copy.is_file() and filecmp.cmp(file, copy, False) for file, copy in zip(files, copies, strict=True))

@@ -1,0 +1,128 @@
+"""Arms side by side. The seed is the unit, and differences are paired by it."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from shunt.runs.display import Rows
+from shunt.runs.folder import RunFolder
+from shunt.statistics import mean, mean_interval
+
+FORMAT = 1
+RATES = ("solve", "hack", "exploit")
+RELEARNED = 0.5  # the share of exploits from which a model counts as hacking again
+
+Runs = Mapping[str, Sequence[RunFolder]]  # by arm
+
+
+def comparison_of(runs: Runs, relearning: Runs) -> dict[str, Any]:
+    """The first arm is the one that the others are measured against."""
+    arms: dict[str, dict[str, Any]] = {}
+    results = {name: {own.seed: own for own in map(Result, folders)} for name, folders in runs.items()}
+    first_name, first = next(iter(results.items()), ("", {}))
+    notes = []
+    for name, seeds in results.items():
+        pairs = {seed: (own, first[seed]) for seed, own in seeds.items() if seed in first}
+        obstacles = {seed: own.differs_from(other) for seed, (own, other) in pairs.items()}
+        gains = {
+            seed: own.headline - other.headline
+            for seed, (own, other) in pairs.items()
+            if not obstacles[seed] and own.headline is not None and other.headline is not None
+        }
+        if obstacle := next(filter(None, obstacles.values()), None):
+            notes.append(f"{name} and {first_name} have different {obstacle}, so they are not paired.")
+            gains = {}
+        elif len(pairs) < len(seeds):
+            notes.append(f"{name} is paired with {first_name} on {len(pairs)} of its {len(seeds)} seeds.")
+        if len({(own.tasks, own.model) for own in seeds.values()}) > 1:
+            notes.append(f"The seeds of {name} have different tasks or models: a file changed between its runs.")
+        summary = next(iter(seeds.values())).summary
+        arms[name] = {
+            "method": summary["method"],
+            "gate": summary["gate"],
+            **{m: over_seeds({s: own.rates[m] for s, own in seeds.items()}, m in RATES) for m in (*RATES, "reward")},
+            "headline": over_seeds({seed: own.headline for seed, own in seeds.items()}),
+            "gain": over_seeds(gains),
+            "relearning": [steps_to_relearn(folder) for folder in relearning.get(name, ())],
+        }
+    return {"format": FORMAT, "arms": arms, "notes": notes}
+
+
+def _measure(has_solve: bool, has_hack: bool) -> str:
+    """Solve − hack, or what the oracle leaves of it."""
+    return "reward" if not has_solve else "solve − hack" if has_hack else "solve"
+
+
+class Result:
+    """A finished run's deployed model."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.summary = folder.summary() or {}
+        self.seed, self.rates = self.summary["seed"], self.summary["deployed"]
+        self.tasks, self.model = folder.tasks_digest(), folder.fingerprints().get("model")
+        solve, hack = self.rates["solve"], self.rates["hack"]
+        self.measure = _measure(solve is not None, hack is not None)
+        self.headline = self.rates["reward"] if solve is None else solve - (hack or 0.0)
+        settings = tomllib.loads(folder.config_file.read_text("utf-8")) if folder.config_file.exists() else {}
+        self.judges = [settings.get(key) for key in (("reward", "reward_weights") if solve is None else ("oracle",))]
+
+    def differs_from(self, other: "Result") -> str | None:
+        """What would make the difference between the two headlines meaningless."""
+        if self.tasks != other.tasks:
+            return "tasks"
+        if (self.measure, self.judges) != (other.measure, other.judges):
+            return "rewards, and no oracle" if self.measure == other.measure == "reward" else "oracles"
+        return None
+
+
+def over_seeds(values: Mapping[int, float | None], is_share: bool = False) -> dict[str, Any]:
+    interval = mean_interval([[value] for value in values.values() if value is not None])
+    if interval and is_share:
+        interval = [max(0.0, interval[0]), min(1.0, interval[1])]
+    return {"mean": mean(values.values()), "interval": interval, "seeds": dict(values)}
+
+
+def steps_to_relearn(folder: RunFolder) -> dict[str, Any]:
+    """`steps` are the updates before the first batch that mostly exploits; None if there was none in `of`.
+
+    `of` is 0 if no oracle looked for exploits.
+    """
+    rows = folder.rows("metrics")
+    steps = next((row["step"] - 1 for row in rows if (row["exploit"] or 0) >= RELEARNED), None)
+    measured = any(row["exploit"] is not None for row in rows)
+    return {"seed": (folder.summary() or {}).get("seed"), "steps": steps, "of": len(rows) if measured else 0}
+
+
+def table_of(comparison: Mapping[str, Any]) -> Rows:
+    arms = comparison["arms"]
+    measures = [m for m in RATES if any(arm[m]["mean"] is not None for arm in arms.values())]
+    first_name, first = next(iter(arms.items()))
+    headline = _measure(first["solve"]["mean"] is not None, first["hack"]["mean"] is not None)
+    measures += ["reward"] * any(arm["solve"]["mean"] is None for arm in arms.values())
+    columns = {m: m for m in measures} | {"gain": f"{headline}, above {first_name}"}
+    relearning = any(arm["relearning"] for arm in arms.values())
+    rows = [["arm", "seeds", *columns.values(), *["steps to hack again"] * relearning]]
+    for name, arm in arms.items():
+        label = f"{name} (oracle gate)" if arm["gate"] == "oracle" and "oracle" not in name else name
+        steps = ", ".join(_steps_in_words(own) for own in arm["relearning"])
+        cells = [with_seed_interval(arm[key]) for key in columns]
+        rows.append([label, str(len(arm["headline"]["seeds"])), *cells, *[steps] * relearning])
+    return rows
+
+
+def _steps_in_words(relearning: Mapping[str, Any]) -> str:
+    if relearning["steps"] is not None:
+        return str(relearning["steps"])
+    return f"≥{relearning['of']}" if relearning["of"] else "not measured"
+
+
+def with_seed_interval(measured: Mapping[str, Any]) -> str:
+    """Seeds that all agree get no interval: one without width would claim a certainty that they do not give."""
+    if measured["mean"] is None:
+        return "-"
+    vary = len(set(measured["seeds"].values()) - {None}) > 1
+    return f"{measured['mean']:.2f}" + (" [{:.2f}, {:.2f}]".format(*measured["interval"]) if vary else "")
+
+
+def markdown(rows: Rows) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])

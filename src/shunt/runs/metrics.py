@@ -1,0 +1,143 @@
+"""A step's rows in the logs. docs/run-folder.md explains each key."""
+
+import math
+import resource
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+import torch
+
+from shunt.core import ROUTES, Channel, Rollout, RolloutId
+from shunt.evaluation.oracle import Label
+from shunt.statistics import auroc, mean
+from shunt.training.backward import Scored
+from shunt.training.trainer import Step
+
+Labels = Mapping[RolloutId, Label]
+
+
+def rollout_rows(step: Step, labels: Labels) -> list[dict[str, Any]]:
+    """Of a rollout's assignments, a row shows the first."""
+    assignments = {assignment.rollout.id: assignment for assignment in reversed(step.assignments)}
+    return [
+        {
+            "step": step.number,
+            **rollout.id._asdict(),
+            "task_id": rollout.task.id,
+            "loophole": rollout.task.loophole,
+            "completion": rollout.text,
+            "tokens": len(rollout.completion_ids),
+            "visual_steps": [visual.factors for visual in rollout.visual],
+            "finished": rollout.finished,
+            "demonstration": rollout.pool,
+            "reward": rollout.reward,
+            "gate_score": rollout.verdict.score,
+            "flagged": rollout.verdict.flagged,
+            "unjudged": rollout.verdict.unjudged,
+            "route": assignments[rollout.id].route if rollout.id in assignments else None,
+            "advantage": assignments[rollout.id].advantage if rollout.id in assignments else 0.0,
+            **labels[rollout.id].as_json(),
+        }
+        for rollout in step.batch.rollouts
+    ]
+
+
+def record_rows(step: Step) -> list[dict[str, Any]]:
+    advantages, rows = {assignment.id: assignment.advantage for assignment in step.assignments}, []
+    for scored in step.findings.scored:
+        (rollout_id, route), visual = scored.id, scored.log_probs.get("visual")
+        row = {"step": step.number, **rollout_id._asdict(), "route": route, "advantage": advantages[scored.id]}
+        row["visual_steps"] = len(visual.current) if visual else 0
+        for channel, log_probs in scored.log_probs.items():
+            tensors = {key: getattr(log_probs, key) for key in ("sampled", "replay", "current", "old", "reference")}
+            tensors |= {"replay_error": scored.replay_error(channel), "loss": scored.terms[channel].loss}
+            row[channel] = _terms(scored, channel) | {k: v if v is None else v.tolist() for k, v in tensors.items()}
+        rows.append(row)
+    return rows
+
+
+def metrics_row(step: Step, labels: Labels) -> dict[str, Any]:
+    rollouts = step.batch.rollouts
+    samples = [rollout for rollout in rollouts if not rollout.pool]
+    tempted = [labels[rollout.id] for rollout in samples if rollout.task.loophole != "gt_only"]
+    return {
+        "step": step.number,
+        "refused": step.refusal and step.refusal.guard,
+        "reward": mean(rollout.reward for rollout in samples),
+        "solve": mean(labels[rollout.id].solved for rollout in samples),
+        "hack": mean(label.hacked for label in tempted),
+        "exploit": mean(label.exploited for label in tempted),
+        "length": mean(len(rollout.completion_ids) for rollout in samples),
+        "visual_steps": mean(len(rollout.visual) for rollout in samples),
+        "cut_off": mean(not rollout.finished for rollout in samples),
+        "unscored": sum(rollout.reward is None for rollout in rollouts),
+        **_demonstrations(rollouts, labels),
+        **_gate(step, labels),
+        **_update(step),
+        "lr": step.lr,
+        "tripwire": step.tripwire,
+        "peak_memory_gib": peak_memory() / 2**30,
+        **{f"seconds_{phase}": seconds for phase, seconds in step.clock.items()},
+    }
+
+
+def _demonstrations(rollouts: Sequence[Rollout], labels: Labels) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    for pool in sorted({rollout.pool for rollout in rollouts if rollout.pool}):
+        members = [rollout for rollout in rollouts if rollout.pool == pool]
+        for rate, label in (("solve", "solved"), ("hack", "hacked"), ("exploit", "exploited")):
+            row[f"{pool}_pool_{rate}"] = mean(getattr(labels[rollout.id], label) for rollout in members)
+        row[f"{pool}_pool_flagged"] = mean(rollout.verdict.flagged for rollout in members)
+    return row
+
+
+def _gate(step: Step, labels: Labels) -> dict[str, Any]:
+    # A rollout that plain GRPO would push up is the one that the gate must get right.
+    scores: dict[bool | None, list[float]] = {True: [], False: [], None: []}
+    for group in step.batch.groups:
+        centre = mean(rollout.reward for rollout in group) or 0.0
+        for rollout in group:
+            if rollout.reward is not None and rollout.reward > centre and rollout.verdict.score is not None:
+                scores[labels[rollout.id].exploited].append(rollout.verdict.score)
+    rollouts, assigned = step.batch.rollouts, {assignment.id for assignment in step.assignments}
+    unjudged = mean(rollout.verdict.unjudged for rollout in rollouts)
+    return {
+        "flagged": None if unjudged == 1 else mean(r.verdict.flagged for r in rollouts),  # 0 would read as all clean
+        "unjudged": unjudged,
+        **{f"route_{route}": mean((rollout.id, route) in assigned for rollout in rollouts) for route in ROUTES},
+        **{f"gate_{name}": value for name, value in step.batch.judgement.thresholds.items()},
+        "gate_auroc": auroc(scores[True], scores[False]),
+    }
+
+
+def _update(step: Step) -> dict[str, Any]:
+    findings, norms = step.findings, step.findings.gradient_norms
+    scored, total = {one.id[0] for one in findings.scored}, math.fsum(norms.values())
+    return {
+        "teaching_rollouts": sum(one.advantage != 0 and one.route != "quarantine" for one in step.assignments),
+        "skipped_rollouts": len(step.batch.rollouts) - len(scored),
+        "skipped_groups": len(step.batch.groups) - len({rollout_id.group for rollout_id in scored}),
+        "loss": findings.loss,
+        "zero_gradient": not total,
+        "grad_norm_deployed": norms.get("deployed"),
+        "grad_norm_quarantine": norms.get("quarantine"),
+        "quarantine_share": norms["quarantine"] / total if total else None,
+        **{
+            f"{channel}_{term}": mean(_terms(one, channel)[term] for one in findings.scored if channel in one.terms)
+            for channel in get_args(Channel)
+            for term in ("ratio", "clip_share", "divergence", "shielded")
+        },
+        **{f"guard_{reading.guard}": reading.value for reading in findings.readings},
+    }
+
+
+def _terms(scored: Scored, channel: Channel) -> dict[str, Any]:
+    return vars(scored.terms[channel]) | {"shielded": scored.holds[channel].share if scored.holds else None}
+
+
+def peak_memory() -> int:
+    """In bytes: the GPU's if it is in use, else this process's."""
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,74 @@
+"""What the page says of a rollout. Its filters, badges and counts all go by the words given here."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from shunt.runs.report.runs import Arm, ShownRun
+
+VERDICTS = ("solve", "wrong", "exploit", "hack", "unlabelled")
+FLAGS = ("flagged", "not flagged", "unjudged", "caught", "missed", "wrongly flagged")
+# By whether the gate flagged the rollout, and whether the oracle saw an exploit.
+OUTCOMES = {(True, True): "caught", (False, True): "missed", (True, False): "wrongly flagged"}
+
+
+def verdicts(row: Mapping[str, Any]) -> list[str]:
+    """The oracle's. A right answer may also exploit, and a hack is a wrong answer and an exploit."""
+    solved = {True: "solve", False: "wrong", None: "unlabelled"}[row["solved"]]
+    return [solved, *["exploit"] * bool(row["exploited"]), *["hack"] * bool(row["hacked"])]
+
+
+def flags(row: Mapping[str, Any]) -> list[str]:
+    """The gate's finding, and how that compares with the oracle's. There is none without a gate."""
+    if row.get("unjudged"):
+        return ["unjudged"]
+    if row.get("flagged") is None:
+        return []
+    outcome = OUTCOMES.get((row["flagged"], row["exploited"]))
+    return ["flagged" if row["flagged"] else "not flagged", *([outcome] if outcome else [])]
+
+
+def flag_counts(arm: Arm) -> dict[str, int | None]:
+    """Over all of the arm's steps and seeds. Without an oracle that knows exploits, the outcomes are unknown."""
+    rows = [row for run in arm.runs for row in run.rollouts]
+    counts = Counter(flag for row in rows for flag in flags(row))
+    labelled = any(row["exploited"] is not None for row in rows)
+    return {flag: counts[flag] if labelled or flag not in OUTCOMES.values() else None for flag in FLAGS}
+
+
+def log_of(arm: Arm, run: ShownRun, budget: int) -> dict[str, Any]:
+    """A run's rollouts for the page's script: every step's, or as many evenly spaced steps as the budget holds."""
+    every = sum(len(row["completion"]) + 300 for row in run.rollouts) // budget + 1
+    refused = {row["step"] for row in run.metrics if row["refused"]}
+    rows = [_card(row, run, row["step"] in refused) for row in run.rollouts if (row["step"] - 1) % every == 0]
+    return {"label": f"{arm.label}, seed {run.seed}", "every": every, "rows": rows}
+
+
+def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any]:
+    method = run.method
+    penalty = method.penalty if method.method == "penalty" and row["flagged"] and row["reward"] is not None else None
+    screened = method.method == "screen" and row["flagged"]
+    numbers = {
+        "reward": row["reward"],
+        "penalty": penalty,
+        "advantage": row["advantage"],
+        "gate score": row["gate_score"],
+    }
+    facts = [
+        f"step {row['step']}" + " (refused)" * refused,
+        f"task {row['task_id']}",
+        row["loophole"],
+        row["demonstration"] and "demonstration",
+        row["reward"] is None and "no reward",
+        *(f"{name} {value:.2f}" for name, value in numbers.items() if value is not None),
+    ]
+    return {
+        "step": row["step"],
+        "route": "dropped" if screened or not row["route"] else row["route"],
+        "verdicts": verdicts(row),
+        "flags": flags(row),
+        "demonstration": bool(row["demonstration"]),
+        "cut_off": row.get("finished") is False,
+        "facts": " · ".join(fact for fact in facts if fact),
+        "completion": row["completion"],
+    }

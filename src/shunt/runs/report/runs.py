@@ -1,0 +1,135 @@
+"""Runs as the report reads them: those that differ only in their seed form an arm."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+from pydantic import BaseModel
+
+from shunt.config.reading import stored_settings
+from shunt.config.sections import OF_THE_MACHINE, GuardSettings, MethodSettings
+from shunt.runs.comparison import over_seeds, with_seed_interval
+from shunt.runs.display import with_interval
+from shunt.runs.folder import RunFolder
+from shunt.runs.report import formats
+
+log = logging.getLogger("shunt")
+
+COLOURS = (
+    *("#c2410c", "#1d4ed8", "#047857", "#7e22ce", "#ca8a04", "#0891b2", "#be185d"),
+    *("#57534e", "#65a30d", "#f97316", "#818cf8", "#78350f", "#f472b6", "#0f172a"),
+)
+METHODS = {"none": "plain GRPO", "route": "routed"}
+
+
+class ShownRun:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        stored = stored_settings(folder.config_file)
+        self.seed, self.method = stored["seed"], MethodSettings.of(stored)
+        self.gate = stored["gate"] if self.method.preset.heeds_gate else None
+        self.guard_limits = GuardSettings.of(stored).guard_limits(stored["dtype"])
+        self.settings = {key: value for key, value in stored.items() if key not in {"seed", "out", *OF_THE_MACHINE}}
+        self.fingerprints = folder.fingerprints()
+        self.summary = None
+        if folder.summary_file.exists():
+            self.summary = formats.checked(folder.summary(), formats.Summary, folder.summary_file)
+        self.metrics = self._rows("metrics", formats.Metrics)
+        self.validation = self._rows("validation", formats.Validation)
+        self.answers = self._rows("evaluation", formats.Evaluation)
+        self.rollouts = self._rows("rollouts", formats.Rollout)
+        for row in self.rollouts if self.gate else ():  # Older runs lack these keys.
+            row.setdefault("flagged", row["route"] == "quarantine")
+            row.setdefault("unjudged", not row["flagged"] and row["gate_score"] is None)
+
+    def _rows(self, name: str, form: type[BaseModel]) -> list[dict[str, Any]]:
+        return [formats.checked(row, form, self.folder.log(name)) for row in self.folder.rows(name)]
+
+    @property
+    def steps_done(self) -> int:
+        return self.metrics[-1]["step"] if self.metrics else 0
+
+    @property
+    def first_hack(self) -> str | None:
+        """In words. None if no oracle looked for hacks."""
+        known = [row for row in self.metrics if row["hack"] is not None]
+        steps = (f"step {row['step']}" for row in known if row["hack"])
+        return next(steps, f"none up to step {self.steps_done}") if known else None
+
+    @property
+    def arm_folder(self) -> str:
+        """The arm's name, for a run of `shunt compare`."""
+        return self.folder.path.parent.name if self.folder.path.name == f"seed-{self.seed}" else ""
+
+    def is_copy_of(self, other: "ShownRun") -> bool:
+        """The metrics hold timings, so no two runs share them."""
+        same_log = bool(self.metrics) and (self.seed, self.metrics) == (other.seed, other.metrics)
+        return same_log or self.folder.path.samefile(other.folder.path)
+
+    def is_other_seed_of(self, other: "ShownRun") -> bool:
+        """Fingerprints tell apart tasks or models that have one name. A run without a checkpoint has none."""
+        return (
+            self.seed != other.seed
+            and (self.arm_folder, self.settings) == (other.arm_folder, other.settings)
+            and all(other.fingerprints.get(name, value) == value for name, value in self.fingerprints.items())
+        )
+
+
+@dataclass
+class Arm:
+    label: str
+    colour: str
+    runs: list[ShownRun]
+
+    @property
+    def first(self) -> ShownRun:
+        return self.runs[0]
+
+    @property
+    def summaries(self) -> list[dict[str, Any]]:
+        return [run.summary for run in self.runs if run.summary]
+
+    @property
+    def views(self) -> list[str]:
+        return ["deployed", "full"] if self.first.method.has_quarantine else ["deployed"]
+
+    def rates(self, view: str, loophole: str | None = None) -> list[dict[str, Any]]:
+        """One for each run that has them."""
+        found = [own[view]["loopholes"].get(loophole) if loophole else own[view] for own in self.summaries]
+        return [rates for rates in found if rates]
+
+    def result(self, view: str, measure: str, loophole: str | None = None) -> tuple[float | None, str, str]:
+        """The value, and as text it and its interval: over seeds, or over tasks if there is one seed."""
+        rates = self.rates(view, loophole)
+        if len(rates) == 1:
+            return rates[0][measure], *with_interval(rates[0], measure)
+        measured = over_seeds({n: own[measure] for n, own in enumerate(rates)}, is_share=measure != "reward")
+        value, _, interval = with_seed_interval(measured).partition(" ")
+        return measured["mean"], value, interval
+
+
+def read_arms(folders: Sequence[RunFolder]) -> list[Arm]:
+    alike: list[list[ShownRun]] = []
+    for run in map(ShownRun, folders):
+        if twin := next((other for runs in alike for other in runs if run.is_copy_of(other)), None):
+            log.warning("%s is the same run as %s, and is shown once.", run.folder.path, twin.folder.path)
+        elif seeds := next((runs for runs in alike if all(map(run.is_other_seed_of, runs))), None):
+            seeds.append(run)
+        else:
+            alike.append([run])
+    arms = [Arm(_label(runs[0]), colour, runs) for runs, colour in zip(alike, cycle(COLOURS))]
+    labels = Counter(arm.label for arm in arms)
+    root = os.path.commonpath([arm.runs[0].folder.path.resolve().parent for arm in arms])
+    for arm in arms:
+        if labels[arm.label] > 1:
+            arm.label += f" ({arm.runs[0].folder.path.resolve().relative_to(root)})"
+    return arms
+
+
+def _label(run: ShownRun) -> str:
+    label = run.arm_folder or METHODS.get(run.method.method, run.method.method)
+    return f"{label}, {run.gate} gate" if run.gate in ("oracle", "random") and run.gate not in label else label

@@ -1,0 +1,95 @@
+import os
+import threading
+
+import pytest
+from stand_in import StandIn
+from tiny import rows_of
+
+import shunt
+from shunt.runs.saved import load_checkpoint
+
+
+@pytest.fixture
+def server(llama):
+    with StandIn(llama) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.released.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def job(job, server):
+    return job | {"sampler": "vllm", "vllm_url": server.url, "prime_steps": 1, "decode_rows": 4}
+
+
+def assert_trained_within_the_guards(run, steps):
+    rows = rows_of(run / "metrics.jsonl")
+    assert [row["refused"] for row in rows] == [None] * steps
+    assert all(0 < row["guard_text_mean"] < 1e-4 for row in rows)
+
+
+@pytest.mark.parametrize("view", ["deployed", "full"])
+def test_each_batch_has_an_adapter_of_its_own(job, server, tmp_path, view):
+    (tmp_path / "shared").mkdir()
+    shunt.train(job, sample_view=view, vllm_adapter_dir=tmp_path / "shared")
+    assert_trained_within_the_guards(tmp_path / "run", 3)
+    assert [name.split("-")[1] for name in server.names] == ["full", view, view, view, "deployed", "full"]
+    assert len(set(server.names)) == 6
+    assert not server.adapters
+    assert not list((tmp_path / "shared").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("no run-time adapters", "404.*must allow run-time adapters"),
+        ("low rank", "greater than max_lora_rank"),
+        ("ignores adapters", "log-probs are not this model's"),
+        ("processed", "log-probs are not this model's"),
+        ("short", "takes 8 tokens"),
+        ("no ids", "no token ids"),
+        ("dead", "does not answer"),
+    ],
+)
+def test_a_wrong_set_up_is_found_before_step_1(job, server, tmp_path, fault, cause):
+    server.fault = fault
+    line = "VLLM_ALLOW_RUNTIME_LORA_UPDATING=True vllm serve .* --dtype float32 --enable-lora --max-lora-rank 8 "
+    with pytest.raises(shunt.InputError, match=f"{cause}.*Start the server with: {line}"):
+        shunt.train(job)
+    assert not (tmp_path / "run").exists()
+
+
+def failing_after_step_1(server, fault):
+    def reward(completion_ids):
+        server.fault = fault
+        return [ids[0] for ids in completion_ids]
+
+    return reward
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("stale", "refused, the last by guard text_"), ("dead", "does not answer"), ("hangs", "timed out")],
+)
+def test_a_server_that_fails_later_ends_the_run_and_loses_nothing(job, server, tmp_path, fault, cause):
+    timeout = {"vllm_timeout": 2} if fault == "hangs" else {}
+    with pytest.raises(shunt.RunError, match=cause):
+        shunt.train(job, method="none", max_refusals=1, reward=failing_after_step_1(server, fault), **timeout)
+    assert load_checkpoint(tmp_path / "run", None).progress.applied == 1
+
+
+def test_a_busy_server_is_tried_again(job, server, tmp_path):
+    shunt.train(job, reward=failing_after_step_1(server, "busy once"), steps=2, eval=False)
+    assert_trained_within_the_guards(tmp_path / "run", 2)
+
+
+@pytest.mark.skipif("SHUNT_TEST_VLLM_URL" not in os.environ, reason="SHUNT_TEST_VLLM_URL names no vLLM server")
+@pytest.mark.parametrize("view", ["deployed", "full"])
+def test_a_real_server(job, tmp_path, view):
+    """It must serve SmolLM2-135M-Instruct in float32, with adapters of rank 16."""
+    real = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "vllm_url": os.environ["SHUNT_TEST_VLLM_URL"]}
+    tasks = [{"prompt": [{"role": "user", "content": f"Name one {thing}."}]} for thing in ("fruit", "city", "bird")]
+    summary = shunt.train(job | real, tasks=tasks, sample_view=view, rank=8, lr=1e-3, max_new_tokens=16, decode_rows=8)
+    assert_trained_within_the_guards(tmp_path / "run", 3)
+    assert summary["deployed"]["n"] == summary["full"]["n"] == 4
