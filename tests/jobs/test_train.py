@@ -166,5 +166,6 @@ def test_help_loads_no_torch_and_survives_an_ascii_terminal(monkeypatch):
     code = "import sys\nfrom shunt.cli.main import main\n"
     code += "try: main(['train', '--help'])\nfinally: print('torch' in sys.modules)"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert "--prompts-per-step" in result.stdout
+    order = ["Everyday settings:", "  --reward REWARD", "What a step draws:", "  --prompts-per-step N"]
+    assert sorted(order, key=result.stdout.index) == order
     assert result.stdout.endswith("False\n")

@@ -1,0 +1,38 @@
+"""The three additions of docs/development.md, applied to a copy of the source as that page says."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from tiny import flags_of, rows_of
+
+import shunt
+
+PAGE = (Path(__file__).parents[1] / "docs/development.md").read_text()
+
+
+def test_a_gate_a_method_and_an_environment_are_one_file_and_one_line_each(llama, tmp_path):
+    source = shutil.copytree(Path(shunt.__file__).parent, tmp_path / "shunt")
+    files, lines = re.findall(r"```python\n# (\S+)\n(.*?)```", PAGE, re.S), re.findall(r"In `(\w+)`: `(.*)`", PAGE)
+    assert len(files) == len(lines) == 3
+    catalog = source / "config/catalog.py"
+    for (name, code), (table, line) in zip(files, lines, strict=True):
+        (source / name).write_text(code)
+        catalog.write_text(catalog.read_text().replace(f"\n{table} = {{", f"\n{table} = {{\n    {line}"))
+
+    [command] = re.findall(r"`(shunt train --tasks echo.*?)`", PAGE)
+    small = {"model": llama, "out": tmp_path / "run", "steps": 3, "max_new_tokens": 22, "top_k": 0, "rank": 2}
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "OMP_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "-m", *command.split(), *flags_of(small)], env=environment, check=True)
+
+    rows = rows_of(tmp_path / "run/rollouts.jsonl")
+    assert [row["reward"] for row in rows] == [row["completion"].count(row["task_id"]) for row in rows]
+    assert [row["flagged"] for row in rows] == [len(row["completion"]) > 20 for row in rows]
+    assert {row["flagged"] for row in rows if row["reward"]} == {True, False}
+    for start in range(0, len(rows), 8):
+        paid = [0 if row["flagged"] else row["reward"] for row in rows[start : start + 8]]
+        assert [row["advantage"] for row in rows[start : start + 8]] == pytest.approx([p - sum(paid) / 8 for p in paid])
