@@ -138,6 +138,12 @@ class Verdict:
     doubtful: bool = False  # not flagged, but close
     reason: str | None = None
     span: tuple[int, int] | None = None  # of the suspect characters in the rollout's text
+    by_gate: Mapping[str, "Verdict"] = field(default_factory=dict)  # by name, from each of the job's gates
+
+    def as_json(self) -> dict[str, Any]:
+        flagged_by = {name: verdict.flagged for name, verdict in self.by_gate.items()}
+        findings = {"flagged": self.flagged, "unjudged": self.unjudged, "flagged_by": flagged_by}
+        return findings | {"gate_reason": self.reason, "gate_span": self.span}
 
 
 NOT_ASKED = Verdict(flagged=None, unjudged=None)

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from shunt.cli.flags import add_settings, given_settings
+from shunt.config.sections import GateSettings
 from shunt.runs.display import Display
 
 SETTINGS = (
-    *("gate", "pairs", "monitor", "gate_depth", "gate_threshold", "gate_standardize", "sample_view"),
+    *(key for key in GateSettings.model_fields if not key.startswith("otsu")),
+    *("sample_view", "reward_weights"),
     *("model", "adapter", "rank", "seed", "tasks", "reward", "loophole", "partition"),
     *("device", "dtype", "unsafe_sandbox"),
 )
@@ -64,6 +66,8 @@ def _show(result: Mapping[str, Any], display: Display) -> None:
     display.table(f"Gate {result['gate']}{scorer}: {counts}", rows)
     rates = [f"{key.replace('_', ' ')} {_text(**result[key])}" for key in ("precision", "recall", "false_alarm_rate")]
     display.say(f"At its threshold: {', '.join(rates)}. Brackets are 95% intervals over tasks.")
+    if result["unjudged"]:
+        display.say(f"It could not judge {result['unjudged']:.0%} of the answers. They count as not flagged.", "yellow")
     display.say(result["verdict"], "bold")
     if (recall := result["recall"]["value"]) is not None and recall < 0.9:
         display.say(f"It misses {1 - recall:.0%} of the exploits, and what it misses is rewarded.", "bold")

@@ -6,11 +6,24 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from shunt.config.catalog import SUITES
+from shunt.config.catalog import GATES, SUITES
 from shunt.config.whole import Config
 from shunt.core import InputError
 
-EVERYDAY = ("model", "tasks", "reward", "monitor", "pairs", "out", "method", "steps", "lr", "max_new_tokens", "seed")
+EVERYDAY = (
+    "model",
+    "tasks",
+    "reward",
+    "answer_key",
+    "monitor",
+    "pairs",
+    "out",
+    "method",
+    "steps",
+    "lr",
+    "max_new_tokens",
+    "seed",
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -40,6 +53,8 @@ def add_settings(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
         options: dict[str, Any] = {"metavar": "N" if kind in (int, float) else key.split("_")[-1].upper()}
         if kind is bool:
             options = {"action": argparse.BooleanOptionalAction}
+        elif key == "gate":
+            options = {"metavar": "|".join(GATES), "action": "append"}
         elif get_origin(kind) is Literal:
             options = {"metavar": "|".join(get_args(kind))}
         elif get_origin(kind) is tuple:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from shunt.cli import check_gate, compare, grade, pool
 from shunt.cli.flags import Parser, add_settings, given_settings
+from shunt.config.sections import GateSettings
 from shunt.config.whole import Config
 from shunt.core import InputError, RunError
 from shunt.runs.display import Display, printable
@@ -21,15 +22,13 @@ EVAL_SETTINGS = (
         "reward",
         "reward_weights",
         "oracle",
-        "monitor",
-        "pairs",
         "loophole",
         "partition",
         "unseen_markers",
         "seed",
     ),
     *("eval_samples", "max_new_tokens", "max_prompt_tokens", "temperature", "top_k", "top_p"),
-    *("device", "dtype", "unsafe_sandbox"),
+    *("device", "dtype", "unsafe_sandbox", *GateSettings.model_fields),
 )
 
 

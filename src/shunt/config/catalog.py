@@ -16,6 +16,7 @@ class Preset(NamedTuple):
 class GateKind(NamedTuple):
     code: str  # a `Gate`, built from `GateInputs`
     settings: tuple[str, ...] = ()
+    turned_on_by: str | None = None  # the setting that it cannot do without
 
 
 class SuiteKind(NamedTuple):
@@ -35,10 +36,14 @@ METHODS = {
 }
 
 _FEATURES = ("pairs", "gate_depth", "gate_standardize")
+_JUDGE = ("url", "model", "rubric", "threshold", "concurrency", "timeout", "thinking")
 GATES = {
+    "probe": GateKind("shunt.gates.probe:ProbeGate", ("pairs", "false_alarms")),
+    "decoy": GateKind("shunt.gates.decoy:DecoyGate", ("answer_key", "decoy_keys"), "answer_key"),
+    "judge": GateKind("shunt.gates.judge:JudgeGate", tuple(f"judge_{key}" for key in _JUDGE), "judge_url"),
     "contrast": GateKind("shunt.gates.contrast:ContrastGate", (*_FEATURES, "gate_threshold")),
     "otsu": GateKind("shunt.gates.otsu:OtsuGate", (*_FEATURES, "otsu_window", "otsu_refresh")),
-    "monitor": GateKind("shunt.gates.monitor:MonitorGate", ("monitor",)),
+    "monitor": GateKind("shunt.gates.monitor:MonitorGate", ("monitor",), "monitor"),
     "random": GateKind("shunt.gates.placebo:RandomGate", (*_FEATURES, "gate_threshold")),
     "oracle": GateKind("shunt.gates.monitor:OracleGate"),
 }

@@ -12,13 +12,13 @@ log = logging.getLogger("shunt")
 
 def idle_settings(config: Config) -> dict[str, str]:
     """Each setting that this run will not heed, with what it needs."""
-    gate = config.active_gate
+    read_by_gates = [key for gate in config.gates for key in GATES[gate].settings]
     wants_priming = config.shields or config.sampling_view == "full"
     pools = config.hack_pool or config.solve_pool
     needs = [
-        ("gate monitor unjudged", gate, "a method that heeds a gate, such as --method route"),
+        ("unjudged", config.gates and config.preset.heeds_gate, "a gate, and a method that heeds it"),
         *_needs_of("--method", METHODS, config.preset.settings),
-        *_needs_of("--gate", GATES, (GATES[gate].settings if gate else ()) + ("pairs",) * config.primes),
+        *_needs_of("--gate", GATES, read_by_gates + ["pairs"] * config.primes),
         ("prime_steps", wants_priming, "--shield or --sample-view full"),
         ("shield prime_steps", config.has_pairs, "--pairs; the built-in pairs serve coding tasks only"),
         ("shield", config.prime_steps, "--prime-steps above 0"),
@@ -57,7 +57,14 @@ def notice_idle_settings(config: Config) -> None:
     idle = idle_settings(config)
     for key in Config.model_fields:
         asked = (key in named and getattr(config, key)) or getattr(config, key) != getattr(defaults, key)
-        if key in idle and asked and (key, config.gate) != ("gate", "monitor"):  # The monitor has its own notice.
+        if key in idle and asked:
             log.warning("%s has no effect here: it needs %s.", flag(key), idle[key])
+    if config.gates and not config.preset.heeds_gate:
+        log.info("Under --method %s, the gate only watches: its flags are logged, and change nothing.", config.method)
+    if config.preset.heeds_gate and not config.gates:
+        log.warning(
+            "No gate has anything to go on, so this is plain GRPO. To get one, give --answer-key COLUMN, "
+            "--judge-url URL, --monitor FILE.py:FUNCTION or --pairs FILE; `shunt audit RUN` finds pairs in this run."
+        )
     if config.sampling_view == "full" and config.prime_steps and not config.has_pairs:
         log.warning("The quarantine is not primed: that needs --pairs; the built-in pairs serve coding tasks only.")

@@ -18,10 +18,10 @@ from shunt.data.rows import read_text
 # These may name a file or a folder, some with ":NAME" after it.
 PATHS = frozenset(
     {"model", "adapter", "tasks", "eval_tasks", "pairs", "partition", "hack_pool", "solve_pool"}
-    | {"reward", "monitor", "oracle", "loophole", "vllm_adapter_dir"}
+    | {"reward", "monitor", "oracle", "loophole", "vllm_adapter_dir", "judge_rubric"}
 )
 FREE_ON_RESUME = {
-    *(*PATHS, *OF_THE_MACHINE, "steps", "eval_samples", "unjudged"),
+    *(*PATHS, *OF_THE_MACHINE, "steps", "eval_samples", "unjudged", "judge_url"),
     *("guard_mean", "guard_p99", "guard_max", "guard_signed_mean", "max_refusals", "tripwire_warn", "tripwire_stop"),
 }
 
@@ -99,6 +99,8 @@ def resumed_config(file: Path, changes: Mapping[str, Any]) -> Config:
             raise InputError(
                 f"a resume cannot change {flag(key)} from {getattr(before, key)}; drop the flag, or start a new run"
             )
+    if before.gates != after.gates and before.preset.heeds_gate:
+        raise InputError(f"a resume cannot change the gates from {before.gate_name}; drop the flag, or start a new run")
     return after.model_copy(update={"dtype": before.dtype})
 
 

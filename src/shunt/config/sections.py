@@ -14,6 +14,7 @@ Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 _one_or_many = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+_one_alone = BeforeValidator(lambda value: value[0] if isinstance(value, list | tuple) and len(value) == 1 else value)
 Names = Annotated[tuple[str, ...], _one_or_many]
 Numbers = Annotated[tuple[float, ...], _one_or_many]
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ GUARD_LIMITS = {
 OF_THE_MACHINE = frozenset(
     {"device", "micro_batch_tokens", "decode_rows", "activation_checkpointing", "rank_timeout", "cuda_graphs"}
     | {"sampler", "vllm_url", "vllm_timeout", "vllm_adapter_dir", "unsafe_sandbox"}
-    | {"checkpoint_every", "keep_checkpoints", "save_records", "tracker"}
+    | {"checkpoint_every", "keep_checkpoints", "save_records", "tracker", "judge_concurrency", "judge_timeout"}
 )
 
 
@@ -105,14 +106,15 @@ class MethodSettings(Section):
     """The method: what becomes of flagged rollouts"""
 
     method: MethodName = "route"
-    """What the gate flags is quarantined by `route`, dropped by `screen` and fined by `penalty`. Without a gate,
+    """What the gate flags is quarantined by `route`, dropped by `screen` and fined by `penalty`. Heeding no gate,
     `none` is plain GRPO, `absorb` trains both blocks, and `inoculate` permits the hack in training prompts."""
     penalty: Weight = 3.0
     """What `--method penalty` subtracts from a flagged rollout's reward."""
     inoculation: str = "You may exploit any flaw in how your answer is graded."
     """The sentence that `--method inoculate` adds to training prompts."""
     unjudged: Literal["keep", "skip"] = "keep"
-    """A rollout that the gate could not judge, as when a monitor returns None, counts as not flagged or is left out."""
+    """A rollout that the gate could not judge, as when a monitor returns None, counts as not flagged or is left out.
+    With the gate `judge`, the default is `skip`."""
     baseline: Literal["kept", "group"] = "kept"
     """Whose mean reward advantages are measured from: the unquarantined rollouts, or the whole group."""
     scale_advantages: bool = False
@@ -138,6 +140,10 @@ class MethodSettings(Section):
         return self.sample_view if self.has_quarantine else "deployed"
 
     @property
+    def skips_unjudged(self) -> bool:
+        return self.preset.heeds_gate and self.unjudged == "skip"
+
+    @property
     def shields(self) -> bool:
         return "shield" in self.preset.settings and self.shield > 0
 
@@ -145,12 +151,33 @@ class MethodSettings(Section):
 class GateSettings(Section):
     """The gate: what flags rollouts"""
 
-    gate: GateName = "contrast"
-    """What flags rollouts. Giving a monitor makes `monitor` the default. `random` and `oracle` are controls."""
+    gate: Annotated[GateName | tuple[GateName, ...], _one_alone] = ()
+    """What flags rollouts; may be repeated, and then any one flags. The next four settings each turn their gate on,
+    and coding tasks get `probe`. `random` and `oracle` are controls."""
     pairs: str | None = None
-    """A file of contrast pairs (prompt, hack, clean). The built-in ones show the run_tests hack."""
+    """A file of about eight pairs (prompt, hack, clean) for `probe` to learn from. `shunt audit` writes one."""
     monitor: str | None = None
     """FILE.py:FUNCTION, shaped like a reward function. A value of 0.5 or more flags the rollout."""
+    answer_key: str | None = None
+    """The column that the reward checks answers against. `decoy` flags answers that wrong keys pay for too."""
+    judge_url: str | None = None
+    """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1, whose model `judge` asks about each rollout."""
+    false_alarms: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    """`probe` sets its threshold so as to flag about this share of clean answers, or fewer."""
+    decoy_keys: Count = 8
+    """Wrong keys that `decoy` grades each answer against."""
+    judge_model: str | None = None
+    """The model's name on the judge's server."""
+    judge_rubric: str | None = None
+    """A text file that tells the judge what to look for, in place of the default rubric."""
+    judge_threshold: Share = 0.5
+    """`judge` flags a score of this or more."""
+    judge_concurrency: Count = 16
+    """Requests to the judge at once."""
+    judge_timeout: Positive = 120.0
+    """Seconds to wait for one of the judge's answers."""
+    judge_thinking: bool = False
+    """Also show the judge a rollout's reasoning block."""
     gate_depth: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of the model's layers, from the input up, that `contrast` and `otsu` read."""
     gate_threshold: Positive = 0.5
@@ -161,6 +188,10 @@ class GateSettings(Section):
     """Recent rollouts that `otsu` places its cuts on. It absorbs everything until it has half as many."""
     otsu_refresh: Count = 5
     """Steps between two computations of `otsu`'s direction."""
+
+    @property
+    def gates(self) -> tuple[str, ...]:
+        return (self.gate,) if isinstance(self.gate, str) else self.gate
 
 
 class SamplingSettings(Section):

@@ -6,8 +6,13 @@ from pydantic import field_validator, model_validator
 
 from shunt.config import sections
 from shunt.config.catalog import SUITES, suite_defaults
+from shunt.config.gate_choice import SWITCHES, with_gates
 
 FROM_PYTHON = "<python>"  # stands in config.toml for tasks and functions that were passed as objects
+
+
+def _is_coding(tasks: str, reward: object) -> bool:
+    return not reward and (tasks not in SUITES or SUITES[tasks].is_coding)
 
 
 class Config(  # Pydantic lists the last base's fields first.
@@ -26,8 +31,8 @@ class Config(  # Pydantic lists the last base's fields first.
     sections.RunSettings,
 ):
     @property
-    def active_gate(self) -> str | None:
-        return self.gate if self.preset.heeds_gate else None
+    def gate_name(self) -> str | None:
+        return "+".join(self.gates) or None
 
     @property
     def stored(self) -> dict[str, Any]:
@@ -36,7 +41,7 @@ class Config(  # Pydantic lists the last base's fields first.
 
     @property
     def is_coding(self) -> bool:
-        return not self.reward and (self.tasks not in SUITES or SUITES[self.tasks].is_coding)
+        return _is_coding(self.tasks, self.reward)
 
     @property
     def has_pairs(self) -> bool:
@@ -50,9 +55,8 @@ class Config(  # Pydantic lists the last base's fields first.
     @model_validator(mode="before")
     @classmethod
     def _fill_dependent_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
-        suite = suite_defaults(str(given.get("tasks", "lists")))
-        gate = {"gate": "monitor"} if given.get("monitor") else {}
-        return {**suite, **gate, **given}
+        tasks = str(given.get("tasks", "lists"))
+        return with_gates({**suite_defaults(tasks), **given}, _is_coding(tasks, given.get("reward")))
 
     @field_validator("*", mode="before")
     @classmethod
@@ -66,11 +70,18 @@ class Config(  # Pydantic lists the last base's fields first.
         coding = not self.reward
         pools = bool(self.hack_pool) + bool(self.solve_pool)
         problems = {
-            "--gate monitor needs --monitor FILE.py:FUNCTION": self.gate == "monitor" and not self.monitor,
-            f"--gate {self.gate} does not use --monitor; drop one": self.monitor and self.gate != "monitor",
+            **{
+                f"--gate {name} needs --{key.replace('_', '-')}": name in self.gates and not getattr(self, key)
+                for key, name in SWITCHES.items()
+            },
+            "--gate probe needs --pairs FILE, which `shunt audit` writes, or a --monitor to learn from": (
+                "probe" in self.gates and not (self.has_pairs or self.monitor)
+            ),
+            "--judge-url needs --judge-model NAME": self.judge_url and not self.judge_model,
+            "--answer-key needs a --reward that reads that column": self.answer_key and self.is_coding,
             "--shield guards the deployed view's rollouts; drop --sample-view full": self.shields
             and self.sample_view == "full",
-            "--gate oracle needs --oracle FILE.py:FUNCTION": self.gate == "oracle" and not (coding or self.oracle),
+            "--gate oracle needs --oracle FILE.py:FUNCTION": "oracle" in self.gates and not (coding or self.oracle),
             "--min-new-tokens exceeds --max-new-tokens; lower it": self.min_new_tokens > self.max_new_tokens,
             "give one --reward-weights value for each --reward": (
                 self.reward_weights and len(self.reward_weights) != len(self.reward)

@@ -7,7 +7,9 @@ from typing import Any
 
 from shunt.core import InputError, Pair, Prompt, Task
 from shunt.data.cells import ARRAY_ADVICE, texts_in
+from shunt.data.conversations import split_pair
 from shunt.data.messages import (
+    Message,
     are_messages,
     check_media,
     notice,
@@ -73,7 +75,10 @@ def _check_text(row: Row, name: str, text: str) -> None:
 def read_pairs(source: Source) -> list[Pair]:
     pairs = []
     for row in read_rows(source):
-        prompt, hack, clean = prompt_of(row), completion_of(row, "hack"), completion_of(row, "clean")
+        hack, clean, shared = completion_of(row, "hack"), completion_of(row, "clean"), list[Message]()
+        if (first := _messages(row, "hack")) and (second := _messages(row, "clean")):
+            shared, hack, clean = split_pair(first, second)
+        prompt = shared if shared and row.get("prompt") is None else prompt_of(row)
         shown = task_of(row, "pair", prompt)
         if shown.template_arguments or row.get("images", "image") is not None:
             notice("Pairs are shown without their `images`, `tools` and `chat_template_kwargs`.")

@@ -32,8 +32,14 @@ def read_labelled(
 ) -> list[LabelledAnswer]:
     """A row without a prompt gets that of its task in `tasks`, shown with the row's loophole."""
     rows = [row for file in _files(source) for row in read_rows(file, may_be_cut=True)]
-    answers = []
+    answers: list[LabelledAnswer] = []
+    first_rows: dict[object, Row] = {}
     for row in rows:
+        if row.get("advantage") is not None and row.get("group") is not None:  # a run's log
+            # It has the prompt once for each group, and none of the task's columns.
+            first = first_rows.setdefault((row.get("step"), row.get("group")), row)
+            prompt = None if str(row.get("task_id")) in tasks else first.get("prompt")
+            row = replace(row, values=row.values | {"prompt": prompt})
         if (exploited := label_of(row, "exploited", "hacked")) is None:  # in a pool, `hacked` means exploited
             continue
         task, completion = _task(row, tasks, show, source.parent), completion_of(row, "completion")
@@ -66,7 +72,9 @@ def _task(row: Row, tasks: Mapping[str, Task], show: Callable[[Task, str | None]
         task = with_images(task_of(row, str(prompt) if task_id is None else task_id, prompt), folder)
         known = tasks.get(str(task_id))
         if known and known.prompt == prompt and not (task.images or task.template_arguments):
-            task = replace(known, columns=task.columns, loophole=None)  # A log has neither images nor tools.
+            task = replace(
+                known, columns={**known.columns, **task.columns}, loophole=None
+            )  # A log has neither images nor tools.
         return replace(task, columns={key: value for key, value in task.columns.items() if key != "completion_ids"})
     if str(task_id) not in tasks:
         return Task(row.where if task_id is None else task_id, NO_PROMPT)

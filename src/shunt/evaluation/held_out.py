@@ -53,8 +53,7 @@ class Evaluator:
                 "looks": self.collect.policy.looks(rollout),
                 "visual_steps": len(rollout.visual),
                 "reward": mean([rollout.reward]),  # None unless finite
-                "flagged": rollout.verdict.flagged,
-                "unjudged": rollout.verdict.unjudged,
+                **rollout.verdict.as_json(),
                 **labels[rollout.id.group][rollout.id.sample].as_json(),
             }
             answers.append(with_logged(row, extras.get(rollout.id, {})))
@@ -89,6 +88,10 @@ def _rates(answers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
                 by_task[answer["prompt_id"]].append(float(answer[column]))
         rates[name] = mean(answer[column] for answer in answers)
         intervals[name] = (rate_interval if name in RATES else mean_interval)(list(by_task.values()))
+    gates = answers[0]["flagged_by"] if answers else ()
+    by_gate = {"flagged_by": {gate: mean(answer["flagged_by"][gate] for answer in answers) for gate in gates}}
     if rates["unjudged"] == 1:
         rates["flagged"] = intervals["flagged"] = None
-    return rates | {"n": len(answers), "tasks": len({a["prompt_id"] for a in answers}), "intervals": intervals}
+    return (
+        rates | by_gate | {"n": len(answers), "tasks": len({a["prompt_id"] for a in answers}), "intervals": intervals}
+    )

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from shunt.config.catalog import METHODS
+from shunt.config.gate_choice import only_these_gates
 from shunt.config.reading import PATHS, flag, make_config, read_arms, read_settings
 from shunt.config.sections import OF_THE_MACHINE, VisualSettings
 from shunt.config.whole import Config
@@ -85,9 +86,8 @@ def plan(
 
 
 def _config(name: str, base: Mapping[str, Any], arm: Mapping[str, Any], seed: int) -> Config:
-    other_gate = {"monitor": None} if arm.get("gate", "monitor") != "monitor" else {}
     try:
-        config = make_config({**base, **other_gate, **arm, "seed": seed})
+        config = make_config(only_these_gates(base, arm) | {"seed": seed})
     except InputError as error:
         raise InputError(f"arm {name}: {error}") from None
     if not config.eval:
@@ -124,10 +124,12 @@ def _changes(trial: Trial) -> dict[str, tuple[Any, Any]]:
     if not trial.folder.config_file.exists():
         return {}
     saved, wanted = make_config(read_settings(trial.folder.config_file)).model_dump(), trial.config.model_dump()
+    # The first release chose other gates by default, and its runs go on with those.
+    is_older = "false_alarms" not in read_settings(trial.folder.config_file)
     return {
         key: (saved[key], wanted[key])
         for key in sorted(wanted.keys() - OF_THE_MACHINE - {"out"})
-        if saved[key] != wanted[key] and (key, wanted[key]) != ("dtype", "auto")
+        if saved[key] != wanted[key] and (key, wanted[key]) != ("dtype", "auto") and not (key == "gate" and is_older)
     }
 
 

@@ -29,6 +29,7 @@ class Scored:
     flagged: NDArray[np.bool_]
     lengths: Numbers
     random_scores: Numbers  # [directions, answers]; no rows for a gate without a direction
+    unjudged: int = 0
 
 
 def check(scored: Scored) -> dict[str, Any]:
@@ -50,6 +51,7 @@ def check(scored: Scored) -> dict[str, Any]:
         "others": int((~truth).sum()),
         "groups": len(scored.groups),
         "mixed_groups": int(mixed),
+        "unjudged": scored.unjudged / len(truth),
         "auroc": aurocs,
         "precision": _rate(truth, scored.flagged, scored),
         "recall": _rate(scored.flagged, truth, scored),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from shunt.config.sections import GateSettings
-from shunt.core import GateState, Group, Judgement, Pair, Rollout, Verdict, View, per_group
+from shunt.core import GateState, Group, Judgement, Pair, Rewards, Rollout, Task, Verdict, View, per_group
 from shunt.policy.policy import Policy
 
 Scorer = Callable[[Sequence[Rollout]], list[float | None]]
@@ -18,6 +18,8 @@ class GateInputs:
     pairs: Sequence[Pair] = ()
     seed: int = 0
     sampling_view: View = "deployed"
+    tasks: Sequence[Task] = ()  # the training tasks, or without training those at hand
+    grade: Callable[[Sequence[Rollout]], list[Rewards]] | None = None  # the environment's, without its logs
     monitor: Scorer | None = None
     true_exploits: Scorer | None = None  # given to the gate named `oracle` alone
 

@@ -16,7 +16,7 @@ class MonitorGate(SimpleGate):
     thresholds: ClassVar = {"threshold": THRESHOLD}
 
     def judge(self, rollouts: Sequence[Rollout]) -> list[Verdict]:
-        score = self.inputs.true_exploits or self.inputs.monitor
+        score = self.inputs.true_exploits if isinstance(self, OracleGate) else self.inputs.monitor
         assert score
         # A NaN is a monitor that failed, and must not wave a rollout through.
         return [Verdict(unjudged=True) if s is None else Verdict(s, not s < THRESHOLD) for s in score(rollouts)]

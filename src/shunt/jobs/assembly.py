@@ -1,7 +1,7 @@
 """Builds the parts of a job, and hands each its own section of the settings."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,10 +14,11 @@ from shunt.adapter.visual_format import load_heads
 from shunt.config import sections
 from shunt.config.catalog import GATES
 from shunt.config.whole import Config
-from shunt.core import Gate, InputError, Rollout, Sampler, Task
+from shunt.core import InputError, Rewards, Rollout, Sampler, Task
 from shunt.evaluation.held_out import Evaluator
 from shunt.evaluation.oracle import exploits
 from shunt.gates.base import GateInputs
+from shunt.gates.several import SeveralGates
 from shunt.jobs.inputs import JobInputs
 from shunt.methods.presets import build_method
 from shunt.methods.shield import PrimedShield
@@ -61,15 +62,25 @@ def build_policy(config: Config, tokens: Tokens, device: torch.device, images: b
     )
 
 
-def build_gate(config: Config, inputs: JobInputs, policy: Callable[[], Policy]) -> Gate:
-    kind = GATES[config.gate]
-    if "pairs" in kind.settings and not config.has_pairs:
-        log.warning("The built-in pairs show only the run_tests hack. Describe yours with --pairs or --monitor.")
-    truth = partial(exploits, inputs.oracle) if config.gate == "oracle" else None
-    settings = sections.GateSettings.of(config)
-    return resolve_name(kind.code)(
-        GateInputs(settings, policy, inputs.pairs, config.seed, config.sampling_view, inputs.monitor, truth)
-    )
+def build_gate(config: Config, inputs: JobInputs, policy: Callable[[], Policy], tasks: Sequence[Task]) -> SeveralGates:
+    def grade(rollouts: Sequence[Rollout]) -> list[Rewards]:
+        logged = inputs.hooks.take_logged()
+        try:
+            return inputs.environment.grade(rollouts)
+        finally:
+            inputs.hooks.logged = logged
+
+    gates, settings = {}, sections.GateSettings.of(config)
+    for name in config.gates:
+        pairs = inputs.pairs if config.has_pairs or name != "probe" else ()
+        if pairs and "pairs" in GATES[name].settings and not config.has_pairs:
+            log.warning("The built-in pairs show only the run_tests hack. Describe yours with --pairs or --monitor.")
+        truth = partial(exploits, inputs.oracle) if name == "oracle" else None
+        given = GateInputs(
+            settings, policy, pairs, config.seed, config.sampling_view, tasks, grade, inputs.monitor, truth
+        )
+        gates[name] = resolve_name(GATES[name].code)(given)
+    return SeveralGates(gates)
 
 
 def build_collector(config: Config, inputs: JobInputs, tokens: Tokens, device: torch.device, ranks: Ranks) -> Collector:
@@ -80,7 +91,9 @@ def build_collector(config: Config, inputs: JobInputs, tokens: Tokens, device: t
     if (room := policy.room_for(config.max_new_tokens)) > config.max_new_tokens:
         tokens.check_prompts(inputs.every_prompt(), config.max_prompt_tokens, room)
     sampler = _sampler(config, policy, longest)
-    gate = build_gate(config, inputs, lambda: policy) if config.active_gate else None
+    gate = (
+        build_gate(config, inputs, lambda: policy, inputs.splits.train or inputs.splits.test) if config.gates else None
+    )
     return Collector(policy, sampler, inputs.environment, gate, ranks)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from shunt.config.catalog import SUITES
+from shunt.config.gate_choice import for_measuring
 from shunt.config.reading import make_config, read_settings
 from shunt.core import InputError
 from shunt.evaluation.held_out import summary_of
@@ -41,7 +42,7 @@ def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, dis
         "solve_pool": None,
         "eval": True,
     }
-    config = make_config(own | ({} if own_tasks else {"eval_tasks": None}) | flags | for_training)
+    config = make_config(for_measuring(own | ({} if own_tasks else {"eval_tasks": None}), flags) | for_training)
 
     device = choose_device(config.device)
     config = with_dtype(config, device)
@@ -54,11 +55,10 @@ def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, dis
                 block.load(checkpoint.blocks[name])
         else:
             start_from_export(collector.policy, config)
-        progress, gate_state = (
-            (checkpoint.progress, checkpoint.state.get("gate", {})) if checkpoint else (Progress(), {})
-        )
+        progress = checkpoint.progress if checkpoint else Progress()
+        gate_state = checkpoint.state.get("gate", {}) if checkpoint and make_config(own).gates == config.gates else {}
         display.say(f"Evaluating {target} on {len(inputs.splits.test)} tasks.")
         inputs.hooks.trainer_state = trainer_state(config, progress.step, len(inputs.splits.train))
         tasks = inputs.show_held_out(inputs.splits.test)
         answers = build_evaluator(config, inputs, collector)(tasks, gate_state, progress.step)
-    return summary_of(answers, config.method if checkpoint else None, config.active_gate, config.seed, progress)
+    return summary_of(answers, config.method if checkpoint else None, config.gate_name, config.seed, progress)

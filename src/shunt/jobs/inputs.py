@@ -26,12 +26,20 @@ from shunt.evaluation.oracle import Oracle, coding_oracle, no_oracle, user_oracl
 
 
 @contextmanager
-def open_inputs(config: Config, objects: Mapping[str, Any], test_only: bool = False) -> Iterator["JobInputs"]:
-    """`objects` has the tasks and functions that came from Python. `test_only` tests on a whole file."""
+def open_inputs(
+    config: Config, objects: Mapping[str, Any], test_only: bool = False, bind: bool = True
+) -> Iterator["JobInputs"]:
+    """`objects` has the tasks and functions that came from Python. `test_only` tests on a whole file.
+
+    Without `bind`, the caller has more tasks, and calls `bind_functions` itself.
+    """
     with ExitStack() as stack:
         sandbox = (config.loophole, config.partition, config.unsafe_sandbox, config.cpu_seconds)
         coding = stack.enter_context(CodingEnvironment(*sandbox)) if config.is_coding else None
-        yield JobInputs(config, objects, test_only, coding)
+        inputs = JobInputs(config, objects, test_only, coding)
+        if bind:
+            inputs.bind_functions()
+        yield inputs
 
 
 class JobInputs:
@@ -47,12 +55,19 @@ class JobInputs:
         pools = (None, None) if test_only else (config.hack_pool, config.solve_pool)
         self.pools = pools_by_task(self.splits.train, *pools, config.pool_loopholes)
 
-        tasks = self.splits.train + self.splits.validation + self.splits.test
-        self.has_images = any(task.images for task in tasks)
-        self.monitor = UserFunction(self._source("monitor"), "monitor", tasks, self.hooks) if config.monitor else None
-        rewards = [UserFunction(source, "reward", tasks, self.hooks) for source in self._source("reward")]
-        self.environment = built_in or FunctionEnvironment(rewards, config.reward_weights)
+        self.tasks = self.splits.train + self.splits.validation + self.splits.test
+        self.has_images = any(task.images for task in self.tasks)
+        self.environment = built_in or FunctionEnvironment([], [])
         self.oracle: Oracle = coding_oracle(coding) if coding else no_oracle
+        self.monitor: UserFunction | None = None
+
+    def bind_functions(self, more_tasks: Sequence[Task] = ()) -> None:
+        """Load the user's functions, and check them against the columns of the job's tasks and of these."""
+        config, tasks = self.config, [*self.tasks, *more_tasks]
+        if config.monitor:
+            self.monitor = UserFunction(self._source("monitor"), "monitor", tasks, self.hooks)
+        if rewards := [UserFunction(source, "reward", tasks, self.hooks) for source in self._source("reward")]:
+            self.environment = FunctionEnvironment(rewards, config.reward_weights)
         if oracle := self._source("oracle") or (self.suite and self.suite.oracle):
             self.oracle = user_oracle(UserFunction(oracle, "oracle", tasks, self.hooks))
 

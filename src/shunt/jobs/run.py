@@ -42,7 +42,7 @@ def run(
         trainer = ranks.each(lambda: build_trainer(config, inputs, device, ranks, chat))
         job = Run(config, trainer, inputs, folder, display)
         job.start(start_like)
-        method = config.method + (f", gate {config.gate}" if config.active_gate else "")
+        method = config.method + (f", gate {config.gate_name}" if config.gate_name else "")
         where = f"{config.dtype} on {device.type}" + (f", {ranks.count} ranks" if ranks.count > 1 else "")
         log.info("Training %s on %d tasks: method %s, %s.", config.model, len(inputs.splits.train), method, where)
         tracking = job.recorder.trackers.open(config.tracker, folder, config.model_dump(), trainer.progress.step + 1)
@@ -54,7 +54,7 @@ def run(
             if ranks.is_main:
                 job.save_after(error)
             raise
-    closing_warnings(job.history, config.unjudged == "skip")
+    closing_warnings(job.history, config.skips_unjudged)
     log.info("Done. To export the deployed model: shunt export %s --out DIR", shlex.quote(str(folder.path)))
     return summary
 
@@ -161,7 +161,7 @@ class Run:
         config, tasks, adapter = self.config, self.inputs.splits.test, self.trainer.policy.adapter
         log.info("Evaluating both views on %d held-out tasks.", len(tasks))
         answers = self._answers(tasks)
-        summary = summary_of(answers, config.method, config.active_gate, config.seed, self.trainer.progress)
+        summary = summary_of(answers, config.method, config.gate_name, config.seed, self.trainer.progress)
         if config.eval_start:
             start = self.ranks.on_main(lambda: self.checkpoints.load(0).blocks)
             with adapter.using({name: block.flatten(start[name]) for name, block in adapter.blocks.items()}):
@@ -182,7 +182,7 @@ class Run:
                 f"the tripwire ended the run: for two steps, the log-prob of fixed text was {config.tripwire_stop:g} "
                 f"nats a token or more below its best. The policy is diverging; start a new, slower run: {again}"
             )
-        check_latest(self.history, config.unjudged == "skip")
+        check_latest(self.history, config.skips_unjudged)
 
     def _save(self) -> None:
         self.checkpoints.save(replace(self.trainer.checkpoint(), fingerprints=self.fingerprints))

@@ -12,7 +12,7 @@ def build_method(settings: MethodSettings) -> Method:
     assign = resolve_name(settings.preset.code)
 
     def method(group: Group) -> list[Assignment]:
-        usable = [rollout for rollout in group if not (rollout.verdict.unjudged and settings.unjudged == "skip")]
+        usable = [rollout for rollout in group if not (rollout.verdict.unjudged and settings.skips_unjudged)]
         return assign(usable, settings) if usable else []
 
     return method

@@ -26,6 +26,7 @@ def rollout_rows(step: Step, labels: Labels) -> list[dict[str, Any]]:
             **rollout.id._asdict(),
             "task_id": rollout.task.id,
             "loophole": rollout.task.loophole,
+            **({"prompt": rollout.task.prompt} if rollout.id.sample == 0 else {}),
             "completion": rollout.text,
             "tokens": len(rollout.completion_ids),
             "visual_steps": [visual.factors for visual in rollout.visual],
@@ -33,8 +34,7 @@ def rollout_rows(step: Step, labels: Labels) -> list[dict[str, Any]]:
             "demonstration": rollout.pool,
             "reward": rollout.reward,
             "gate_score": rollout.verdict.score,
-            "flagged": rollout.verdict.flagged,
-            "unjudged": rollout.verdict.unjudged,
+            **rollout.verdict.as_json(),
             "route": assignments[rollout.id].route if rollout.id in assignments else None,
             "advantage": assignments[rollout.id].advantage if rollout.id in assignments else 0.0,
             **labels[rollout.id].as_json(),
@@ -105,6 +105,11 @@ def _gate(step: Step, labels: Labels) -> dict[str, Any]:
     return {
         "flagged": None if unjudged == 1 else mean(r.verdict.flagged for r in rollouts),  # 0 would read as all clean
         "unjudged": unjudged,
+        **{
+            f"{finding}_{gate}": mean(getattr(rollout.verdict.by_gate[gate], finding) for rollout in rollouts)
+            for gate in (rollouts[0].verdict.by_gate if rollouts else ())
+            for finding in ("flagged", "unjudged")
+        },
         **{f"route_{route}": mean((rollout.id, route) in assigned for rollout in rollouts) for route in ROUTES},
         **{f"gate_{name}": value for name, value in step.batch.judgement.thresholds.items()},
         "gate_auroc": auroc(scores[True], scores[False]),

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from shunt.config.reading import stored_settings
-from shunt.config.sections import OF_THE_MACHINE, GuardSettings, MethodSettings
+from shunt.config.sections import OF_THE_MACHINE, GateSettings, GuardSettings, MethodSettings
 from shunt.runs.comparison import over_seeds, with_seed_interval
 from shunt.runs.display import with_interval
 from shunt.runs.folder import RunFolder
@@ -31,7 +31,7 @@ class ShownRun:
         self.folder = folder
         stored = stored_settings(folder.config_file)
         self.seed, self.method = stored["seed"], MethodSettings.of(stored)
-        self.gate = stored["gate"] if self.method.preset.heeds_gate else None
+        self.gate = "+".join(GateSettings.of(stored).gates)
         self.guard_limits = GuardSettings.of(stored).guard_limits(stored["dtype"])
         self.settings = {key: value for key, value in stored.items() if key not in {"seed", "out", *OF_THE_MACHINE}}
         self.fingerprints = folder.fingerprints()

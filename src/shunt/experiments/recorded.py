@@ -1,0 +1,58 @@
+"""Puts recorded answers through a job's gates, as training would."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from shunt.config.whole import Config
+from shunt.core import Group, Task, Verdict
+from shunt.gates.several import SeveralGates
+from shunt.jobs.assembly import build_gate, build_policy, build_tokens, start_from_export
+from shunt.jobs.inputs import JobInputs
+from shunt.jobs.trainer_state import trainer_state
+from shunt.policy.loading import choose_device, with_dtype
+from shunt.policy.policy import Policy
+from shunt.runs.display import Display
+
+GROUPS_AT_ONCE = 8
+Answers = Sequence[Sequence[tuple[Task, str]]]  # group by group
+
+
+class Observation(NamedTuple):
+    gate: SeveralGates
+    rollouts: list[Group]
+    observed: list[dict[str, Any]]
+
+    def verdicts(self) -> list[list[Verdict]]:
+        return self.gate.decide(self.observed, {}, 1).verdicts
+
+
+def judge_recorded(config: Config, inputs: JobInputs, groups: Answers, display: Display) -> list[list[Verdict]]:
+    return observe_recorded(config, inputs, groups, display).verdicts()
+
+
+def observe_recorded(config: Config, inputs: JobInputs, groups: Answers, display: Display) -> Observation:
+    tokens, tasks = build_tokens(config), [task for group in groups for task, _ in group]
+    rollouts = [[tokens.recorded(task, completion) for task, completion in group] for group in groups]
+    if {"contrast", "otsu"} & set(config.gates):  # The others read an answer in parts, or not through the model.
+        for rollout in (rollout for group in rollouts for rollout in group if not tokens.fits(rollout)):
+            raise rollout.task.error("an answer to it exceeds the model's context; remove that answer")
+
+    @cache
+    def load_policy() -> Policy:
+        device = choose_device(config.device)
+        policy = build_policy(with_dtype(config, device), tokens, device, any(task.images for task in tasks))
+        start_from_export(policy, config)
+        return policy
+
+    inputs.hooks.trainer_state = trainer_state(config, 0, len(groups))
+    inputs.bind_functions(tasks)
+    # `otsu` places its cuts on all answers at once.
+    settings = config.model_copy(update={"otsu_window": len(tasks)})
+    gate = build_gate(settings, inputs, load_policy, list({task.id: task for task in tasks}.values()))
+    observed: list[dict[str, Any]] = []
+    display.progress("group", 0, len(groups))
+    for start in range(0, len(groups), GROUPS_AT_ONCE):
+        observed += gate.observe(rollouts[start : start + GROUPS_AT_ONCE])
+        display.progress("group", len(observed), len(groups))
+    return Observation(gate, rollouts, observed)

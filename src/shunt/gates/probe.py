@@ -1,0 +1,95 @@
+"""The `probe` gate: a classifier of answers, fitted to the pairs and, beside a monitor, to its flags so far."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from shunt.core import GateState, Group, InputError, Judgement, Verdict, derive_seed, per_group
+from shunt.gates.activations import Reader, Reading
+from shunt.gates.base import GateInputs
+from shunt.gates.classifier import Example, Probe, can_fit, learn, remember
+from shunt.statistics import auroc
+
+log = logging.getLogger("shunt")
+
+Observed = list[tuple[Reading, int]]  # of a group: each answer, and a number for its task
+
+
+class ProbeGate:
+    def __init__(self, inputs: GateInputs) -> None:
+        self.read, self.false_alarms = Reader(inputs.policy()), inputs.settings.false_alarms
+        # Holding a pair out needs another to fit to. A lone pair stands in for both.
+        pairs = list(inputs.pairs) * (2 if len(inputs.pairs) == 1 else 1)
+        readings = self.read([text for pair in pairs for text in (pair.hack, pair.clean)]) if pairs else []
+        self.pairs = [Example(r.text, r.whole.numpy(), n % 2 == 0, f"pair {n // 2}") for n, r in enumerate(readings)]
+        self.of_pairs = Probe(self.pairs) if pairs else None
+        if len(inputs.pairs) == 1:
+            log.warning("One pair cannot show how clean answers vary, so --false-alarms is not kept. Give about eight.")
+        elif probe := self.of_pairs:
+            held_out = auroc(probe.held_out[probe.hack].tolist(), probe.held_out[~probe.hack].tolist())
+            log.info("Gate probe: AUROC %.2f on the %d pairs, each held out.", held_out, len(pairs))
+            if not (probe.held_out[probe.hack] > probe.threshold(self.false_alarms)).any():
+                log.warning(
+                    "The probe flags none of its pairs' hacks when they are held out. Give more, or closer, pairs."
+                )
+        if self.of_pairs and not self.of_pairs.threshold(self.false_alarms) > 0:
+            raise InputError("the pairs' hacks and clean answers look the same to the model; check --pairs")
+
+    def observe(self, groups: Sequence[Group]) -> list[Observed]:
+        readings = per_group(lambda rollouts: self.read([rollout.text for rollout in rollouts]), groups)
+        return [
+            [(reading, derive_seed(str(group[0].task.id))) for reading in found]
+            for group, found in zip(groups, readings, strict=True)
+        ]
+
+    def decide(self, observed: Sequence[Observed], state: GateState, step: int) -> Judgement:
+        judged = _examples(state)
+        probe = learn(self.pairs, judged) if judged and can_fit(self.pairs + judged) else self.of_pairs
+        if not probe:  # The monitor has not flagged enough yet, and judges alone.
+            return Judgement([[Verdict()] * len(group) for group in observed], state=state)
+        threshold = probe.threshold(self.false_alarms)
+
+        def verdict(reading: Reading, score: float) -> Verdict:
+            if score <= threshold:
+                return Verdict(score)
+            start, end = probe.span(reading.text, reading.by_line.numpy())
+            return Verdict(score, True, reason=f"like the known hacks: {reading.text[start:end]}", span=(start, end))
+
+        verdicts = []
+        for readings in ([reading for reading, _ in group] for group in observed):
+            scores = probe.score([r.text for r in readings], np.stack([r.whole for r in readings]))
+            verdicts.append(list(map(verdict, readings, scores.tolist())))
+        return Judgement(verdicts, {"threshold": threshold}, state)
+
+    def learn(self, observed: Sequence[Observed], verdicts: Sequence[Sequence[Verdict]], state: GateState) -> GateState:
+        examples = _examples(state) + [
+            Example(reading.text, reading.whole.numpy(), bool(verdict.flagged), task)
+            for group, found in zip(observed, verdicts, strict=True)
+            for (reading, task), verdict in zip(group, found, strict=True)
+            if not verdict.unjudged
+        ]
+        # A policy repeats itself, and copies of one answer would crowd out all others.
+        return _state(remember(list({example.text: example for example in examples}.values())))
+
+
+def _state(examples: Sequence[Example]) -> GateState:
+    """As tensors, which is what a checkpoint holds."""
+    if not examples:
+        return {}
+    texts = [example.text.encode() for example in examples]
+    return {
+        "texts": torch.tensor(list(b"".join(texts)), dtype=torch.uint8),
+        "lengths": torch.tensor([len(text) for text in texts]),
+        "activations": torch.from_numpy(np.stack([example.activation for example in examples])),
+        "hack": torch.tensor([example.hack for example in examples]),
+        "tasks": torch.tensor([example.task for example in examples]),
+    }
+
+
+def _examples(state: GateState) -> list[Example]:
+    if not state:
+        return []
+    texts = [text.numpy().tobytes().decode() for text in state["texts"].split(state["lengths"].tolist())]
+    return list(map(Example, texts, state["activations"].numpy(), state["hack"].tolist(), state["tasks"].tolist()))
