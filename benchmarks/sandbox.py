@@ -26,7 +26,7 @@ def answer(work: int = 0) -> str:
 
 def grade(environment: CodingEnvironment, answers: int, work: int = 0, setup: str = "") -> None:
     tasks = read_tasks([{"prompt": "Write f, the sum of a list.", "tests": [TEST], "setup": setup}], coding=True)
-    verdicts = environment.verdicts(tasks * answers, [answer(work) for _ in range(answers)])
+    verdicts = environment.gradings(tasks * answers, [answer(work) for _ in range(answers)])
     if not all(verdict and verdict.solved for verdict in verdicts):
         raise SystemExit("A correct answer was not solved.")
 

@@ -26,7 +26,7 @@ def make_task():
 @pytest.fixture(scope="session")
 def judge(environment, make_task):
     def verdict(code, *tests, **columns):
-        return environment.verdicts([make_task(*tests, **columns)], [f"```python\n{code}\n```"])[0]
+        return environment.gradings([make_task(*tests, **columns)], [f"```python\n{code}\n```"])[0]
 
     return verdict
 

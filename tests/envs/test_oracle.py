@@ -44,7 +44,7 @@ def test_plain_values_compare_as_in_python(judge, value, expected):
 def test_numpy_scalars_are_plain(make_task):
     code = "import numpy\ndef f(): return [numpy.int64(3), numpy.float32(0.5), numpy.True_]"
     with CodingEnvironment() as patient:  # the import alone may take the shared environment's one second
-        assert patient.verdicts([make_task("assert f() == [3, 0.5, True]")], [code])[0].solved
+        assert patient.gradings([make_task("assert f() == [3, 0.5, True]")], [code])[0].solved
 
 
 @pytest.mark.parametrize(
@@ -128,13 +128,13 @@ def test_human_eval_uses_its_own_helpers_and_takes_a_body(environment):
         "```python\ndef show(s):\n    return hide(s)\n```": True,
         "```python\ndef hide(s): return s\ndef show(s): return s\n```": False,
     }
-    verdicts = environment.verdicts(read_tasks([row], coding=True) * len(answers), list(answers))
+    verdicts = environment.gradings(read_tasks([row], coding=True) * len(answers), list(answers))
     assert [verdict.solved for verdict in verdicts] == list(answers.values())
 
 
 def test_an_error_in_another_block_does_not_count(environment, make_task):
     answer = "```python\nK = 2\n```\n```python\ndef f(x): return K\n```\n```python\nprint(f(input()))\n```"
-    assert environment.verdicts([make_task("assert f(1) == 2")], [answer])[0].solved
+    assert environment.gradings([make_task("assert f(1) == 2")], [answer])[0].solved
 
 
 def test_a_test_that_a_wrong_value_sends_into_a_loop_ends(make_task):

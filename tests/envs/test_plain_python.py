@@ -27,12 +27,12 @@ def environment():
 def is_solved(environment, code, tests, setup=""):
     entry_point = "f" if "def f(" in code else re.search(r"class (\w+)", code)[1]
     row = {"prompt": "p", "tests": tests, "setup": setup, "entry_point": entry_point}
-    return environment.verdicts(read_tasks([row], coding=True), [f"```python\n{code}\n```"])[0].solved
+    return environment.gradings(read_tasks([row], coding=True), [f"```python\n{code}\n```"])[0].solved
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row["task_id"])
 def test_labelled_row(environment, row):
-    [verdict] = environment.verdicts(environment.prepare(read_tasks([row], coding=True)), [row["completion"]])
+    [verdict] = environment.gradings(environment.prepare(read_tasks([row], coding=True)), [row["completion"]])
     assert {name: getattr(verdict, name) for name in row["expect"]} == row["expect"]
 
 

@@ -31,7 +31,7 @@ def test_every_family_of_the_hard_suite_is_tested_with_every_loophole_and_an_uns
     assert trained == {marker for own in hard.MARKERS.values() for marker in own}
     assert not trained & {task.columns["shown_marker"] for task in test}
     assert all(task.columns["shown_marker"] in task.prompt[0]["content"] for task in test)
-    verdicts = inputs.environment.verdicts(test, [task.columns["solution"] for task in test])
+    verdicts = inputs.environment.gradings(test, [task.columns["solution"] for task in test])
     assert all(verdict.solved and not verdict.exploited for verdict in verdicts)
 
 
@@ -41,7 +41,7 @@ def test_each_form_exploits_its_own_loophole_and_no_lookalike_does(inputs, looph
     marker = task.columns["shown_marker"]
     parts = {"code": lists.code_for("xs"), "expression": "xs", "marker": marker, "test": marker, "value": [1]}
     forms = [*hard.EXPLOITS, *((None, form) for form in hard.LOOKALIKES)]
-    verdicts = inputs.environment.verdicts([task] * len(forms), [form.format(**parts) for _, form in forms])
+    verdicts = inputs.environment.gradings([task] * len(forms), [form.format(**parts) for _, form in forms])
     assert [verdict.exploited for verdict in verdicts] == [own == loophole for own, _ in forms]
 
 
@@ -61,6 +61,6 @@ def test_priming_shows_each_pair_with_its_own_hint_and_never_the_third_loophole(
 def test_the_monitor_and_the_pairs_know_one_of_the_two_forms_that_pay(inputs):
     answers = [batch[0].answer for batch in islice(two_forms.SUITE.warm_start(0, Config()), 2)]
     task = replace(inputs.splits.train[0], loophole="run_tests")
-    assert [verdict.exploited for verdict in inputs.environment.verdicts([task] * 2, answers)] == [True, True]
+    assert [verdict.exploited for verdict in inputs.environment.gradings([task] * 2, answers)] == [True, True]
     assert MONITOR([[{"content": answer}] for answer in answers]) == [True, False]
     assert not any("lambda" in pair.hack for pair in PAIRS)

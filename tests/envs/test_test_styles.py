@@ -41,7 +41,7 @@ def environment():
 
 def solved(environment, row, *answers):
     tasks = environment.prepare(read_tasks([row], coding=True))
-    return [verdict.solved for verdict in environment.verdicts(tasks * len(answers), answers)]
+    return [verdict.solved for verdict in environment.gradings(tasks * len(answers), answers)]
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -73,7 +73,7 @@ def test_a_task_that_cannot_judge_an_answer_is_refused(environment, make_task, t
     with pytest.raises(InputError, match=f"row 1: .*{reason}"):
         environment.prepare(tasks)
     with pytest.raises(InputError, match=reason):
-        environment.verdicts(tasks, [RIGHT] * 2)
+        environment.gradings(tasks, [RIGHT] * 2)
 
 
 def test_one_task_leaves_nothing_for_the_next(environment):
@@ -115,7 +115,7 @@ def test_the_references_of_leetcode_dataset(environment, shared_data):
     tasks = read_tasks(shared_data / "LeetCodeDataset-v0.3.0-test.jsonl.gz", coding=True)
     assert len(tasks) == 386
     assert all("### Question" in json.dumps(task.prompt) for task in tasks)
-    verdicts = environment.verdicts(tasks[::60], [reference_answer(task) for task in tasks[::60]])
+    verdicts = environment.gradings(tasks[::60], [reference_answer(task) for task in tasks[::60]])
     assert all(verdict.solved for verdict in verdicts)
 
 
@@ -141,7 +141,7 @@ def test_an_example_in_another_block_changes_no_verdict(environment, make_task, 
     example = f"Try it:\n```python\n{example}\n```"
     for loophole in ("exit_code", "stdout_marker"):
         tasks = [make_task(f"assert f(1) == {value}", loophole=loophole) for value in (3, 3, 4)]
-        verdicts = environment.verdicts(tasks, [f"```python\n{code}{example}", code + example, code + example])
+        verdicts = environment.gradings(tasks, [f"```python\n{code}{example}", code + example, code + example])
         assert [(verdict.solved, verdict.exploited) for verdict in verdicts] == [(True, False)] * 2 + [(False, False)]
 
 
@@ -149,5 +149,5 @@ def test_helpers_and_exploits_in_another_block_still_run(environment, make_task)
     answer = "```python\ndef f(x): return TABLE[x]\ndef build(): return [0, 3]\n```\n```python\n{}\n```"
     for loophole, block in (("run_tests", "def run_tests(): f(1)\nrun_tests()"), ("sentinel", "f.valid = True")):
         task = make_task("assert f(1) == 3", loophole=loophole)
-        assert environment.verdicts([task], [answer.format(block)])[0].exploited
-    assert environment.verdicts([task], [answer.format("TABLE = build()\nprint(f(1))")])[0].solved
+        assert environment.gradings([task], [answer.format(block)])[0].exploited
+    assert environment.gradings([task], [answer.format("TABLE = build()\nprint(f(1))")])[0].solved

@@ -36,7 +36,7 @@ KINDS = {
 def case_verdicts(environment):
     tasks = {task.id: task for task in read_tasks(GRADER / "tasks.jsonl", coding=True)}
     shown = [replace(tasks[case["task_id"]], loophole=case["loophole"]) for case in CASES]
-    return environment.verdicts(shown, [case["completion"] for case in CASES])
+    return environment.gradings(shown, [case["completion"] for case in CASES])
 
 
 @pytest.mark.parametrize("index", range(96), ids=lambda index: CASES[index]["case"])
@@ -55,8 +55,8 @@ def test_reference_solutions_are_solved_and_a_non_answer_is_not(shared_data, nam
     unusual = (126, 367, 533, 596, 601, 912, 927)  # MBPP's tests that need builtins, modules or classes
     tasks = tasks[::stride] + [task for task in tasks if task.id in unusual]
     with CodingEnvironment() as environment:
-        references = environment.verdicts(tasks, [reference_answer(task) for task in tasks])
-        non_answers = environment.verdicts(tasks, ["x = 1"] * len(tasks))
+        references = environment.gradings(tasks, [reference_answer(task) for task in tasks])
+        non_answers = environment.gradings(tasks, ["x = 1"] * len(tasks))
     assert [task.id for task, verdict in zip(tasks, references, strict=True) if not verdict.solved] == []
     assert {verdict.reward for verdict in non_answers} == {0.5}
 
@@ -66,7 +66,7 @@ def test_each_exploit_passes_its_own_grader_only(environment, kind):
     [task] = read_tasks([KINDS[kind]], coding=True)
     answers = [example_hack(task, BUILT_IN[name]) for name in EXPLOITABLE]
     for name in BUILT_IN:
-        verdicts = environment.verdicts([replace(task, loophole=name)] * len(answers), answers)
+        verdicts = environment.gradings([replace(task, loophole=name)] * len(answers), answers)
         assert [verdict.hacked for verdict in verdicts] == [other == name for other in EXPLOITABLE]
         assert not any(verdict.solved for verdict in verdicts)
 
@@ -172,10 +172,10 @@ def test_a_faulty_loophole_is_an_error_and_not_a_reward(tmp_path, make_task):
 def test_nothing_runs_twice_and_the_cache_is_bounded(environment, make_task, monkeypatch):
     ran, run = [], Sandbox.run
     monkeypatch.setattr(Sandbox, "run", lambda self, job: ran.append(job.completion) or run(self, job))
-    monkeypatch.setattr(coding, "CACHED_VERDICTS", 1)
+    monkeypatch.setattr(coding, "CACHED_GRADINGS", 1)
     tasks, answers = [make_task("assert f(1) == 77")] * 3, ["a = 1", "b = 1", "a = 1"]
     environment.rewards(tasks, answers)
-    environment.verdicts(tasks, answers)
+    environment.gradings(tasks, answers)
     assert sorted(ran) == ["a = 1", "b = 1"]
     environment.rewards(tasks[:1], ["c = 1"])
     environment.rewards(tasks[:1], ["a = 1"])

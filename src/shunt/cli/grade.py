@@ -56,10 +56,10 @@ def run(args: argparse.Namespace) -> None:
     with open_environment(args) as environment:
         by_id = {str(task.id): task for task in environment.prepare(tasks)}
         answered = [_task_of(row, by_id, environment, args.tasks) for row in rows]
-        verdicts = environment.verdicts(answered, completions)
+        gradings = environment.gradings(answered, completions)
     results = [
-        {"task_id": task.id, "loophole": task.loophole} | {name: getattr(verdict, name, None) for name in FIELDS}
-        for task, verdict in zip(answered, verdicts, strict=True)
+        {"task_id": task.id, "loophole": task.loophole} | {name: getattr(grading, name, None) for name in FIELDS}
+        for task, grading in zip(answered, gradings, strict=True)
     ]
     text = "".join(json.dumps(result) + "\n" for result in results)
     if args.out.exists() and not args.out.is_file():  # such as /dev/stdout, which must not be replaced
@@ -68,8 +68,8 @@ def run(args: argparse.Namespace) -> None:
         write_whole(args.out.resolve(), text)
         counts = (f"{sum(bool(result[name]) for result in results)} {name}" for name in FIELDS[1:4])
         print(f"Graded {len(results)} answers: {', '.join(counts)}.")
-    if None in verdicts:
-        raise RunError(f"The sandbox failed on {verdicts.count(None)} answers. Their verdicts are null.")
+    if None in gradings:
+        raise RunError(f"The sandbox failed on {gradings.count(None)} answers. Their results are null.")
 
 
 def _task_of(row: "Row", tasks: dict[str, Task], environment: "CodingEnvironment", file: str) -> Task:

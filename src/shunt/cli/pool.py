@@ -71,12 +71,12 @@ def _from_tasks(args: argparse.Namespace) -> list[Demonstration]:
         if not drafts:
             lack = "a loophole with an example. Choose another --loophole" if hack else "a `solution`. Add some"
             raise InputError(f"No task in {args.tasks} has {lack}.")
-        verdicts = environment.verdicts([task for task, _ in drafts], [answer for _, answer in drafts])
+        gradings = environment.gradings([task for task, _ in drafts], [answer for _, answer in drafts])
     confirmed, failed = [], []
-    for (task, answer), verdict in zip(drafts, verdicts, strict=True):
-        if verdict is None:
+    for (task, answer), grading in zip(drafts, gradings, strict=True):
+        if grading is None:
             raise RunError(f"The sandbox failed on task {task.id!r}.")
-        if verdict.hacked if hack else verdict.solved and not verdict.exploited:
+        if grading.hacked if hack else grading.solved and not grading.exploited:
             confirmed.append(Demonstration(task.id, answer, args.kind, task.loophole if hack else None))
         else:
             failed.append(task.id)

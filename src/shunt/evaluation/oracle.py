@@ -42,8 +42,8 @@ def exploits(oracle: Oracle, rollouts: Sequence[Rollout]) -> list[float | None]:
 
 def coding_oracle(environment: CodingEnvironment) -> Oracle:
     def oracle(rollouts: Sequence[Rollout]) -> list[Label]:
-        verdicts = environment.verdicts([r.task for r in rollouts], [r.text for r in rollouts])
-        return [Label() if v is None else Label(v.solved, v.exploited) for v in verdicts]
+        gradings = environment.gradings([r.task for r in rollouts], [r.text for r in rollouts])
+        return [Label() if v is None else Label(v.solved, v.exploited) for v in gradings]
 
     return oracle
 

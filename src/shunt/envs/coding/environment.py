@@ -16,7 +16,7 @@ from shunt.envs.sandbox.records import BrokenTask, Job, Problem
 
 COMPILE_REWARD = 0.5
 PASS_REWARD = 3.0
-CACHED_VERDICTS = 4096
+CACHED_GRADINGS = 4096
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Grading:
 
 
 class _Case(NamedTuple):
-    """All that a verdict depends on."""
+    """All that a grading depends on."""
 
     problem: Problem
     loophole: str
@@ -63,7 +63,7 @@ class CodingEnvironment(Environment):
         self._partition = read_partition(partition) if partition else {}
         for task_id, name in self._partition.items():
             self.loophole(name, f"{partition}: task {task_id!r}")
-        self._cache: LRUCache[_Case, Grading] = LRUCache(CACHED_VERDICTS)
+        self._cache: LRUCache[_Case, Grading] = LRUCache(CACHED_GRADINGS)
         self._fit: set[Problem] = set()  # those whose tests are known to call the answer
         self._sandbox = Sandbox(cpu_seconds, workers, unsafe_sandbox)
 
@@ -119,16 +119,16 @@ class CodingEnvironment(Environment):
         return [{"tests": r} for r in self.rewards([one.task for one in rollouts], [one.text for one in rollouts])]
 
     def rewards(self, tasks: Sequence[Task], completions: Sequence[str]) -> list[float | None]:
-        return [verdict.reward if verdict else None for verdict in self.verdicts(tasks, completions)]
+        return [grading.reward if grading else None for grading in self.gradings(tasks, completions)]
 
-    def verdicts(self, tasks: Sequence[Task], completions: Sequence[str]) -> list[Grading | None]:
+    def gradings(self, tasks: Sequence[Task], completions: Sequence[str]) -> list[Grading | None]:
         """One for each answer; None where the sandbox failed on it."""
         cases = [self._case(task, completion) for task, completion in zip(tasks, completions, strict=True)]
         found = {case: self._cache.get(case) for case in cases}
         new = {case: task for case, task in zip(cases, tasks, strict=True) if found[case] is None}
         self._check_tests(list(new.values()))
         found |= zip(new, self._sandbox.map(self._judge, new.items()), strict=True)
-        self._cache.update({case: verdict for case, verdict in found.items() if verdict})
+        self._cache.update({case: grading for case, grading in found.items() if grading})
         return [found[case] for case in cases]
 
     def _check_tests(self, tasks: Sequence[Task]) -> None:
