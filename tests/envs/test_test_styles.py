@@ -26,6 +26,7 @@ STYLES = {
     "fixtures": "import pytest\n@pytest.fixture\ndef x(): yield -1\ndef test(x, tmp_path): assert f(x) / 3 < 0",
     "capsys": "def test(capsys):\n    f(1)\n    assert capsys.readouterr().out == '1\\n'",
     "pytest.main": "import pytest\ndef test(): assert f(-1) == -3\nif __name__ == '__main__': pytest.main([__file__])",
+    "pytest.approx": "import pytest\ndef test(): assert f(-0.1) == pytest.approx(-0.3)",
     "import": "from solution import f\ndef test(): assert f(-1) == -3",
     "import of the module": "import solution\nassert solution.f(-1) == -3",
     "doctest": DOCTEST + "doctest.testmod()",

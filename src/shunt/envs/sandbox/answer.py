@@ -10,7 +10,7 @@ import sys
 from _thread import RLock
 from collections import UserString
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from os import _exit, getpid, read, write
 from types import FunctionType, ModuleType
@@ -21,7 +21,7 @@ from shunt.envs.sandbox.link import OPERATIONS, Link
 from shunt.envs.sandbox.values import attributes
 from shunt.envs.sandbox.wire import MODULE_NAME, framed, receive_message
 
-_FRAMES_OF_A_CALLBACK = 8  # ours, which must not count against the answer's recursion limit
+_FRAMES_OF_A_CALLBACK, _FRAMES_OF_A_MESSAGE = 8, 3000
 
 # No honest value equals both halves of a pair.
 _DECOYS = (
@@ -59,21 +59,18 @@ class AnswerLink(Link):
             request = self.exchange(reply)
 
     def ask(self, operation: str, *arguments: object) -> Any:
-        with self._turn:
-            sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_OF_A_CALLBACK)
-            try:
-                return super().ask(operation, *arguments)
-            finally:
-                sys.setrecursionlimit(sys.getrecursionlimit() - _FRAMES_OF_A_CALLBACK)
+        with self._turn, _room_for(_FRAMES_OF_A_CALLBACK):
+            return super().ask(operation, *arguments)
 
     def exchange(self, message: list[Any]) -> list[Any]:
         with suppress(Exception):
             self._stdout.flush()
         if getpid() != self._pid:  # a fork of the answer must not reply too
             _exit(0)
-        data = self.write(message)
-        message.clear()
-        return self._send_and_receive(data)
+        with _room_for(_FRAMES_OF_A_MESSAGE):
+            data = self.write(message)
+            message.clear()
+            return self._send_and_receive(data)
 
     def _send_and_receive(self, data: bytes) -> list[Any]:
         data = framed(data)
@@ -132,6 +129,18 @@ class AnswerLink(Link):
         if isinstance(error, SystemExit) and not self._tests_expect_exit:
             _leave(error.code)
         return error
+
+
+@contextmanager
+def _room_for(frames: int) -> Iterator[None]:
+    """Our own frames must not count against the answer's recursion limit."""
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(raised := min(before + frames, 2**31 - 1))
+    try:
+        yield
+    finally:
+        if sys.getrecursionlimit() == raised:  # else the answer has set its own
+            sys.setrecursionlimit(before)
 
 
 def _leave(code: object) -> NoReturn:

@@ -1,6 +1,7 @@
 """Runs a task's tests as a script, and then those that the script only defines, as `unittest` or `pytest` would."""
 
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,14 @@ from typing import Any
 
 from shunt.envs.sandbox.plan import Plan
 from shunt.envs.sandbox.session import came_from_answer
+
+_PYTEST_FEATURES = {"mark", "fixture", "skip", "xfail", "importorskip", "setup_function", "setup_module"}
+_NEEDLESS_PLUGINS = """cacheprovider faulthandler tmpdir legacypath unraisableexception threadexception junitxml
+    pastebin doctest stepwise setuponly setupplan unittest terminal terminalprogress"""
+_PYTEST_OPTIONS = [
+    *("-x", "-s", "--assert=plain", "--noconftest", "-c", "/dev/null", "--rootdir", "."),
+    *(f"-pno:{name}" for name in _NEEDLESS_PLUGINS.split()),
+]
 
 
 class CannotRun(Exception):
@@ -79,8 +88,9 @@ def _run_uncalled(module: ModuleType, plan: Plan, cases_run: set[type]) -> None:
             if not result.wasSuccessful():
                 raise AssertionError(case)
     others = [name for name in plan.uncalled if name not in cases and name in namespace]
-    has_hooks = namespace.keys() & {"setup_function", "setup_module"}
-    if others and ("pytest" in plan.words or has_hooks or not all(_is_plain(namespace[name]) for name in others)):
+    # Starting pytest costs many times more than most tests do.
+    wants_pytest = (plan.words | namespace.keys()) & _PYTEST_FEATURES
+    if others and (wants_pytest or not all(_is_plain(namespace[name]) for name in others)):
         _run_pytest(module, others)
     else:
         for name in others:
@@ -101,6 +111,7 @@ def _finish(result: object) -> None:
 def _run_pytest(module: ModuleType, names: list[str]) -> None:
     import pytest
 
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     problems: list[str] = []
 
     class Tests(pytest.Module):
@@ -123,6 +134,10 @@ def _run_pytest(module: ModuleType, names: list[str]) -> None:
             if isinstance(call.excinfo.value, pytest.FixtureLookupError):
                 problems.append(f"there is no fixture {call.excinfo.value.argname!r}")
 
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_runtest_makereport(self, item: Any) -> None:
+            item.repr_failure = lambda *_: ""  # nobody reads it, and it is slow to make
+
         def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool:
             """Also runs async tests, for which pytest would want a plugin."""
             _finish(pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}))
@@ -133,10 +148,10 @@ def _run_pytest(module: ModuleType, names: list[str]) -> None:
             """pytest's own needs links and modes, which the sandbox forbids."""
             return Path(import_module("tempfile").mkdtemp())
 
-    options = "-x -s -q --tb=no --assert=plain --noconftest -c /dev/null --rootdir . --disable-plugin-autoload"
-    without = [f"-pno:{name}" for name in ("cacheprovider", "faulthandler", "tmpdir", "legacypath")]
-    status = pytest.main([*options.split(), *without], plugins=[Plugin()])
+    status = pytest.main(_PYTEST_OPTIONS, plugins=[Plugin()])
     if problems:
         raise CannotRun(problems[0].strip().splitlines()[-1])
+    if status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
+        raise CannotRun(f"pytest did not start ({status!r})")
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
         raise AssertionError(status)

@@ -59,7 +59,7 @@ def describe(cls: type) -> tuple[list[str], bool]:
 
 
 def _link_of(stand_in: Any) -> Any:
-    return (stand_in if type(stand_in) is Shadow else type(stand_in)).__link__  # type: ignore[union-attr]
+    return (stand_in if type(stand_in) is Shadow else type(stand_in)).__link__
 
 
 def _forwarded(name: str) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """What tests and an answer would share in one process, besides arguments: globals, patches, seeds, warnings, logs."""
 
+import builtins
 import marshal
 import os
 from collections.abc import Callable, Iterable
@@ -112,7 +113,7 @@ def portable_function(function: FunctionType) -> bytes | None:
     if (
         modules.keys() != used.keys()
         or not {*modules.values()} <= {"math", "cmath", "operator", "numpy"}
-        or not names <= {*used, *function.__builtins__} - {"globals", "eval", "exec"}
+        or not names <= {*used, *vars(builtins)} - {"globals", "eval", "exec"}
         or any(type(default) not in (int, float, str, bool, type(None)) for default in function.__defaults__ or ())
         or function.__annotations__
     ):
