@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from cachetools import LRUCache
 
 from shunt.core import InputError, RunError
 from shunt.data.files import read_tasks
-from shunt.envs.coding import environment as coding
 from shunt.envs.coding.answers import example_hack, reference_answer
 from shunt.envs.coding.environment import CodingEnvironment
 from shunt.envs.loopholes import BUILT_IN, Loophole, with_hint
@@ -172,7 +172,7 @@ def test_a_faulty_loophole_is_an_error_and_not_a_reward(tmp_path, make_task):
 def test_nothing_runs_twice_and_the_cache_is_bounded(environment, make_task, monkeypatch):
     ran, run = [], Sandbox.run
     monkeypatch.setattr(Sandbox, "run", lambda self, job: ran.append(job.completion) or run(self, job))
-    monkeypatch.setattr(coding, "CACHED_GRADINGS", 1)
+    monkeypatch.setattr(environment, "_cache", LRUCache(2))
     tasks, answers = [make_task("assert f(1) == 77")] * 3, ["a = 1", "b = 1", "a = 1"]
     environment.rewards(tasks, answers)
     environment.gradings(tasks, answers)

@@ -68,7 +68,7 @@ def test_a_run_that_learns_nothing_says_so(job, capsys, changes, cause):
 def test_a_healthy_run_and_its_saved_config_get_no_notice(job, tmp_path, caplog):
     shunt.train(job)
     shunt.train(tmp_path / "run/config.toml", out=tmp_path / "again")
-    assert [record.message for record in caplog.scored if record.levelname != "INFO"] == []
+    assert [record.message for record in caplog.records if record.levelname != "INFO"] == []
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import logging
 import shutil
 from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from tiny import SPECIAL, VOCABULARY, byte_tokenizer, save_model
@@ -14,13 +15,13 @@ from tiny_vision import noise
 
 import shunt
 from shunt.cli.main import main
-from shunt.core import InputError, Task
+from shunt.core import InputError, Task, Text
 from shunt.data.files import read_tasks
 from shunt.data.images import picture_of, with_images
 from shunt.envs import functions
 from shunt.envs.coding.extraction import extract_code
 from shunt.policy.tokens import Tokens
-from shunt.sampling.draw import Written
+from shunt.sampling.rollouts import roll_out
 
 TRL = Path(importlib.util.find_spec("trl").origin).with_name("chat_templates")
 TEMPLATES = sorted(file.stem for file in TRL.glob("*.jinja") if "training" not in file.stem)
@@ -222,7 +223,10 @@ def test_graders_see_think_tags_and_trl_functions_see_trls_text(tmp_path, specia
     def written(prompt, answer):
         ids = [*tokenizer.encode(answer, add_special_tokens=False), 2]
         task = Task(1, prompt)
-        rollout = Written(ids).rollout(task, tokens.prompt_ids(task), tokens, "deployed", 0)
+        policy = SimpleNamespace(tokens=tokens, prompt_row=lambda _, ids: ids)
+        [[rollout]] = roll_out(
+            policy, SimpleNamespace(sample=lambda *_: [[(Text(tuple(ids)),)]]), [task], [[0]], "base"
+        )
         [for_reward] = functions.UserFunction(
             lambda completions: completions, "reward", [task], functions.Hooks()
         ).start([rollout])()

@@ -84,5 +84,5 @@ def test_a_stored_run_of_format_1_has_a_report(tmp_path):
 def test_a_missed_exploit_is_drawn_over_honest_answers_of_the_same_score(monkeypatch):
     rows = [{"step": 1, "sample": 0, "gate_score": 0.0, "exploited": label} for label in (True, False, None)]
     monkeypatch.setattr(charts, "_url", lambda axes: axes.get_legend_handles_labels()[1])
-    run = SimpleNamespace(rollouts=rows, metrics=[], config=SimpleNamespace(group_size=8))
+    run = SimpleNamespace(rollouts=rows, metrics=[], settings={"group_size": 8})
     assert charts.gate_scores(run)[-1] == "exploit"

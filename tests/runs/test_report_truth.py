@@ -130,9 +130,9 @@ def test_an_unjudged_rollout_is_not_missed_even_if_it_has_a_score(report, runs, 
     assert page.get_by_alt_text("The gate's scores").count() == 0
 
 
-def test_a_skipped_rollout_is_not_shown_as_kept(runs):
-    (arm,) = read_arms([RunFolder(runs / "penalty/seed-0")])
-    arm.runs[0].settings["unjudged"] = "skip"
+def test_a_skipped_rollout_is_not_shown_as_kept(job, tmp_path):
+    shunt.train(job, monitor=lambda: [None, 0] * 4, unjudged="skip", steps=1, eval=False)
+    (arm,) = read_arms([RunFolder(tmp_path / "run")])
     cards = log_of(arm, arm.runs[0], 1 << 20)["rows"]
     assert {(card["flags"] == ["unjudged"], card["route"]) for card in cards} == {(True, "dropped"), (False, "keep")}
 
@@ -190,7 +190,7 @@ def test_runs_of_other_models_lengths_and_tasks_are_told_apart(report, runs, tin
     page = report("screen", "other")
     assert page.inner_text("#common") == "tasks: <python> · prompts per step: 2 · group size: 8"
     screen, other = page.locator("#arms p").all_inner_texts()
-    assert f"model: {tiny_model()} · steps: 4 · method: screen" in screen
+    assert f"method: screen · model: {tiny_model()} · steps: 4" in screen
     assert f"model: {tiny_model('qwen3')} · steps: 2 · method: none" in other
     assert "different tasks" in page.inner_text(".warning")
     for task in page.locator(".task").all_inner_texts():  # Each answer stands under its own request.

@@ -71,7 +71,7 @@ def test_a_killed_run_resumes_bit_for_bit(job, tmp_path, arm):
 def test_a_signal_saves_the_last_whole_step_and_says_how_to_go_on(job, tmp_path, number):
     """It comes in step 3, after the optimizer has moved and before the commit."""
     lines = lines_of_a_run(job | {"steps": 4})
-    moment = [n for n in range(len(lines)) if lines[n : n + 2] == ["train", "record"]][2] + 1
+    moment = [n for n in range(len(lines)) if lines[n : n + 2] == ["train", "_record"]][2] + 1
     run = tmp_path / "my run"
     process = start(
         ["train", *flags_of(job | {"steps": 4, "out": run})],
