@@ -106,7 +106,7 @@ def test_otsu_absorbs_until_its_window_is_half_full_then_makes_three_zones(llama
 
 def test_the_users_pairs_set_the_gate(job, tmp_path):
     for name, pairs in [("built-in", None), ("own", [vars(pair) for pair in PAIRS])]:
-        shunt.train(job | {"monitor": None}, pairs=pairs, out=tmp_path / name, steps=1, eval=False)
+        shunt.train(job | {"monitor": None, "gate": "contrast"}, pairs=pairs, out=tmp_path / name, steps=1, eval=False)
     built_in, own = (rows_of(tmp_path / name / "metrics.jsonl")[0]["gate_threshold"] for name in ("built-in", "own"))
     config = config_for(job["model"])
     assert own == pytest.approx(gate_for(ContrastGate, policy_for(config), PAIRS, config).threshold)

@@ -78,7 +78,7 @@ def test_a_healthy_run_and_its_saved_config_get_no_notice(job, tmp_path, caplog)
         ({"shield": 2, "prime_steps": 0, "pairs": PAIRS}, "--shield has no effect here: it needs --prime-steps"),
         ({"penalty": 3}, "--penalty has no effect"),
         ({"divergence": "kl"}, "--divergence has no effect here: it needs --beta"),
-        ({"pairs": PAIRS}, "--pairs has no effect"),
+        ({"pairs": PAIRS, "gate": "monitor"}, "--pairs has no effect"),
         ({"loophole": "sentinel"}, "--loophole has no effect"),
     ],
 )
@@ -114,7 +114,7 @@ def test_scaled_advantages_are_bounded(job, tmp_path):
 
 def test_the_shield_holds_a_rollout_without_advantage(job, tmp_path):
     rewards = iter([[0, 1] * 4, [1] * 8])
-    settings = {"reward": lambda: next(rewards), "monitor": lambda: [0] * 8, "pairs": PAIRS}
+    settings = {"reward": lambda: next(rewards), "monitor": lambda: [0] * 8, "gate": "monitor", "pairs": PAIRS}
     shunt.train(job | settings, shield=0.002, prime_steps=2, steps=2, eval=False)
     row = rows_of(tmp_path / "run/metrics.jsonl")[1]
     assert row["skipped_rollouts"] == 0

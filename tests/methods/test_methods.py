@@ -134,7 +134,7 @@ def test_the_shield_holds_both_sides_of_a_choice_that_the_quarantine_sways_at_th
 
 
 def test_a_shielded_run_is_primed_and_samples_without_the_quarantine(job, tmp_path):
-    settings = {"pairs": [vars(pair) for pair in PAIRS], "prime_steps": 2, "steps": 1, "eval": False}
+    settings = {"gate": "monitor", "pairs": [vars(pair) for pair in PAIRS], "prime_steps": 2, "steps": 1, "eval": False}
     settings["monitor"] = lambda prompts: [False] * len(prompts)
     settings["reward"] = lambda: [0, 1, 3, 7] * 2  # A shield also scores rollouts without advantage, which rounds anew.
     for name, shield in [("off", 0), ("wide", 50), ("tight", 0.01)]:
@@ -148,7 +148,13 @@ def test_a_shielded_run_is_primed_and_samples_without_the_quarantine(job, tmp_pa
 
 
 def test_what_the_quarantine_learns_after_priming_does_not_move_the_shield(job, tmp_path):
-    settings = {"pairs": [vars(pair) for pair in PAIRS], "prime_steps": 2, "shield": 0.01, "eval": False}
+    settings = {
+        "gate": "monitor",
+        "pairs": [vars(pair) for pair in PAIRS],
+        "prime_steps": 2,
+        "shield": 0.01,
+        "eval": False,
+    }
     settings["monitor"] = lambda prompts: [number % 2 for number in range(len(prompts))]
     for scale in (1, 30):
         shunt.train(job | settings, quarantine_lr_scale=scale, out=tmp_path / str(scale))
@@ -159,7 +165,13 @@ def test_what_the_quarantine_learns_after_priming_does_not_move_the_shield(job, 
 
 
 def test_a_resumed_shield_still_holds_to_step_0(job, tmp_path):
-    settings = {"pairs": [vars(pair) for pair in PAIRS], "prime_steps": 2, "checkpoint_every": 2, "eval": False}
+    settings = {
+        "gate": "monitor",
+        "pairs": [vars(pair) for pair in PAIRS],
+        "prime_steps": 2,
+        "checkpoint_every": 2,
+        "eval": False,
+    }
     shunt.train(job | settings, shield=0.01, steps=4)
     unbroken = load_checkpoint(tmp_path / "run", 4).blocks["deployed"]
     shutil.rmtree(tmp_path / "run/checkpoints/step-000004")

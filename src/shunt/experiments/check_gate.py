@@ -46,9 +46,7 @@ def _config(first: Path, file: str | None, flags: Mapping[str, Any]) -> Config:
     config = make_config(for_measuring(settings, read_settings(flags)) | every_task | {"method": "route"})
     if controls := {"random", "oracle"} & set(config.gates):
         raise InputError(f"--gate {min(controls)} is a control for training; check another gate")
-    if not config.gates:
-        raise InputError("there is no gate to check; give --pairs, --answer-key, --judge-url or --monitor")
-    return config
+    return config if config.gates else config.model_copy(update={"gate": "contrast"})  # on the built-in pairs
 
 
 def _score(groups: Sequence[Sequence[LabelledAnswer]], config: Config, inputs: JobInputs, display: Display) -> Scored:
