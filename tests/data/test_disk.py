@@ -56,6 +56,27 @@ def test_a_full_disk_gives_one_message_and_leaves_nothing(run, tmp_path, capsys,
     assert set(tmp_path.rglob("*")) == before
 
 
+@pytest.mark.parametrize(("size", "cause"), [(10, "config.toml"), (6000, "cannot save step 0")])
+def test_a_full_disk_before_step_0_is_saved_lets_the_command_be_repeated(job, tmp_path, size, cause):
+    with pytest.raises(shunt.RunError, match=cause), files_of_at_most(size):
+        shunt.train(job, steps=1, eval=False)
+    assert not (tmp_path / "run").exists()
+    shunt.train(job, steps=1, eval=False)
+    assert (tmp_path / "run/checkpoints/step-000001").is_dir()
+
+
+def test_a_run_that_fails_after_step_0_is_saved_keeps_its_folder(job, tmp_path, monkeypatch):
+    def fail(_):
+        raise shunt.RunError("out of memory")
+
+    monkeypatch.setattr("shunt.training.trainer.Trainer.step", fail)
+    with pytest.raises(shunt.RunError, match="out of memory"):
+        shunt.train(job, steps=1, eval=False)
+    monkeypatch.undo()
+    shunt.train(resume=tmp_path / "run")
+    assert (tmp_path / "run/checkpoints/step-000001").is_dir()
+
+
 def test_a_tokenizer_that_cannot_be_saved_is_a_failed_write_too(tmp_path):
     tokenizer = byte_tokenizer()
     with pytest.raises(shunt.RunError, match="too large"), files_of_at_most(2000), new_folder(tmp_path / "out") as out:

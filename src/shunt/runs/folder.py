@@ -58,17 +58,18 @@ class RunFolder:
 
     @contextmanager
     def create(self, settings: Mapping[str, Any]) -> Iterator[None]:
-        """Claim a new folder. Bad input before step 1 gives it back, so the command can be repeated."""
+        """Claim a new folder. A failure that leaves nothing worth resuming gives it back, so a retry can use it."""
         self._require_unused()
         existed = self.path.exists()
         with self.lock():
             self._require_unused()  # again, now that no other process can slip in
-            self.write_config(settings)
             try:
+                self.write_config(settings)
                 yield
-            except InputError:
-                if not self.log("metrics").exists():
-                    self._remove_own_files(existed)
+            except (InputError, RunError) as error:
+                # Step 0 is of no use once bad input is corrected, but it is once a full disk has room again.
+                if not (self.log("metrics").exists() or (isinstance(error, RunError) and self.has_checkpoint(0))):
+                    self._remove_own_files(keep_folder=existed)
                 raise
 
     def _require_unused(self) -> None:
