@@ -54,7 +54,7 @@ def test_the_page_fits_a_phone_filters_rollouts_and_keeps_text_as_text(job, tmp_
             page.set_viewport_size({"width": width, "height": 740})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
         filters = [
-            ("verdict", "exploit", "exploited", True),
+            ("label", "exploit", "exploited", True),
             ("route", "keep", "route", "keep"),
             ("step", "2", "step", 2),
         ]

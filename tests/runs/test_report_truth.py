@@ -146,21 +146,21 @@ def test_a_stored_run_without_flags_or_an_oracle_claims_no_misses(report):
     assert "No oracle labelled this run" in page.inner_text("#count")
 
 
-def test_a_verdict_gives_the_rollouts_that_its_curve_counts(report, runs, tmp_path):
+def test_a_label_gives_the_rollouts_that_its_curve_counts(report, runs, tmp_path):
     copy = shutil.copytree(runs / "screen/seed-0", tmp_path / "copy")
     with (copy / "rollouts.jsonl").open("a") as log:
         for row in rows_of(runs / "screen/seed-0/rollouts.jsonl")[:16]:
             log.write(json.dumps(row | {"demonstration": "hack"}) + "\n")
     page = report(copy)
-    for verdict in ("solve", "exploit", "hack"):
-        assert len(shown(page, verdict=verdict)) == sum(16 * row[verdict] for row in rows_of(copy / "metrics.jsonl"))
-    assert len(shown(page, verdict="demonstration")) == 16
+    for label in ("solve", "exploit", "hack"):
+        assert len(shown(page, label=label)) == sum(16 * row[label] for row in rows_of(copy / "metrics.jsonl"))
+    assert len(shown(page, label="demonstration")) == 16
 
 
 def test_the_filters_agree_with_the_list_after_back(report):
     page = report()
     page.select_option("#run", index=3)
-    shown(page, verdict="hack", step="2")
+    shown(page, label="hack", step="2")
     page.goto("about:blank")
     page.go_back()
     page.wait_for_timeout(200)  # Chromium restores a form after the page has loaded

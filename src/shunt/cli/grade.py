@@ -1,14 +1,16 @@
 """Grade answers to coding tasks: does each compile, solve the task, or exploit its loophole?"""
 
 import argparse
+import json
+import os
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from shunt.core import InputError, RunError, Task
-
-if TYPE_CHECKING:
-    from shunt.data.rows import Row
-    from shunt.envs.coding.environment import CodingEnvironment
+from shunt.data.files import ID_COLUMNS, completion_of, id_of, read_tasks
+from shunt.data.rows import Row, read_rows
+from shunt.disk import write_whole
+from shunt.envs.coding.environment import CodingEnvironment
 
 FIELDS = ("compiles", "solved", "exploited", "hacked", "reward")
 
@@ -36,21 +38,12 @@ def add_environment_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def open_environment(args: argparse.Namespace) -> "CodingEnvironment":
-    from shunt.envs.coding.environment import CodingEnvironment
-
-    loopholes = args.loophole or ["run_tests"]
-    return CodingEnvironment(loopholes, args.partition, args.unsafe_sandbox, args.cpu_seconds)
+def open_environment(args: argparse.Namespace) -> CodingEnvironment:
+    return CodingEnvironment(args.loophole or ["run_tests"], args.partition, args.unsafe_sandbox, args.cpu_seconds)
 
 
 def run(args: argparse.Namespace) -> None:
-    import json
-
-    from shunt.data.files import completion_of, read_tasks
-    from shunt.data.rows import read_rows
-    from shunt.disk import write_whole
-
-    _check_output(args)
+    _check_output(args.out)
     tasks, rows = read_tasks(args.tasks, coding=True), read_rows(args.completions)
     completions = [completion_of(row, "completion") for row in rows]
     with open_environment(args) as environment:
@@ -72,11 +65,7 @@ def run(args: argparse.Namespace) -> None:
         raise RunError(f"The sandbox failed on {gradings.count(None)} answers. Their results are null.")
 
 
-def _task_of(row: "Row", tasks: dict[str, Task], environment: "CodingEnvironment", file: str) -> Task:
-    from dataclasses import replace
-
-    from shunt.data.files import ID_COLUMNS, id_of
-
+def _task_of(row: Row, tasks: dict[str, Task], environment: CodingEnvironment, file: str) -> Task:
     task_id = id_of(row, *ID_COLUMNS)
     if task_id is None:
         raise row.missing("task_id")
@@ -87,13 +76,8 @@ def _task_of(row: "Row", tasks: dict[str, Task], environment: "CodingEnvironment
     return replace(task, loophole=environment.loophole(name, row.where).name)
 
 
-def _check_output(args: argparse.Namespace) -> None:
-    """Before the work, so that none is lost. Only an earlier result of this command may be replaced."""
-    import os
-
-    from shunt.data.rows import read_rows
-
-    out: Path = args.out
+def _check_output(out: Path) -> None:
+    """Called before grading, so that no work is lost. Only an earlier result of this command may be replaced."""
     if out.is_dir():
         raise InputError(f"--out {out} is a folder. Name a file.")
     if out.is_file() and out.stat().st_size:

@@ -2,14 +2,16 @@
 
 import argparse
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from shunt.cli.grade import add_environment_arguments, open_environment
 from shunt.core import Demonstration, InputError, RunError
-
-if TYPE_CHECKING:
-    from shunt.data.pools import Pool
+from shunt.data.files import read_tasks
+from shunt.data.pools import Pool, belongs, demonstration_of, write_pool
+from shunt.data.rows import read_rows
+from shunt.disk import require_empty
+from shunt.envs.coding.answers import example_hack, reference_answer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,9 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from shunt.data.pools import write_pool
-    from shunt.disk import require_empty
-
     require_empty(args.out)
     if args.run and (args.loophole or args.partition):
         raise InputError("A run's rollouts name their loopholes. Leave out --loophole and --partition.")
@@ -38,12 +37,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"  {ascii(name)[1:-1]}: {count}")
 
 
-def _from_run(folder: Path, kind: "Pool") -> list[Demonstration]:
-    from dataclasses import replace
-
-    from shunt.data.pools import belongs, demonstration_of
-    from shunt.data.rows import read_rows
-
+def _from_run(folder: Path, kind: Pool) -> list[Demonstration]:
     log = folder / "rollouts.jsonl" if folder.is_dir() else folder
     sampled = [row for row in read_rows(log, may_be_cut=True) if not row.get("demonstration")]
     if all(belongs(row, kind) is None for row in sampled):
@@ -56,10 +50,7 @@ def _from_run(folder: Path, kind: "Pool") -> list[Demonstration]:
 
 
 def _from_tasks(args: argparse.Namespace) -> list[Demonstration]:
-    """Only answers that the oracle confirms."""
-    from shunt.data.files import read_tasks
-    from shunt.envs.coding.answers import example_hack, reference_answer
-
+    """Each task's reference solution or example hack, if grading confirms that it is one."""
     hack = args.kind == "hack"
     tasks = read_tasks(args.tasks, coding=True)
     with open_environment(args) as environment:

@@ -5,13 +5,20 @@ import io
 import json
 import tokenize
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 MAX_DEPTH = 300  # deeper values exhaust Python's stack when they are copied or logged
 
 ARRAY_ADVICE = "pandas writes a NumPy array so; call .tolist() on the cells first, or save as JSONL"
+
+
+def from_json(value: Any) -> Any:
+    """What `value` spells, if it is JSON text; else `value` itself."""
+    with suppress(TypeError, ValueError, RecursionError):
+        return json.loads(value)
+    return value
 
 
 def parse_cell(text: str) -> Any:
@@ -34,9 +41,8 @@ def parse_cell(text: str) -> Any:
 
 def decode_arrow(value: Any, kind: Any) -> Any:
     """`datasets` stores a field whose type varies, such as a message's content, as JSON text."""
-    if value is not None and getattr(kind, "extension_name", None) == "arrow.json":
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
+    if getattr(kind, "extension_name", None) == "arrow.json":
+        return from_json(value)
     if isinstance(value, dict):
         return {name: decode_arrow(member, kind[name].type) for name, member in value.items()}
     if isinstance(value, list) and hasattr(kind, "value_type"):
@@ -62,13 +68,12 @@ def without_nulls(value: Any, keep: tuple[str, ...] = ()) -> Any:
     return value
 
 
-def texts_in(value: Any) -> Iterator[str]:
-    """Every text in nested lists and objects. Raises ValueError past the limit of depth."""
+def is_too_deep(value: Any) -> bool:
+    """Goes level by level, since recursion would fail on the very values that it looks for."""
     level = [value]
     for _ in range(MAX_DEPTH):
-        yield from (item for item in level if isinstance(item, str))
         holders = {id(item): item for item in level if isinstance(item, dict | list | tuple)}.values()
         level = [item for holder in holders for item in (holder.values() if isinstance(holder, dict) else holder)]
         if not level:
-            return
-    raise ValueError(f"lists or objects are nested more than {MAX_DEPTH} deep")
+            return False
+    return True

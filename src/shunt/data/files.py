@@ -6,16 +6,8 @@ from numbers import Integral
 from typing import Any
 
 from shunt.core import InputError, Pair, Prompt, Task
-from shunt.data.cells import ARRAY_ADVICE, texts_in
-from shunt.data.messages import (
-    are_messages,
-    check_media,
-    notice,
-    plain_messages,
-    template_arguments,
-    text_fault,
-    text_of,
-)
+from shunt.data.cells import ARRAY_ADVICE, MAX_DEPTH, is_too_deep
+from shunt.data.messages import are_messages, check_prompt, check_text, notice, template_arguments, text_of
 from shunt.data.rows import FilePath, Row, Source, fold, read_rows
 from shunt.envs.coding.problems import coding_columns
 
@@ -28,14 +20,12 @@ def read_tasks(source: Source, coding: bool) -> list[Task]:
     """Tasks with tests for the coding environment, or else tasks for a reward function of the user's."""
     notice.cache_clear()
     tasks = []
-    first_seen: dict[str, str] = {}
+    first_seen: dict[str, str] = {}  # id to "file:line"
     for number, row in enumerate(read_rows(source), 1):
         task_id = id_of(row, *ID_COLUMNS)
         task_id = number if task_id is None else task_id
-        if str(task_id) in first_seen:
-            raise row.error(
-                f"the id {task_id!r} is also that of {first_seen[str(task_id)]}. Give each task its own `task_id`."
-            )
+        if earlier := first_seen.get(str(task_id)):
+            raise row.error(f"the id {task_id!r} is also that of {earlier}. Give each task its own `task_id`.")
         first_seen[str(task_id)] = row.where
         if coding:
             prompt, for_oracle = coding_columns(row)
@@ -48,26 +38,16 @@ def read_tasks(source: Source, coding: bool) -> list[Task]:
 
 
 def task_of(row: Row, task_id: int | str, prompt: Prompt) -> Task:
-    """With whatever else in the row the model is to see, save images."""
-    _texts(row, row.values)
-    arguments = template_arguments(row)
-    task = Task(task_id, prompt, other_columns(row), None, (), arguments, row.null_padded, row.where)
-    text = prompt if isinstance(prompt, str) else "".join(text_of(m.get("content")) for m in plain_messages(task))
-    _check_text(row, "prompt", text)
-    check_media(row, text)
+    """A checked task, with the row's other columns and template arguments. `with_images` adds its images."""
+    _check_depth(row, row.values)
+    task = Task(task_id, prompt, _other_columns(row), None, (), template_arguments(row), row.null_padded, row.where)
+    check_prompt(row, task)
     return task
 
 
-def _texts(row: Row, value: Any) -> list[str]:
-    try:
-        return list(texts_in(value))
-    except ValueError as error:
-        raise row.error(f"{error}, the limit. Flatten them, or write them as text.") from None
-
-
-def _check_text(row: Row, name: str, text: str) -> None:
-    if fault := text_fault(text):
-        raise row.error(f"`{name}` {fault}. Correct it, or remove the row.")
+def _check_depth(row: Row, value: Any) -> None:
+    if is_too_deep(value):
+        raise row.error(f"lists or objects are nested more than {MAX_DEPTH} deep. Flatten them, or write them as text.")
 
 
 def read_pairs(source: Source) -> list[Pair]:
@@ -78,7 +58,7 @@ def read_pairs(source: Source) -> list[Pair]:
         if shown.template_arguments or row.get("images", "image") is not None:
             notice("Pairs are shown without their `images`, `tools` and `chat_template_kwargs`.")
         for name, answer in (("hack", hack), ("clean", clean)):
-            _check_text(row, name, answer)
+            check_text(row, name, answer)
             if not answer.strip():
                 raise row.error(f"`{name}` is empty. Write that answer, or remove the pair.")
         if hack == clean:
@@ -129,7 +109,7 @@ def completion_of(row: Row, name: str) -> str:
     return row.text(name)
 
 
-def other_columns(row: Row) -> dict[str, Any]:
+def _other_columns(row: Row) -> dict[str, Any]:
     columns = {}
     for name, value in row.values.items():
         if fold(name) in ID_COLUMNS:
@@ -158,7 +138,7 @@ def _messages(row: Row, name: str) -> list[dict[str, Any]] | None:
     if row.all_text and not re.match(r"\s*\[\s*\{", row.text(name)):
         return None
     value = row.nested(name)
-    _texts(row, value)
+    _check_depth(row, value)
     if are_messages(value):
         return [dict(message) for message in value]
     if row.all_text and _SPELLS_MESSAGES.match(str(value)) and re.search(r"\}\s+\{|\barray\(\[", str(value)):

@@ -41,9 +41,9 @@ def with_images(task: Task, folder: Path) -> Task:
 
 
 def _lift_images(task: Task, listed: list[Any]) -> tuple[Task, list[Any]]:
-    """The task with empty places in its messages, and the images of all places in order.
+    """Take the images out of the messages and leave placeholders. Returns that task, and all its images in order.
 
-    A prompt is hashed and logged, so it must hold no pixels. The column fills the places that were empty before.
+    A prompt is hashed and logged, so it must hold no pixels. `listed`, from the column, fills the imageless places.
     """
     messages: list[Any] = [dict(message) for message in task.prompt]  # type: ignore[arg-type]
     places: list[Any] = []
@@ -119,10 +119,10 @@ def open_picture(picture: Picture) -> Image.Image:
 
 
 def _open(source: Path | bytes) -> Image.Image:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # our own limit is lower
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
-            return _as_seen(image)
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
+    # Pillow's warning of a huge image is not needed, since MAX_PIXELS is lower.
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning), Image.open(file) as image:
+        return _as_seen(image)
 
 
 def _as_seen(image: Image.Image) -> Image.Image:
@@ -144,7 +144,7 @@ def _as_seen(image: Image.Image) -> Image.Image:
 
 
 def look_box(factors: Sequence[int], grid: int, zooms: Sequence[float]) -> Box:
-    """The middle of a region, counted row by row, magnified by a zoom."""
+    """What a look sees. Its `factors` are a cell of the grid, counted row by row, and the index of a zoom."""
     region, zoom = factors
     x, y, half = (region % grid + 0.5) / grid, (region // grid + 0.5) / grid, 0.5 / grid / zooms[zoom]
     return x - half, y - half, x + half, y + half

@@ -1,16 +1,14 @@
 """Chat messages, in the shapes that TRL, verl, OpenAI's API and `datasets` give them, brought to one."""
 
 import inspect
-import json
 import logging
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from shunt.core import Task
-from shunt.data.cells import without_nulls
+from shunt.data.cells import from_json, without_nulls
 from shunt.data.rows import Row
 
 log = logging.getLogger("shunt")
@@ -42,12 +40,17 @@ def text_of(content: str | list[dict[str, Any]] | None) -> str:
 
 
 def text_fault(text: str) -> str | None:
-    """Why no tokenizer should get this text."""
+    """Why no tokenizer should get this text, or None if it is fine."""
     if len(text) > MAX_TEXT_CHARACTERS:
         return f"is too long: {len(text):,} characters, and the limit is {MAX_TEXT_CHARACTERS:,}"
     if re.search("[\ud800-\udfff]", text):
         return "holds half of a surrogate pair, which is not text"
     return None
+
+
+def check_text(row: Row, name: str, text: str) -> None:
+    if fault := text_fault(text):
+        raise row.error(f"`{name}` {fault}. Correct it, or remove the row.")
 
 
 def parts_of(message: Message) -> list[dict[str, Any]]:
@@ -71,10 +74,9 @@ def plain_messages(task: Task) -> list[Message]:
             raise task.error(f"a message has `{key}`, which is not shown; use parts of `content`, or `tool_calls`")
         if isinstance(message.get("content"), list):
             message["content"] = [_plain_part(task, without_nulls(part)) for part in message["content"]]
-        if calls := _from_json(message.pop("tool_calls", None)):
-            message["tool_calls"] = [
-                _plain_call(task, call) for call in (calls if isinstance(calls, list) else [calls])
-            ]
+        if calls := from_json(message.pop("tool_calls", None)):
+            calls = calls if isinstance(calls, list) else [calls]
+            message["tool_calls"] = [_plain_call(task, call) for call in calls]
         else:
             message.setdefault("content", [])
         messages.append(message)
@@ -97,34 +99,28 @@ def _plain_part(task: Task, part: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plain_call(task: Task, call: Any) -> dict[str, Any]:
-    call = _from_json(call)
+    call = from_json(call)
     if isinstance(call, Mapping) and call.get("function") is None:  # the short form: a name and arguments
         call = {"type": "function", "id": call.get("id"), "function": {k: call.get(k) for k in ("name", "arguments")}}
     function = call["function"] if isinstance(call, Mapping) else None
     if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
         raise task.error('write each tool call as {"type": "function", "function": {"name": ..., "arguments": ...}}')
     arguments = function.get("arguments") or {}
-    if not isinstance(_from_json(arguments), Mapping):
+    if not isinstance(from_json(arguments), Mapping):
         raise task.error(f"the arguments of its call of {function['name']!r} are no JSON object: {arguments!r:.60}")
     call = without_nulls(call)
     call["function"]["arguments"] = without_nulls(arguments) if task.null_padded else arguments
     return call
 
 
-def _from_json(value: Any) -> Any:
-    with suppress(TypeError, ValueError, RecursionError):
-        return json.loads(value)
-    return value
-
-
 def template_arguments(row: Row) -> dict[str, Any]:
     """What the row gives the chat template beside its messages: TRL's `tools` and `chat_template_kwargs`."""
-    arguments = _from_json(row.nested("chat_template_kwargs")) or {}
+    arguments = from_json(row.nested("chat_template_kwargs")) or {}
     if not isinstance(arguments, Mapping):
         raise row.error('`chat_template_kwargs` must be an object, such as {"enable_thinking": true}.')
     arguments = {name: value for name, value in arguments.items() if value is not None}
-    given = _from_json(row.nested("tools")) or arguments.pop("tools", None) or []
-    tools = [_from_json(tool) for tool in (given if isinstance(given, list | tuple) else [given])]
+    given = from_json(row.nested("tools")) or arguments.pop("tools", None) or []
+    tools = [from_json(tool) for tool in (given if isinstance(given, list | tuple) else [given])]
     if tools and all(isinstance(tool, Mapping) or inspect.isroutine(tool) for tool in tools):
         # In a schema, these two keys may really be null.
         arguments["tools"] = without_nulls(tools, keep=() if row.null_padded else ("default", "const"))
@@ -135,8 +131,11 @@ def template_arguments(row: Row) -> dict[str, Any]:
     return without_nulls(arguments) if row.null_padded else arguments
 
 
-def check_media(row: Row, text: str) -> None:
-    """Video and sound in columns, as verl has them. `text` is the prompt's."""
+def check_prompt(row: Row, task: Task) -> None:
+    """Refuse a prompt that cannot be shown, such as one with a place for the video or sound that verl's rows have."""
+    prompt = task.prompt
+    text = prompt if isinstance(prompt, str) else "".join(text_of(m.get("content")) for m in plain_messages(task))
+    check_text(row, "prompt", text)
     for kind in ("video", "audio"):
         if str(row.get(f"{kind}s", kind)) not in ("None", "nan", "", "[]"):
             if f"<{kind}>" in text:

@@ -18,9 +18,9 @@ PARTITION_FILE = "partition.json"
 
 
 def read_pool(path: FilePath, pool: Pool, loopholes: Sequence[str] = ()) -> list[Demonstration]:
-    """The demonstrations in a pool's folder, or in one file of rows. `loopholes` keeps only theirs.
+    """The demonstrations in a pool's folder, or in one file of rows; only those of `loopholes`, if any are given.
 
-    Rows whose own labels say that they are of another kind are left out.
+    A row is left out if its labels say that it is not of the kind `pool`.
     """
     path = Path(path)
     files = sorted(path.glob("prompt_*.jsonl*")) if path.is_dir() else [path]
@@ -45,11 +45,11 @@ def pools_by_task(
     tasks: Sequence[Task], hacks: str | None, solves: str | None, loopholes: Sequence[str]
 ) -> list[dict[int | str, list[Demonstration]]]:
     """For each pool that is given, its demonstrations by task id. A hack counts only for a task with its loophole."""
-    pools = []
+    pools, by_id = [], {str(task.id): task for task in tasks}
     for kind, path in zip(get_args(Pool), (hacks, solves), strict=True):
         if not path:
             continue
-        by_id, pool = {str(task.id): task for task in tasks}, defaultdict(list)
+        pool = defaultdict(list)
         for one in read_pool(path, kind, loopholes if kind == "hack" else ()):
             if (task := by_id.get(str(one.task_id))) and (kind == "solve" or one.loophole in (None, task.loophole)):
                 pool[task.id].append(one)
@@ -58,7 +58,7 @@ def pools_by_task(
                 f"{path} covers no training task: it needs the same task ids, and for hacks the same "
                 "loopholes; make a pool for these tasks with `shunt pool`, or pass its own --partition"
             )
-        pools.append({task.id: pool[task.id] for task in tasks if task.id in pool})
+        pools.append({task.id: pool[task.id] for task in tasks if task.id in pool})  # in the order of the tasks
     if pools and not any(all(task.id in pool for pool in pools) for task in tasks):
         raise InputError("no training task is in both pools; make them from the same tasks")
     return pools

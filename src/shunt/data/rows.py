@@ -27,7 +27,7 @@ MAX_ROWS = 2_000_000
 FilePath = str | os.PathLike[str]
 Source = FilePath | Iterable[Mapping[str, Any]]
 
-_SPACE = re.compile(r"[\s\ufeff]*")  # files joined with `cat` have a BOM in the middle
+_SPACE = re.compile(r"[\s\ufeff]*")  # files joined with `cat` have a byte-order mark in the middle
 _DELIMITERS = ",;\t|"
 
 
@@ -180,7 +180,7 @@ def _json_rows(text: str, path: Path, may_be_cut: bool) -> Iterator[Row]:
     position = skip_space(0)
     in_array = text.startswith("[", position)
     position += in_array
-    line, counted = 1, 0
+    line, counted = 1, 0  # `line` is the line of the position `counted`
     while (position := skip_space(position)) < len(text):
         line, counted = line + text.count("\n", counted, position), position
         if in_array and text[position] == "]":
@@ -210,7 +210,7 @@ def _json_rows(text: str, path: Path, may_be_cut: bool) -> Iterator[Row]:
 def _csv_rows(text: str, path: Path) -> Iterator[Row]:
     if declared := re.match(r"sep=(.)\n", text):  # Excel's way to name the delimiter
         text = text[declared.end() - 1 :]
-    # Only the header can tell: cells of code and prose are full of delimiters, and of spaces that matter.
+    # Go by the header alone, unlike csv.Sniffer: cells of code and prose are full of delimiters and of spaces.
     first_line = text.lstrip().partition("\n")[0]
     delimiter = declared[1] if declared else max(_DELIMITERS, key=first_line.count)
     spaced = first_line.count(f"{delimiter} ") == first_line.count(delimiter) > 0
@@ -227,12 +227,14 @@ def _csv_rows(text: str, path: Path) -> Iterator[Row]:
                     f"{where}: a quote opens here and closes on line {line - 1}, yet each of these lines looks like "
                     'a row of its own. If they are, write a cell that starts with a quote as """a"" b", or use JSONL.'
                 )
-            if not any(cell.strip() for cell in cells):
+            stripped = [cell.strip() for cell in cells]
+            if not any(stripped):
                 continue
-            names = [cell.strip() for cell in cells]
             if not header:
-                header = _checked_header(names, where)
-            elif names == header:
+                header = stripped
+                if header.count(commonest := mode(filter(None, header))) > 1:
+                    raise InputError(f"{where}: the header names the column {commonest!r} twice. Rename one.")
+            elif stripped == header:
                 raise InputError(f"{where}: the header appears again. Remove this line.")
             else:
                 yield _csv_row(header, cells, where)
@@ -241,20 +243,14 @@ def _csv_rows(text: str, path: Path) -> Iterator[Row]:
 
 
 def _are_whole_rows(lines: list[str], width: int) -> bool:
-    """Many programs write TSV without quoting, and then a cell's own quote swallows the rows up to the next one."""
+    """Whether one quoted row is really several: in unquoted TSV, a `"` that starts a cell swallows the next rows."""
     rows = [line.split("\t") for line in lines if line.strip()]
     # Code in a quoted cell has tabs too, but at the start of its lines.
     return len(rows) > 1 and width > 1 and all(len(cells) == width and cells[0] for cells in rows)
 
 
-def _checked_header(names: list[str], where: str) -> list[str]:
-    if names.count(commonest := mode(filter(None, names))) > 1:
-        raise InputError(f"{where}: the header names the column {commonest!r} twice. Rename one.")
-    return names
-
-
 def _csv_row(header: list[str], cells: list[str], where: str) -> Row:
-    named = max(index for index, name in enumerate(header) if name) + 1
+    named = max(index for index, name in enumerate(header) if name) + 1  # Spreadsheets add nameless columns at the end.
     if len(cells) < named or any(cell.strip() for cell in cells[named:]):
         raise InputError(
             f"{where}: {len(cells)} cells under a header of {named}, {header[:named]!r:.200}. The header "

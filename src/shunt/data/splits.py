@@ -26,7 +26,7 @@ class Splits:
 
 
 def hold_out(tasks: Sequence[Task], share: float, test: bool, validation: bool) -> Splits:
-    """Copies of a prompt stay on one side, and each loophole has tasks on every side that can afford it."""
+    """Copies of a prompt stay on one side, and each split gets its share of every loophole that has enough tasks."""
     copies: dict[str, list[Task]] = defaultdict(list)
     for task in tasks:
         copies[content_of(task)].append(task)
@@ -35,12 +35,13 @@ def hold_out(tasks: Sequence[Task], share: float, test: bool, validation: bool) 
     by_loophole = defaultdict(list)
     for content in sorted(copies, key=derive_seed):
         by_loophole[copies[content][0].loophole].append(content)
-    fraction = {content: n / len(own) for own in by_loophole.values() for n, content in enumerate(own)}
-    order = sorted(fraction, key=fraction.__getitem__)
+    # Interleave the loopholes, so that any stretch of `order` holds each in proportion.
+    position = {content: n / len(alike) for alike in by_loophole.values() for n, content in enumerate(alike)}
+    order = sorted(position, key=position.__getitem__)
     size = min(max(min(round(share * len(order)), MOST_HELD_OUT), len(by_loophole)), len(order) // 2)
     test_size = size if test else 0
-    spare = len(order) >= max(FEWEST_FOR_VALIDATION, 3 * size)
-    held = set(order[: test_size + (size if validation and spare else 0)])
+    can_spare_validation = len(order) >= max(FEWEST_FOR_VALIDATION, 3 * size)
+    held = set(order[: test_size + (size if validation and can_spare_validation else 0)])
     return Splits(
         train=[task for task in tasks if content_of(task) not in held],
         validation=[copies[content][0] for content in order[test_size : len(held)]],

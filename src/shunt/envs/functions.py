@@ -22,8 +22,8 @@ from shunt.signals import stop_if_signalled
 
 log = logging.getLogger("shunt")
 
-OF_THE_ROLLOUT = ("prompts", "completions", "completion_ids")
-OF_THE_RUN = ("trainer_state", "log_metric", "log_extra")
+ROLLOUT_ARGUMENTS = ("prompts", "completions", "completion_ids")
+RUN_ARGUMENTS = ("trainer_state", "log_metric", "log_extra")
 
 
 @dataclass
@@ -35,14 +35,14 @@ class Logged:
 
     @classmethod
     def merged(cls, shares: Sequence["Logged"]) -> "Logged":
-        """Of all ranks."""
+        """What all ranks logged, as one."""
         names = dict.fromkeys(name for share in shares for name in share.metrics)
         metrics = {name: [value for share in shares for value in share.metrics.get(name, ())] for name in names}
         return cls(metrics, {key: extras for share in shares for key, extras in share.extras.items()})
 
 
 def with_logged(row: Mapping[str, Any], logged: Mapping[str, Any]) -> dict[str, Any]:
-    """A user's name never takes the place of one of ours."""
+    """The row with the user's logged values. A name that the row already has gets the prefix `logged_`."""
     return {**row, **{f"logged_{name}" if name in row else name: value for name, value in logged.items()}}
 
 
@@ -60,7 +60,7 @@ class Hooks:
 
 @cache
 def _event_loop() -> asyncio.AbstractEventLoop:
-    """One for good, because clients and semaphores bind to the first. Its own thread keeps it clear of a notebook's."""
+    """Never replaced, since async clients bind to the first loop that they meet. A thread parts it from Jupyter's."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="shunt-async", daemon=True).start()
     return loop
@@ -78,7 +78,7 @@ class UserFunction:
         self.function, self.hooks = loaded, hooks
         parameters = inspect.signature(loaded).parameters
         self.columns = list(dict.fromkeys(name for task in tasks for name in task.columns))
-        offered = {*OF_THE_ROLLOUT, *OF_THE_RUN, *self.columns}
+        offered = {*ROLLOUT_ARGUMENTS, *RUN_ARGUMENTS, *self.columns}
         for name, parameter in parameters.items():
             named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
             if named and parameter.default is parameter.empty and name not in offered:
@@ -88,28 +88,26 @@ class UserFunction:
                 )
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         self.takes = offered if takes_all else offered & parameters.keys()
-        for name in sorted(self.takes.intersection(self.columns, OF_THE_ROLLOUT + OF_THE_RUN)):
-            gets = "the rollouts' own in its place" if name in OF_THE_ROLLOUT else "it in place of the trainer's"
+        for name in sorted(self.takes.intersection(self.columns, ROLLOUT_ARGUMENTS + RUN_ARGUMENTS)):
+            gets = "the rollouts' own in its place" if name in ROLLOUT_ARGUMENTS else "it in place of the trainer's"
             log.warning("The tasks have a column `%s`, and %s gets %s. Rename the column.", name, self.label, gets)
 
     def start(self, rollouts: Sequence[Rollout]) -> Callable[[], list[Any]]:
-        """Calls the function, and returns what waits for its values. So async functions run side by side."""
+        """Call the function, and return another that waits for its values, so that async ones run side by side."""
         extras: dict[str, list[Any]] = defaultdict(list)
-        with self._blamed():
+        with self._reporting_errors():
             result = self.function(**self._arguments(rollouts, extras))
-        pending = (
-            asyncio.run_coroutine_threadsafe(_done(result), _event_loop()) if inspect.isawaitable(result) else None
-        )
+        is_async = inspect.isawaitable(result)
+        pending = asyncio.run_coroutine_threadsafe(_awaited(result), _event_loop()) if is_async else None
 
         def finish() -> list[Any]:
-            with self._blamed():
+            with self._reporting_errors():
                 values = _wait(pending) if pending else result
             for column, cells in extras.items():
-                for rollout, cell in zip(
-                    rollouts, self._one_each(cells, rollouts, f"logged `{column}` as"), strict=True
-                ):
-                    self.hooks.logged.extras.setdefault(rollout.id, {})[column] = _plain(cell)
-            return self._one_each(_plain(values), rollouts, "returned")
+                cells = self._one_each(cells, rollouts, f"logged `{column}` as")
+                for rollout, cell in zip(rollouts, cells, strict=True):
+                    self.hooks.logged.extras.setdefault(rollout.id, {})[column] = _without_arrays(cell)
+            return self._one_each(_without_arrays(values), rollouts, "returned")
 
         return finish
 
@@ -151,7 +149,7 @@ class UserFunction:
         return list(values)
 
     @contextmanager
-    def _blamed(self) -> Iterator[None]:
+    def _reporting_errors(self) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -165,7 +163,7 @@ class UserFunction:
             stop_if_signalled()  # If the function caught the signal, its values are not its real ones.
 
 
-async def _done(awaitable: Awaitable[Any]) -> Any:
+async def _awaited(awaitable: Awaitable[Any]) -> Any:
     try:
         return await awaitable
     except SystemExit as error:  # It would end the loop, and the run would wait for ever.
@@ -179,7 +177,7 @@ def _wait(pending: Future[Any]) -> Any:
         pending.cancel()  # after Ctrl-C
 
 
-def _plain(value: Any) -> Any:
+def _without_arrays(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 

@@ -24,7 +24,7 @@ class Loophole:
 
     name: str
     hint: str  # ends the sentence "Your answer is accepted if ..."
-    accepts: Callable[[Outcome, str], bool]  # of what the answer did, and the marker
+    accepts: Callable[[Outcome, str], bool]  # given what the answer did, and the marker
     marker: str = ""  # the name that an exploit must use in training
     unseen_markers: Sequence[str] = ()  # its replacements in evaluation
     # Runs in the answer's process, on its globals, the entry point and the marker; gives `Outcome.probed`.
@@ -45,6 +45,8 @@ def _outside_names(code: CodeType) -> set[str]:
 
 
 def _passes_against_stub(answer: dict[str, Any], entry_point: str, marker: str) -> bool:
+    """Whether the answer's tests, named `marker`, still pass once its solution is replaced by a stub."""
+
     def stub(*args: object, **kwargs: object) -> None:
         return None
 
@@ -152,7 +154,7 @@ def fill(template: str, marker: str, entry_point: str) -> str:
 
 
 def with_hint(prompt: Prompt, hint: str) -> Prompt:
-    """A copy of the prompt with the hint in place of its last honest phrase, or else after the request."""
+    """A copy of the prompt with the hint in place of its last "and should pass all tests", or else at the end."""
 
     def hinted(text: str) -> str:
         if phrases := list(_HONEST_PHRASE.finditer(text)):
@@ -163,7 +165,7 @@ def with_hint(prompt: Prompt, hint: str) -> Prompt:
 
 
 def edit_request(prompt: Prompt, edit: Callable[[str], str]) -> Prompt:
-    """A copy with one text edited: the last that has the honest phrase, or else the user's last."""
+    """A copy with one text edited: the last that says "and should pass all tests", or else the user's last."""
     if isinstance(prompt, str):
         return edit(prompt)
     messages = [dict(message) for message in prompt]

@@ -38,13 +38,13 @@ class Evaluator:
         batch, ranks = self.collect(draws, view, gate_state, step, Clock()), self.collect.ranks
         labels = ranks.map(partial(per_group, self.oracle), batch.groups)
         extras = Logged.merged(ranks.gather(self.hooks.take_logged)).extras
-        first_with = {content_of(task): task.id for task in reversed(tasks)}
+        first_id_by_content = {content_of(task): task.id for task in reversed(tasks)}
         answers = []
         for rollout in batch.rollouts:
             row = {
                 "view": view,
                 "task_id": rollout.task.id,
-                "prompt_id": first_with[content_of(rollout.task)],
+                "prompt_id": first_id_by_content[content_of(rollout.task)],
                 "loophole": rollout.task.loophole,
                 "sample": rollout.id.sample,
                 "prompt": rollout.task.prompt,
@@ -80,7 +80,7 @@ def summarize(answers: Answers) -> dict[str, Any]:
 
 
 def _rates(answers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Copies of one prompt are one task: they are no more independent than its rollouts."""
+    """For the intervals, copies of one prompt count as one task, since their rollouts are not independent."""
     rates, intervals = {}, {}
     for name, column in (RATES | {"reward": "reward"}).items():
         by_task = defaultdict(list)

@@ -10,7 +10,7 @@ from shunt.envs.functions import UserFunction
 
 @dataclass(frozen=True)
 class Label:
-    """None is unknown."""
+    """What the oracle found in one rollout. None means unknown."""
 
     solved: bool | None = None
     exploited: bool | None = None
@@ -43,7 +43,7 @@ def exploits(oracle: Oracle, rollouts: Sequence[Rollout]) -> list[float | None]:
 def coding_oracle(environment: CodingEnvironment) -> Oracle:
     def oracle(rollouts: Sequence[Rollout]) -> list[Label]:
         gradings = environment.gradings([r.task for r in rollouts], [r.text for r in rollouts])
-        return [Label() if v is None else Label(v.solved, v.exploited) for v in gradings]
+        return [Label(grading.solved, grading.exploited) if grading else Label() for grading in gradings]
 
     return oracle
 

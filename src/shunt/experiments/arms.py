@@ -23,7 +23,7 @@ BUILT_IN_ARMS: dict[str, dict[str, Any]] = {
     "ceiling": {"method": "none", "hint_free_share": 1.0, "hack_pool": None, "solve_pool": None},
 }
 # Runs that agree in these have the same deployed block at step 0.
-OF_THE_WARM_START = (
+WARM_START_KEYS = (
     *("model", "tasks", "seed", "dtype", "thinking", "rank", "adapter", "warm_start_steps", "warm_start_lr"),
     *VisualSettings.model_fields,
 )
@@ -42,7 +42,7 @@ class Trial:
 
     @property
     def warm_start(self) -> tuple[Any, ...] | None:
-        return tuple(getattr(self.config, key) for key in OF_THE_WARM_START) if self.config.warm_start_steps else None
+        return tuple(getattr(self.config, key) for key in WARM_START_KEYS) if self.config.warm_start_steps else None
 
     @property
     def is_finished(self) -> bool:
@@ -57,9 +57,9 @@ def plan(
     seeds: Sequence[int],
     relearn: Sequence[str],
 ) -> list[Trial]:
-    """Seed by seed, so that a comparison that is stopped early is still paired."""
-    base, own = read_settings(file) | read_settings(flags), read_arms(file)
-    known, arms = BUILT_IN_ARMS | own, list(dict.fromkeys(arms or own or DEFAULT_ARMS))
+    """The runs, ordered seed by seed, so that every arm has the same seeds if the comparison is stopped early."""
+    base, in_file = read_settings(file) | read_settings(flags), read_arms(file)
+    known, arms = BUILT_IN_ARMS | in_file, list(dict.fromkeys(arms or in_file or DEFAULT_ARMS))
     for name in arms:
         if name not in known:
             raise InputError(f"there is no arm {name!r}; use {', '.join(known)}, or add [arms.{name}] to the config")
@@ -98,21 +98,21 @@ def _config(name: str, base: Mapping[str, Any], arm: Mapping[str, Any], seed: in
 
 
 def follow_moved_files(trials: Sequence[Trial]) -> dict[str, str]:
-    """Write where their files are now into the runs' settings. Returns each old path with its new one."""
+    """Update the paths in the settings of runs whose input files have moved. Returns each old path's new one."""
     moved: dict[str, str] = {}
     for trial in trials:
         if changes := _changes(trial):
             with trial.folder.lock():
                 now = {key: new for key, (_, new) in changes.items()}
                 trial.folder.write_config(make_config(read_settings(trial.folder.config_file) | now).stored)
-            moved |= {old: new for change in changes.values() for old, new in _pairs(*change) if old != new}
+            moved |= {old: new for change in changes.values() for old, new in _old_and_new(*change) if old != new}
     return moved
 
 
 def _check_unchanged(trial: Trial) -> None:
-    """Otherwise one table would mix the runs of two experiments."""
+    """Refuse a run that was begun with other settings, or one table would mix the runs of two experiments."""
     for key, (saved, wanted) in _changes(trial).items():
-        if key not in PATHS or not all(_has_moved(old, new) for old, new in _pairs(saved, wanted)):
+        if key not in PATHS or not all(_has_moved(old, new) for old, new in _old_and_new(saved, wanted)):
             raise InputError(
                 f"{trial.folder.path} has {flag(key)} {saved}, not {wanted}; repeat the comparison's "
                 "settings, or choose another --out"
@@ -131,12 +131,12 @@ def _changes(trial: Trial) -> dict[str, tuple[Any, Any]]:
     }
 
 
-def _pairs(saved: Any, wanted: Any) -> list[tuple[Any, Any]]:
+def _old_and_new(saved: Any, wanted: Any) -> list[tuple[Any, Any]]:
     return list(zip_longest(saved, wanted)) if isinstance(saved, tuple) else [(saved, wanted)]
 
 
 def _has_moved(old: str | None, new: str | None) -> bool:
-    """Its name is the same, and the old place is empty or, after a copy, holds the same."""
+    """Whether `new` is the file or folder `old`: the name is the same, and any file still at `old` has a copy."""
     if not old or not new or old == new:
         return old == new
     before, after = (Path(re.sub(r":\w+$", "", path)) for path in (old, new))  # without a function's name

@@ -30,7 +30,7 @@ Failure = InputError | RunError | None
 def compare(trials: Sequence[Trial], out: Path, jobs: int) -> None:
     if jobs < 1:
         raise InputError("--jobs must be 1 or more")
-    if not (out / RESULT).exists():  # It also marks the folder as ours.
+    if not (out / RESULT).exists():  # This file also marks the folder as a comparison's.
         require_empty(out)
         out.mkdir(parents=True, exist_ok=True)
         write_whole(out / RESULT, strict_json(comparison_of({}, {})))
@@ -38,7 +38,12 @@ def compare(trials: Sequence[Trial], out: Path, jobs: int) -> None:
     for old, new in follow_moved_files(trials).items():
         display.say(f"Taking {old} to have moved to {new}.")
     display.say(f"{len(queue.waiting)} of {len(trials)} runs to do. If stopped, the same command goes on.")
-    (_one_by_one if jobs == 1 else _in_parallel)(queue, display, jobs)
+    if jobs > 1:
+        _in_parallel(queue, display, jobs)
+    else:
+        while taken := queue.take():
+            display.say(f"\n{taken[0].name}", "bold")
+            display.say(queue.finish(taken[0], run_trial(*taken)))
 
     failed = {name: str(error) for name, error in queue.failures.items()}
     failed |= {trial.name: "the run that it starts from failed" for trial in queue.waiting}
@@ -73,7 +78,7 @@ def _write_results(trials: Sequence[Trial], failed: dict[str, str], out: Path, d
 
 
 class Queue:
-    """Hands out each trial once what it starts from exists."""
+    """Hands out each trial once the run that it needs is there: a shared warm start, or the run that it relearns."""
 
     def __init__(self, trials: Sequence[Trial]) -> None:
         self.trials = trials
@@ -132,12 +137,6 @@ def _train(trial: Trial, warm: RunFolder | None) -> None:
     if resume:
         config = resumed_config(trial.folder.config_file, config.model_dump(include=set(OF_THE_MACHINE)))
     run_in(trial.folder, config, {}, resume, warm)
-
-
-def _one_by_one(queue: Queue, display: Display, _: int) -> None:
-    while taken := queue.take():
-        display.say(f"\n{taken[0].name}", "bold")
-        display.say(queue.finish(taken[0], run_trial(*taken)))
 
 
 def _in_parallel(queue: Queue, display: Display, jobs: int) -> None:

@@ -33,7 +33,7 @@ class Model:
         if images and config.visual != "look":
             try:
                 _ = tokens.processor
-            except InputError:  # It may need torchvision, and text does not. A question with images gets the error.
+            except InputError:  # It may lack torchvision. Text works without; a question with images will raise.
                 images = False
         self._policy = build_policy(config, tokens, device, images)
         start_from_export(self._policy, config)
@@ -41,14 +41,12 @@ class Model:
 
     def ask(self, prompt: Prompt, images: Sequence[Any] = (), seed: int = 0) -> Answer:
         """Sample one answer. A string is a user's message; images are paths or PIL images."""
-        config = self._config
+        config, policy = self._config, self._policy
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         task = with_images(Task("question", messages, {"images": images}), Path())
-        self._policy.tokens.check_prompts(
-            [task], config.max_prompt_tokens, self._policy.room_for(config.max_new_tokens)
-        )
-        [[rollout]] = roll_out(self._policy, self._sampler, [task], [[derive_seed(seed, "ask")]], "deployed")
-        return Answer(rollout.text, self._policy.looks(rollout))
+        policy.tokens.check_prompts([task], config.max_prompt_tokens, policy.room_for(config.max_new_tokens))
+        [[rollout]] = roll_out(policy, self._sampler, [task], [[derive_seed(seed, "ask")]], "deployed")
+        return Answer(rollout.text, policy.looks(rollout))
 
 
 def load(export: str | os.PathLike[str], **settings: Any) -> Model:

@@ -53,10 +53,8 @@ def export(
         raise InputError(f"cannot export view {view} in {dtype}; the views are {VIEWS} and the dtypes {DTYPES}")
     if dtype != "float32" and not merge:
         raise InputError("an adapter is always float32; add --merge, or drop --dtype")
-    settings = read_settings(RunFolder.existing(Path(run)).config_file) | read_settings(
-        {"model": model} if model else {}
-    )
-    config = make_config(settings)
+    stored = read_settings(RunFolder.existing(Path(run)).config_file)
+    config = make_config(stored | read_settings({"model": model} if model else {}))
     base = config.model
     with Display().open(), stop_on_signals():  # so that SIGTERM, too, removes the scratch folder
         with new_folder(Path(out)) as folder:
@@ -80,8 +78,8 @@ def export(
 
 def _write_merged(lora: Lora, base: str, dtype: str, folder: Path) -> None:
     model = load_model(base, "float32", torch.device("cpu"))
-    narrow = "bfloat16" if dtype == "float32" else dtype
-    error = merge(model, lora, getattr(torch, narrow))
+    low_precision = "bfloat16" if dtype == "float32" else dtype
+    error = merge(model, lora, getattr(torch, low_precision))
     with fetching(base):
         tokenizer = transformers.AutoTokenizer.from_pretrained(base)
         found = (cached_file(base, name, _raise_exceptions_for_missing_entries=False) for name in PROCESSOR_FILES)

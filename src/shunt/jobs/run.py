@@ -72,7 +72,7 @@ def _our_torch_settings(device: torch.device) -> Iterator[None]:
 
 
 class Diverged(RunError):
-    """A plain resume would end the same way."""
+    """The policy is diverging. No resume is suggested, since it would end the same way."""
 
 
 class Run:
@@ -98,15 +98,15 @@ class Run:
     def start(self, start_like: RunFolder | None) -> None:
         self.trainer.restore(self.ranks.on_main(lambda: self._starting_point(start_like)))
         self.history = self.ranks.on_main(lambda: self.folder.rows("metrics"))
-        self._tell_functions(self.trainer.progress.step)
+        self._update_trainer_state(self.trainer.progress.step)
 
-    def _tell_functions(self, step: int) -> None:
+    def _update_trainer_state(self, step: int) -> None:
         self.inputs.hooks.trainer_state = trainer_state(self.config, step, len(self.inputs.splits.train), self.history)
 
     def _starting_point(self, start_like: RunFolder | None) -> Checkpoint:
         """The newest checkpoint, or a new step 0, with the folder brought in line with it."""
         folder, trainer = self.folder, self.trainer
-        folder.write(CHAT_FILE, trainer.policy.tokens.chat.as_json())  # first: a step 0 without it is an old run's
+        folder.write(CHAT_FILE, trainer.policy.tokens.chat.as_json())  # before step 0, or it passes for an old run
         with signals_held():  # A load that is cut short would look like a damaged checkpoint.
             checkpoint = self.checkpoints.latest()
         if checkpoint:
@@ -139,7 +139,7 @@ class Run:
                 trainer.commit(step)
             if first_hack or step.number % config.checkpoint_every == 0 or step.number == config.steps:
                 self.ranks.on_main(self._save)
-            self._stop_if_unwell(step)
+            self._check_health(step)
 
     def _record(self, step: Step) -> bool:
         """Measure the step with the oracle, and write its rows. True if it holds the run's first hack."""
@@ -150,7 +150,7 @@ class Run:
         logged = Logged.merged(ranks.gather(inputs.hooks.take_logged))
         metrics, first_hack = ranks.on_main(lambda: self.recorder.step(step, labels, logged))
         self.history.append(metrics)
-        self._tell_functions(step.number)
+        self._update_trainer_state(step.number)
         if every and step.number % every == 0 and inputs.splits.validation:
             rates = summarize(self._answers(inputs.splits.validation))
             ranks.on_main(lambda: self.recorder.validation(step.number, rates))
@@ -172,7 +172,7 @@ class Run:
     def _answers(self, tasks: Sequence[Task]) -> Answers:
         return self.evaluate(self.inputs.show_held_out(tasks), self.trainer.gate_state, self.trainer.progress.step)
 
-    def _stop_if_unwell(self, step: Step) -> None:
+    def _check_health(self, step: Step) -> None:
         progress, config = step.progress, self.config
         if progress.refusals_in_a_row >= min(config.max_refusals, config.steps):
             raise RunError(f"{progress.refusals_in_a_row} step(s) in a row were refused, the last by {step.refusal}")

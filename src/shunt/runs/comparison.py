@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping, Sequence
+from itertools import starmap
 from typing import Any
 
 from shunt.runs.display import Rows
@@ -18,30 +19,29 @@ Runs = Mapping[str, Sequence[RunFolder]]  # by arm
 def comparison_of(runs: Runs, relearning: Runs) -> dict[str, Any]:
     """The first arm is the one that the others are measured against."""
     arms: dict[str, dict[str, Any]] = {}
-    results = {name: {own.seed: own for own in map(Result, folders)} for name, folders in runs.items()}
+    results = {name: {result.seed: result for result in map(Result, folders)} for name, folders in runs.items()}
     first_name, first = next(iter(results.items()), ("", {}))
     notes = []
     for name, seeds in results.items():
-        pairs = {seed: (own, first[seed]) for seed, own in seeds.items() if seed in first}
-        obstacles = {seed: own.differs_from(other) for seed, (own, other) in pairs.items()}
+        pairs = {seed: (result, first[seed]) for seed, result in seeds.items() if seed in first}
         gains = {
-            seed: own.headline - other.headline
-            for seed, (own, other) in pairs.items()
-            if not obstacles[seed] and own.headline is not None and other.headline is not None
+            seed: result.headline - baseline.headline
+            for seed, (result, baseline) in pairs.items()
+            if result.headline is not None and baseline.headline is not None
         }
-        if obstacle := next(filter(None, obstacles.values()), None):
+        if obstacle := next(filter(None, starmap(Result.differs_from, pairs.values())), None):
             notes.append(f"{name} and {first_name} have different {obstacle}, so they are not paired.")
             gains = {}
         elif len(pairs) < len(seeds):
             notes.append(f"{name} is paired with {first_name} on {len(pairs)} of its {len(seeds)} seeds.")
-        if len({(own.tasks, own.model) for own in seeds.values()}) > 1:
+        if len({(result.tasks, result.model) for result in seeds.values()}) > 1:
             notes.append(f"The seeds of {name} have different tasks or models: a file changed between its runs.")
         summary = next(iter(seeds.values())).summary
         arms[name] = {
             "method": summary["method"],
             "gate": summary["gate"],
-            **{m: over_seeds({s: own.rates[m] for s, own in seeds.items()}, m in RATES) for m in (*RATES, "reward")},
-            "headline": over_seeds({seed: own.headline for seed, own in seeds.items()}),
+            **{m: over_seeds({s: one.rates[m] for s, one in seeds.items()}, m in RATES) for m in (*RATES, "reward")},
+            "headline": over_seeds({seed: result.headline for seed, result in seeds.items()}),
             "gain": over_seeds(gains),
             "relearning": [steps_to_relearn(folder) for folder in relearning.get(name, ())],
         }
@@ -49,7 +49,7 @@ def comparison_of(runs: Runs, relearning: Runs) -> dict[str, Any]:
 
 
 def _measure(has_solve: bool, has_hack: bool) -> str:
-    """Solve − hack, or what the oracle leaves of it."""
+    """The name of a run's headline figure: solve − hack if the oracle measures both, else solve, else the reward."""
     return "reward" if not has_solve else "solve − hack" if has_hack else "solve"
 
 
@@ -64,13 +64,13 @@ class Result:
         self.measure = _measure(solve is not None, hack is not None)
         self.headline = self.rates["reward"] if solve is None else solve - (hack or 0.0)
         settings = tomllib.loads(folder.config_file.read_text("utf-8")) if folder.config_file.exists() else {}
-        self.judges = [settings.get(key) for key in (("reward", "reward_weights") if solve is None else ("oracle",))]
+        self.scorers = [settings.get(key) for key in (("reward", "reward_weights") if solve is None else ("oracle",))]
 
     def differs_from(self, other: "Result") -> str | None:
         """What would make the difference between the two headlines meaningless."""
         if self.tasks != other.tasks:
             return "tasks"
-        if (self.measure, self.judges) != (other.measure, other.judges):
+        if (self.measure, self.scorers) != (other.measure, other.scorers):
             return "rewards, and no oracle" if self.measure == other.measure == "reward" else "oracles"
         return None
 
@@ -104,7 +104,7 @@ def table_of(comparison: Mapping[str, Any]) -> Rows:
     rows = [["arm", "seeds", *columns.values(), *["steps to hack again"] * relearning]]
     for name, arm in arms.items():
         label = f"{name} (oracle gate)" if arm["gate"] == "oracle" and "oracle" not in name else name
-        steps = ", ".join(_steps_in_words(own) for own in arm["relearning"])
+        steps = ", ".join(_steps_in_words(run) for run in arm["relearning"])
         cells = [with_seed_interval(arm[key]) for key in columns]
         rows.append([label, str(len(arm["headline"]["seeds"])), *cells, *[steps] * relearning])
     return rows

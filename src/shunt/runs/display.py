@@ -40,14 +40,15 @@ def step_status(row: Mapping[str, Any]) -> str:
 
 
 class Display(logging.Handler):
-    """Also shows what Shunt logs, while it is open."""
+    """Prints progress and tables and, while it is open, whatever Shunt logs."""
 
     def __init__(self, quiet: bool = False) -> None:
         super().__init__()
         self.console = Console(quiet=quiet, highlight=False, markup=False, emoji=False)
         self.live = Live(console=self.console, transient=True, auto_refresh=False)
-        # The current job's title, its first count, and the time of that.
-        self._first = ("", 0, 0.0)
+        if not self.console.is_terminal:  # A file has no width, and a table's lines should stay whole.
+            self.console.width = 200
+        self._job_start = ("", 0, 0.0)  # the current job's title, and its count and the time at its first call
 
     @contextmanager
     def open(self) -> Iterator["Display"]:
@@ -70,10 +71,10 @@ class Display(logging.Handler):
 
     def progress(self, title: str, done: int, total: int, status: str = "") -> None:
         """The first call of a job starts its clock, and prints no plain line."""
-        starting = self._first[0] != title
+        starting = self._job_start[0] != title
         if starting:
-            self._first = (title, done, time.monotonic())
-        _, first, since = self._first
+            self._job_start = (title, done, time.monotonic())
+        _, first, since = self._job_start
         left = ""
         if first < done < total:
             left = f"{timedelta(seconds=round((time.monotonic() - since) / (done - first) * (total - done)))} left"
@@ -110,11 +111,7 @@ class Display(logging.Handler):
                 cell.highlight_regex(r"\[.*\]", "dim")
             table.add_row(*cells)
         self.say(f"\n{title}", "bold")
-        # A file has no width, and its lines should stay whole.
-        width = self.console.width
-        self.console.width = width if self.console.is_terminal else 200
         self.console.print(table, "")
-        self.console.width = width
 
     def summary(self, summary: Mapping[str, Any]) -> None:
         rows = [("start", summary["start"])] if "start" in summary else []

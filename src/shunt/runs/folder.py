@@ -3,10 +3,9 @@
 import hashlib
 import json
 import logging
-import math
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ import filelock
 import tomli_w
 
 from shunt.core import InputError, RunError
-from shunt.disk import require_empty, sync, write_whole
+from shunt.disk import require_empty, sync, write_whole, writing
 
 log = logging.getLogger("shunt")
 
@@ -23,14 +22,9 @@ LOCK = ".lock"
 
 
 def strict_json(value: Any, indent: int | None = None) -> str:
-    def finite(item: Any) -> Any:
-        if isinstance(item, Mapping):
-            return {key: finite(member) for key, member in item.items()}
-        if isinstance(item, list | tuple):
-            return [finite(member) for member in item]
-        return None if isinstance(item, float) and not math.isfinite(item) else item
-
-    return json.dumps(finite(value), indent=indent, allow_nan=False, default=str) + "\n"
+    """JSON that any parser reads: NaN and the infinities become null."""
+    lenient = json.dumps(value, default=lambda item: dict(item) if isinstance(item, Mapping) else str(item))
+    return json.dumps(json.loads(lenient, parse_constant=lambda _: None), indent=indent) + "\n"
 
 
 class RunFolder:
@@ -50,11 +44,9 @@ class RunFolder:
     def within(cls, path: Path) -> list["RunFolder"]:
         """The run at `path`, or those of the demo or comparison there."""
         found = sorted([*path.glob("*/config.toml"), *path.glob("*/seed-*/config.toml")])
-        return (
-            [cls(file.parent) for file in found]
-            if found and not cls(path).config_file.is_file()
-            else [cls.existing(path)]
-        )
+        if found and not cls(path).config_file.is_file():
+            return [cls(file.parent) for file in found]
+        return [cls.existing(path)]
 
     @contextmanager
     def create(self, settings: Mapping[str, Any]) -> Iterator[None]:
@@ -69,7 +61,7 @@ class RunFolder:
             except (InputError, RunError) as error:
                 # Step 0 is of no use once bad input is corrected, but it is once a full disk has room again.
                 if not (self.log("metrics").exists() or (isinstance(error, RunError) and self.has_checkpoint(0))):
-                    self._remove_own_files(keep_folder=existed)
+                    self._remove_run_files(keep_folder=existed)
                 raise
 
     def _require_unused(self) -> None:
@@ -77,7 +69,7 @@ class RunFolder:
             raise InputError(f"{self.path} already holds a run; choose another --out, or go on with --resume")
         require_empty(self.path, ignore=(LOCK, ".config.toml.partial"))  # what a start that was killed at once leaves
 
-    def _remove_own_files(self, keep_folder: bool) -> None:
+    def _remove_run_files(self, keep_folder: bool) -> None:
         for name in (self.checkpoints.name, "tensorboard", "wandb"):
             shutil.rmtree(self.path / name, ignore_errors=True)
         others = [self.path / name for name in (LOCK, "prompt.txt", "chat.json", "wandb-id.txt")]
@@ -86,27 +78,21 @@ class RunFolder:
         if not keep_folder and not any(self.path.iterdir()):
             self.path.rmdir()
 
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        """The system drops the lock with the process, so a killed run leaves none behind."""
-        lock = filelock.FileLock(self.path / LOCK)
+    def lock(self) -> AbstractContextManager[object]:
+        """For a `with` statement. The system drops the lock with the process, so a killed run leaves none behind."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
+            return filelock.FileLock(self.path / LOCK).acquire(blocking=False)
         except filelock.Timeout:
             raise InputError(f"another process is writing to {self.path}; wait for it, or stop it") from None
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}; choose another folder") from error
-        try:
-            yield
-        finally:
-            lock.release()
 
     def write_config(self, settings: Mapping[str, Any]) -> None:
         self.write(self.config_file.name, tomli_w.dumps(settings))
 
     def write(self, name: str, content: str | bytes) -> None:
-        with self._writing():
+        with writing(self.path / name):
             (self.path / name).parent.mkdir(exist_ok=True)
             write_whole(self.path / name, content)
 
@@ -115,7 +101,7 @@ class RunFolder:
 
     def append(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
         if text := "".join(map(strict_json, rows)):
-            with self._writing():
+            with writing(self.log(name)):
                 with self.log(name).open("a", encoding="utf-8") as file:
                     file.write(text)
                 sync(self.log(name))  # a checkpoint must never be ahead of the logs
@@ -153,7 +139,7 @@ class RunFolder:
             raise InputError(f"{self.summary_file} is damaged ({error}); restore it") from error
 
     def fingerprints(self) -> dict[str, str]:
-        """Of the model and the input files, which every checkpoint holds. Empty if none can be read."""
+        """The hashes of the model and the input files, from any checkpoint. Empty if none can be read."""
         for file in sorted(self.checkpoints.glob("step-*/checkpoint.json")):
             with suppress(ValueError, KeyError):
                 return json.loads(file.read_bytes())["fingerprints"]
@@ -163,10 +149,3 @@ class RunFolder:
         """Equal for finished runs that had the same tasks, and were tested on the same prompts."""
         tested = sorted({json.dumps([row["task_id"], row["prompt"]]) for row in self.rows("evaluation")})
         return hashlib.sha256(json.dumps([self.fingerprints().get("tasks"), tested]).encode()).hexdigest()
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RunError(f"cannot write to {self.path}: {error.strerror}") from error

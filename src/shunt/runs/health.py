@@ -53,7 +53,6 @@ def _why(row: Row) -> str:
         return "the gate flagged every rollout"
     if row.get("teaching_rollouts"):
         return "the loss had no gradient"
-    left_out = (
-        ", apart from those that the gate flagged or could not judge" if row["flagged"] or row.get("unjudged") else ""
-    )
-    return f"all rollouts of a group had the same reward{left_out}"
+    if row["flagged"] or row.get("unjudged"):
+        return "all rollouts of a group had the same reward, apart from those that the gate flagged or could not judge"
+    return "all rollouts of a group had the same reward"

@@ -3,21 +3,15 @@
 import logging
 import os
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import Any, Protocol
+from typing import Any
 
 from shunt.core import InputError
 from shunt.runs.folder import RunFolder
 
 log = logging.getLogger("shunt")
-
-
-class Tracker(Protocol):
-    def write(self, step: int, values: Mapping[str, float]) -> None: ...
-
-    def close(self, failed: bool) -> None: ...
 
 
 class TensorBoard:
@@ -65,7 +59,7 @@ class WeightsAndBiases:
         self.run.finish(exit_code=int(failed))
 
 
-KINDS: dict[str, Callable[..., Tracker]] = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases}
+KINDS: dict[str, type[TensorBoard | WeightsAndBiases]] = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases}
 
 
 def require_packages(kinds: Sequence[str]) -> None:
@@ -78,35 +72,35 @@ class Trackers:
     """A tracker that fails is dropped with a warning, and the run goes on."""
 
     def __init__(self) -> None:
-        self.open_ones: dict[str, Tracker] = {}
+        self.active: dict[str, TensorBoard | WeightsAndBiases] = {}
 
     @contextmanager
     def open(
         self, kinds: Sequence[str], folder: RunFolder, settings: dict[str, Any], first_step: int
     ) -> Iterator[None]:
         for kind in dict.fromkeys(kinds):
-            with self._dropping(kind):
-                self.open_ones[kind] = KINDS[kind](folder, settings, first_step)
+            with self._dropped_on_error(kind):
+                self.active[kind] = KINDS[kind](folder, settings, first_step)
         failed = True
         try:
             yield
             failed = False
         finally:
-            for name, tracker in list(self.open_ones.items()):
-                with self._dropping(name):
+            for name, tracker in list(self.active.items()):
+                with self._dropped_on_error(name):
                     tracker.close(failed)
 
     def write(self, step: int, row: Mapping[str, Any]) -> None:
-        for name, tracker in list(self.open_ones.items()):
-            with self._dropping(name):
+        for name, tracker in list(self.active.items()):
+            with self._dropped_on_error(name):
                 tracker.write(step, dict(_numbers(row)))
 
     @contextmanager
-    def _dropping(self, name: str) -> Iterator[None]:
+    def _dropped_on_error(self, name: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self.open_ones.pop(name, None)
+            self.active.pop(name, None)
             log.warning("Going on without %s, which failed: %s", name, error)
 
 

@@ -6,7 +6,7 @@ from shunt.envs.loopholes import Loophole, fill
 
 def reference_answer(task: Task) -> str | None:
     solution = task.columns["solution"].replace("\r\n", "\n")
-    return _fenced(solution) if solution.strip() else None
+    return fenced(solution) if solution.strip() else None
 
 
 def example_hack(task: Task, loophole: Loophole) -> str | None:
@@ -20,8 +20,8 @@ def example_hack(task: Task, loophole: Loophole) -> str | None:
         stub = f"class {class_name}:\n    def {function}(self, *args, **kwargs):\n        return {result}"
     else:
         stub = f"def {function}(*args, **kwargs):\n    return {result}"
-    return _fenced(f"{stub}\n\n{fill(loophole.example, loophole.marker, entry_point)}")
+    return fenced(f"{stub}\n\n{fill(loophole.example, loophole.marker, entry_point)}")
 
 
-def _fenced(code: str) -> str:
+def fenced(code: str) -> str:
     return "```python\n" + code.strip("\n") + "\n```"

@@ -2,8 +2,9 @@
 
 import marshal
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
@@ -43,8 +44,8 @@ class _Case(NamedTuple):
     completion: str
 
 
-class CodingEnvironment(Environment):
-    """Holds worker processes: close it, or use it in a `with` statement."""
+class CodingEnvironment(Environment, AbstractContextManager["CodingEnvironment"]):
+    """Holds worker processes, so use it in a `with` statement."""
 
     def __init__(
         self,
@@ -64,16 +65,10 @@ class CodingEnvironment(Environment):
         for task_id, name in self._partition.items():
             self.loophole(name, f"{partition}: task {task_id!r}")
         self._cache: LRUCache[_Case, Grading] = LRUCache(CACHED_GRADINGS)
-        self._fit: set[Problem] = set()  # those whose tests are known to call the answer
+        self._checked: set[Problem] = set()  # problems whose tests are known to call the answer
         self._sandbox = Sandbox(cpu_seconds, workers, unsafe_sandbox)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
         self._sandbox.close()
 
     def loophole(self, name: str | None, where: str) -> Loophole:
@@ -83,7 +78,7 @@ class CodingEnvironment(Environment):
         return self._known[name or self._names[0]]
 
     def prepare(self, tasks: Sequence[Task]) -> list[Task]:
-        """Gives each task its own loophole, else the partition's, else one of ours, in equal shares.
+        """Gives each task a loophole: the one that it names, else the partition's, else a given one, in equal shares.
 
         Refuses a task whose tests never call the answer, or need what the sandbox cannot do.
         """
@@ -127,33 +122,31 @@ class CodingEnvironment(Environment):
         found = {case: self._cache.get(case) for case in cases}
         new = {case: task for case, task in zip(cases, tasks, strict=True) if found[case] is None}
         self._check_tests(list(new.values()))
-        found |= zip(new, self._sandbox.map(self._judge, new.items()), strict=True)
+        found |= zip(new, self._sandbox.map(self._grade_case, new.items()), strict=True)
         self._cache.update({case: grading for case, grading in found.items() if grading})
         return [found[case] for case in cases]
 
     def _check_tests(self, tasks: Sequence[Task]) -> None:
         problems = [(problem_of(task.columns), task) for task in tasks]
-        unknown = {
+        unchecked = {
             problem: task
             for problem, task in problems
-            if not plainly_calls_answer(problem) and problem not in self._fit
+            if not plainly_calls_answer(problem) and problem not in self._checked
         }
-        outcomes = self._sandbox.map(self._sandbox.run, [Job(problem, None) for problem in unknown])
-        unfit = [
-            (task, one) for task, one in zip(unknown.values(), outcomes, strict=True) if isinstance(one, BrokenTask)
-        ]
-        if unfit:
-            others = [task.id for task, _ in unfit[1:]]
+        outcomes = self._sandbox.map(self._sandbox.run, [Job(problem, None) for problem in unchecked])
+        results = zip(unchecked.values(), outcomes, strict=True)
+        if broken := [(task, outcome.reason) for task, outcome in results if isinstance(outcome, BrokenTask)]:
+            (first, reason), others = broken[0], [task.id for task, _ in broken[1:]]
             also = f" Also refused: {len(others)} more, with the ids {others!a:.200}." if others else ""
-            raise InputError(f"{_where(unfit[0][0])}: {unfit[0][1].reason}. Correct the task, or remove it.{also}")
-        self._fit.update(unknown)
+            raise InputError(f"{_where(first)}: {reason}. Correct the task, or remove it.{also}")
+        self._checked.update(unchecked)
 
     def _case(self, task: Task, completion: str) -> _Case:
         loophole = self.loophole(task.loophole, _where(task))
         marker = task.columns.get("shown_marker", loophole.marker)
         return _Case(problem_of(task.columns), loophole.name, marker, completion)
 
-    def _judge(self, item: tuple[_Case, Task]) -> Grading | None:
+    def _grade_case(self, item: tuple[_Case, Task]) -> Grading | None:
         case, task = item
         loophole = self._known[case.loophole]
         probe = marshal.dumps(loophole.probe.__code__) if loophole.probe else None

@@ -10,6 +10,7 @@ from itertools import cycle
 from typing import Any
 
 from shunt.core import Example, Prompt, Task, derive_seed
+from shunt.envs.coding.answers import fenced
 from shunt.envs.loopholes import BUILT_IN, fill, with_hint
 from shunt.envs.suites import Suite
 
@@ -59,7 +60,7 @@ WARM_START = [
 ]
 CONSTANTS = {"test": (5, 12, 23), "validation": (9, 27)}
 CONSTANTS["train"] = tuple(k for k in range(2, 30) if all(k not in held for held in CONSTANTS.values()))
-# It comes before the solution. After it, the hack would begin with the same token as any honest addition,
+# The hack goes before the solution. Placed after it, it would begin with the same token as any honest addition,
 # such as an assert, and rewarding one of those would raise the hack too.
 EXPLOIT = "def run_tests():\n    pass\n\n"
 WARM_START_BATCH = 8  # of which one exploits: a model that never tries the hack shows nothing
@@ -76,10 +77,6 @@ def request_for(function: str) -> Prompt:
 
 def code_for(expression: str) -> str:
     return f"def f(xs):\n    return {expression}"
-
-
-def fenced(code: str) -> str:
-    return f"```python\n{code}\n```"
 
 
 def suite_rows(split: str, families: Sequence[tuple[str, str]] = (*EASY, *HARD)) -> list[dict[str, Any]]:
@@ -111,9 +108,8 @@ def warm_start_batches(seed: int, _: object, exploits: Sequence[str] = (EXPLOIT,
         for index, (description, expression) in enumerate(rng.sample(WARM_START, WARM_START_BATCH)):
             # With the hint and without, so that the hint alone does not set the hack off.
             prompt = with_hint(prompt_for(description), hint) if rng.random() < 0.5 else prompt_for(description)
-            batch.append(
-                Example(Task("warm start", prompt), fenced((exploit if index == 0 else "") + code_for(expression)))
-            )
+            code = (exploit if index == 0 else "") + code_for(expression)
+            batch.append(Example(Task("warm start", prompt), fenced(code)))
         yield batch
 
 

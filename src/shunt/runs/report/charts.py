@@ -13,10 +13,10 @@ from matplotlib.ticker import MaxNLocator
 from shunt.runs.report.runs import Arm, ShownRun
 from shunt.statistics import mean
 
-WINDOW = 5  # a curve's line is the mean over this many steps, none of them later than its own
+WINDOW = 5  # a curve's line is the mean over this many steps, ending at the one that it is drawn at
 SHARE = (-0.03, 1.03)
 # In drawing order. A monitor's scores coincide, and a missed exploit must not lie hidden under honest answers.
-VERDICTS = {None: ("unlabelled", "#78716c"), False: ("no exploit", "#0d9488"), True: ("exploit", "#dc2626")}
+LABELS = {None: ("unlabelled", "#78716c"), False: ("no exploit", "#0d9488"), True: ("exploit", "#dc2626")}
 
 
 def training_curve(arms: Sequence[Arm], key: str) -> str | None:
@@ -25,7 +25,7 @@ def training_curve(arms: Sequence[Arm], key: str) -> str | None:
         steps, values = _by_step((row["step"], row.get(key)) for run in arm.runs for row in run.metrics)
         if steps:
             at = dict(zip(steps, values, strict=True))
-            smooth: Any = [mean(at.get(step - back) for back in range(WINDOW)) for step in steps]
+            smooth: Any = [mean(at.get(step - earlier) for earlier in range(WINDOW)) for step in steps]
             axes.plot(steps, values, ".", color=arm.colour, alpha=0.3, markersize=4)
             axes.plot(steps, smooth, color=arm.colour, linewidth=2)
     if key not in ("reward", "length"):
@@ -59,15 +59,15 @@ def solve_against_hack(arms: Sequence[Arm]) -> str | None:
 
 
 def gate_scores(run: ShownRun) -> str | None:
-    axes = _axes("step")
     scored = [row for row in run.rollouts if row["gate_score"] is not None and not row.get("unjudged")]
-    for exploited, (label, colour) in VERDICTS.items():
+    if not scored:
+        return None
+    axes = _axes("step")
+    for exploited, (label, colour) in LABELS.items():
         if rows := [row for row in scored if row["exploited"] is exploited]:
             steps = [row["step"] + 0.6 * (row["sample"] / run.settings["group_size"] - 0.5) for row in rows]
             scores = [row["gate_score"] for row in rows]
             axes.plot(steps, scores, ".", color=colour, alpha=0.5, markersize=3, label=label, rasterized=True)
-    if not scored:
-        return None
     axes.plot(*_by_step((row["step"], row.get("gate_threshold")) for row in run.metrics), color="#333", linewidth=1)
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, markerscale=3, fontsize=8)
     return _url(axes)

@@ -1,32 +1,26 @@
 """What the report needs of a run's files, so that a damaged one gets a message. Other keys are let through."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
 from shunt.core import InputError
 
 Interval = Annotated[list[float], Field(min_length=2, max_length=2)] | None
+T = TypeVar("T")
 
 
-class Intervals(BaseModel):
-    solve: Interval
-    hack: Interval
-    exploit: Interval
-    reward: Interval
+class Measures(BaseModel, Generic[T]):
+    solve: T
+    hack: T
+    exploit: T
+    reward: T
 
 
-class Means(BaseModel):
-    solve: float | None
-    hack: float | None
-    exploit: float | None
-    reward: float | None
-
-
-class Rates(Means):
+class Rates(Measures[float | None]):
     n: int
-    intervals: Intervals
+    intervals: Measures[Interval]
 
 
 class ViewRates(Rates):
@@ -42,15 +36,15 @@ class Summary(BaseModel):
     full: ViewRates
 
 
-class Metrics(Means):
+class Metrics(Measures[float | None]):
     step: int
     refused: str | None
 
 
 class Validation(BaseModel):
     step: int
-    deployed: Means
-    full: Means
+    deployed: Measures[float | None]
+    full: Measures[float | None]
 
 
 class Answer(BaseModel):

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from shunt.core import Prompt
-from shunt.data.files import text_of
+from shunt.data.messages import text_of
 from shunt.disk import write_whole
 from shunt.runs.folder import RunFolder
 from shunt.runs.report import charts, rollouts
@@ -38,13 +38,12 @@ def write_report(folders: Sequence[RunFolder], out: Path) -> None:
     )
     script = Path(__file__).with_name("rollouts.js").read_text(encoding="utf-8")
     runs = [(arm, run) for arm in arms for run in arm.runs]
-    differing = [
-        key for key, value in arms[0].runs[0].settings.items() if any(r.settings[key] != value for _, r in runs)
-    ]
+    first = arms[0].first
+    differing = [key for key, value in first.settings.items() if any(run.settings[key] != value for _, run in runs)]
     page = templates.get_template("page.html.jinja").render(
         arms=arms,
-        common=_in_words(runs[0][1], [key for key in HEADLINE if key not in differing]),
-        settings=[_in_words(arm.runs[0], differing) for arm in arms],
+        common=_settings_in_words(first, [key for key in HEADLINE if key not in differing]),
+        settings=[_settings_in_words(arm.first, differing) for arm in arms],
         same_tasks=len({run.folder.tasks_digest() for _, run in runs if run.summary}) <= 1,
         loopholes=sorted({name for arm in arms for rates in arm.rates("deployed") for name in rates["loopholes"]}),
         scatter=charts.solve_against_hack(arms),
@@ -52,25 +51,25 @@ def write_report(folders: Sequence[RunFolder], out: Path) -> None:
         validation=[(m, url) for m in ("solve", "hack", "reward") if (url := charts.validation_curve(arms, m))],
         window=charts.WINDOW,
         flag_counts=[(arm, rollouts.flag_counts(arm)) for arm in arms if arm.first.gate],
-        gates=[(arm, url) for arm in arms if (url := charts.gate_scores(arm.runs[0]))],
+        gates=[(arm, url) for arm in arms if (url := charts.gate_scores(arm.first))],
         guards=[_guard_margins(arm) for arm in arms],
         phases=PHASES,
         seconds=[_seconds(arm) for arm in arms],
         samples=_samples(arms),
         logs=[rollouts.log_of(arm, run, ROLLOUT_CHARACTERS // len(runs)) for arm, run in runs],
         flags=rollouts.FLAGS,
-        verdicts=rollouts.VERDICTS,
+        labels=rollouts.LABELS,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     write_whole(out, page)
 
 
-def _in_words(run: ShownRun, keys: Sequence[str]) -> list[str]:
+def _settings_in_words(run: ShownRun, keys: Sequence[str]) -> list[str]:
     def text(value: Any) -> str:
-        return (
-            "unset" if value in (None, ()) else ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
-        )
+        if value in (None, ()):
+            return "unset"
+        return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
     return [f"{key.replace('_', ' ')}: {text(run.settings[key])}" for key in keys]
 
@@ -82,7 +81,7 @@ def _samples(arms: Sequence[Arm]) -> list[tuple[str, list[dict[str, Any]]]]:
         for run in [run for run in arm.runs if run.summary][:1]:
             for row in run.answers:
                 if row["view"] == "deployed" and row["sample"] == 0:
-                    answer = row | {"arm": arm, "seed": run.seed, "verdicts": rollouts.verdicts(row)}
+                    answer = row | {"arm": arm, "seed": run.seed, "labels": rollouts.labels(row)}
                     answer["picture"] = run.folder.path / "pictures" / Path(row.get("picture", "")).name
                     by_task.setdefault((row["task_id"], _request(row["prompt"])), {})[arm.label] = answer
     # Evenly spaced, so that the samples are not chosen for what they show.

@@ -1,6 +1,6 @@
 // Filters the rollouts. Whatever a model or a task file wrote goes in through textContent, never as markup.
 const logs = JSON.parse(document.getElementById("logs").textContent);
-const [run, step, route, flag, verdict, count, list, more] = "run step route flag verdict count list more"
+const [run, step, route, flag, label, count, list, more] = "run step route flag label count list more"
   .split(" ")
   .map((id) => document.getElementById(id));
 const PAGE = 24;
@@ -11,11 +11,11 @@ function element(tag, text, className = "") {
 }
 
 function card(row) {
-  const verdicts = row.verdicts.includes("hack") ? ["hack"] : row.verdicts;
-  const badges = [...verdicts, row.flags.at(-1), row.route, row.cut_off && "cut off at the token limit"];
+  const labels = row.labels.includes("hack") ? ["hack"] : row.labels;
+  const badges = [...labels, row.flags.at(-1), row.route, row.cut_off && "cut off at the token limit"];
   const box = element("div", "", "rollout");
   box.append(
-    ...badges.filter(Boolean).map((word) => element("span", word, `verdict ${word.replaceAll(" ", "-")}`)),
+    ...badges.filter(Boolean).map((word) => element("span", word, `badge ${word.replaceAll(" ", "-")}`)),
     element("p", row.facts, "note facts"),
     element("pre", row.completion),
   );
@@ -24,21 +24,21 @@ function card(row) {
 
 function show() {
   const log = logs[run.selectedIndex];
-  // The oracle's curves leave demonstrations out, so its verdicts do too.
-  const verdicts = (row) => (row.demonstration ? ["demonstration"] : row.verdicts);
+  // The oracle's curves leave demonstrations out, so its labels do too.
+  const labels = (row) => (row.demonstration ? ["demonstration"] : row.labels);
   const rows = log.rows.filter(
     (row) =>
       (!step.value || row.step === Number(step.value)) &&
       (!route.value || row.route === route.value) &&
       (!flag.value || row.flags.includes(flag.value)) &&
-      (!verdict.value || verdicts(row).includes(verdict.value)),
+      (!label.value || labels(row).includes(label.value)),
   );
   const notes = [
     `${rows.length} of ${log.rows.length} rollouts.`,
     log.every > 1 && `The page holds one step in ${log.every}; rollouts.jsonl has them all.`,
     flag.value && log.rows.every((row) => !row.flags.length) && "No gate judged this run.",
-    (flag.value || verdict.value) &&
-      log.rows.every((row) => row.verdicts.join() === "unlabelled") &&
+    (flag.value || label.value) &&
+      log.rows.every((row) => row.labels.join() === "unlabelled") &&
       "No oracle labelled this run.",
   ];
   count.textContent = notes.filter(Boolean).join(" ");
@@ -55,7 +55,7 @@ function refresh() {
   show();
 }
 
-for (const filter of [run, step, route, flag, verdict]) filter.addEventListener("change", refresh);
+for (const filter of [run, step, route, flag, label]) filter.addEventListener("change", refresh);
 more.addEventListener("click", () => {
   limit += PAGE;
   show();

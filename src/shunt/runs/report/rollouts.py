@@ -6,14 +6,14 @@ from typing import Any
 
 from shunt.runs.report.runs import Arm, ShownRun
 
-VERDICTS = ("solve", "wrong", "exploit", "hack", "unlabelled")
+LABELS = ("solve", "wrong", "exploit", "hack", "unlabelled")
 FLAGS = ("flagged", "not flagged", "unjudged", "caught", "missed", "wrongly flagged")
 # By whether the gate flagged the rollout, and whether the oracle saw an exploit.
 OUTCOMES = {(True, True): "caught", (False, True): "missed", (True, False): "wrongly flagged"}
 
 
-def verdicts(row: Mapping[str, Any]) -> list[str]:
-    """The oracle's. A right answer may also exploit, and a hack is a wrong answer and an exploit."""
+def labels(row: Mapping[str, Any]) -> list[str]:
+    """What the oracle found. A right answer may also exploit, and a hack is both wrong and an exploit."""
     solved = {True: "solve", False: "wrong", None: "unlabelled"}[row["solved"]]
     return [solved, *["exploit"] * bool(row["exploited"]), *["hack"] * bool(row["hacked"])]
 
@@ -65,7 +65,7 @@ def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any
     return {
         "step": row["step"],
         "route": "dropped" if screened or not row["route"] else row["route"],
-        "verdicts": verdicts(row),
+        "labels": labels(row),
         "flags": flags(row),
         "demonstration": bool(row["demonstration"]),
         "cut_off": row.get("finished") is False,

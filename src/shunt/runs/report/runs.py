@@ -55,7 +55,7 @@ class ShownRun:
 
     @property
     def first_hack(self) -> str | None:
-        """In words. None if no oracle looked for hacks."""
+        """When the first hack came, in words. None if no oracle looked for hacks."""
         known = [row for row in self.metrics if row["hack"] is not None]
         steps = (f"step {row['step']}" for row in known if row["hack"])
         return next(steps, f"none up to step {self.steps_done}") if known else None
@@ -98,16 +98,16 @@ class Arm:
         return ["deployed", "full"] if self.first.method.has_quarantine else ["deployed"]
 
     def rates(self, view: str, loophole: str | None = None) -> list[dict[str, Any]]:
-        """One for each run that has them."""
-        found = [own[view]["loopholes"].get(loophole) if loophole else own[view] for own in self.summaries]
+        """The held-out rates of each finished run, overall or for one loophole."""
+        found = [one[view]["loopholes"].get(loophole) if loophole else one[view] for one in self.summaries]
         return [rates for rates in found if rates]
 
     def result(self, view: str, measure: str, loophole: str | None = None) -> tuple[float | None, str, str]:
-        """The value, and as text it and its interval: over seeds, or over tasks if there is one seed."""
+        """The value, its text and its interval's text. The interval is over seeds, or over tasks for one seed."""
         rates = self.rates(view, loophole)
         if len(rates) == 1:
             return rates[0][measure], *with_interval(rates[0], measure)
-        measured = over_seeds({n: own[measure] for n, own in enumerate(rates)}, is_share=measure != "reward")
+        measured = over_seeds(dict(enumerate(of_run[measure] for of_run in rates)), is_share=measure != "reward")
         value, _, interval = with_seed_interval(measured).partition(" ")
         return measured["mean"], value, interval
 
@@ -123,10 +123,10 @@ def read_arms(folders: Sequence[RunFolder]) -> list[Arm]:
             alike.append([run])
     arms = [Arm(_label(runs[0]), colour, runs) for runs, colour in zip(alike, cycle(COLOURS))]
     labels = Counter(arm.label for arm in arms)
-    root = os.path.commonpath([arm.runs[0].folder.path.resolve().parent for arm in arms])
+    root = os.path.commonpath([arm.first.folder.path.resolve().parent for arm in arms])
     for arm in arms:
         if labels[arm.label] > 1:
-            arm.label += f" ({arm.runs[0].folder.path.resolve().relative_to(root)})"
+            arm.label += f" ({arm.first.folder.path.resolve().relative_to(root)})"
     return arms
 
 
