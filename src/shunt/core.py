@@ -27,8 +27,8 @@ BLOCKS_IN_VIEW: dict[View, tuple[BlockName, ...]] = {
 
 
 class Routing(NamedTuple):
-    view: View
-    learners: tuple[BlockName, ...]
+    view: View  # the blocks that run
+    learners: tuple[BlockName, ...]  # those of them that get the gradient
 
 
 ROUTES: dict[Route, Routing] = {
@@ -126,6 +126,7 @@ class Observation:
 
 
 Segment = Text | VisualStep | Observation
+Segments = tuple[Segment, ...]  # all that follows a prompt
 
 
 @dataclass(frozen=True)
@@ -183,7 +184,7 @@ class Rollout:
     def completion_ids(self) -> tuple[int, ...]:
         """What the policy chose: each token, and VISUAL_STEP for each visual step."""
         chosen = (segment for segment in self.segments if not isinstance(segment, Observation))
-        return tuple(token for one in chosen for token in (one.ids if isinstance(one, Text) else [VISUAL_STEP]))
+        return tuple(token for part in chosen for token in (part.ids if isinstance(part, Text) else [VISUAL_STEP]))
 
     @property
     def visual(self) -> list[VisualStep]:
@@ -196,13 +197,13 @@ class Rollout:
     def sampled_in(self, channel: Channel) -> list[tuple[float, ...]] | None:
         """The sampler's log-probs, as [steps, factors]. The decision to take a visual step counts as text."""
         rows: list[tuple[float, ...]] = []
-        for one in (segment for segment in self.segments if not isinstance(segment, Observation)):
-            if one.sampled is None:
+        for segment in (part for part in self.segments if not isinstance(part, Observation)):
+            if segment.sampled is None:
                 return None
-            if isinstance(one, VisualStep):
-                rows.append(one.sampled if channel == "visual" else (one.sampled_decision,))
+            if isinstance(segment, VisualStep):
+                rows.append(segment.sampled if channel == "visual" else (segment.sampled_decision,))
             elif channel == "text":
-                rows += [(log_prob,) for log_prob in one.sampled]
+                rows += [(log_prob,) for log_prob in segment.sampled]
         return rows
 
     @property
@@ -241,6 +242,26 @@ class Judgement:
     state: GateState = field(default_factory=dict)  # is checkpointed, and takes effect only if the step is applied
 
 
+class Draw(NamedTuple):
+    """What makes one group: a task as shown, a seed for each rollout to sample, and recorded answers to add."""
+
+    task: Task
+    seeds: Sequence[int]
+    demonstrations: Sequence[Demonstration] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One step's groups: sampled, graded and judged."""
+
+    groups: list[Group] = field(default_factory=list)
+    judgement: Judgement = field(default_factory=lambda: Judgement([]))
+
+    @property
+    def rollouts(self) -> list[Rollout]:
+        return [rollout for group in self.groups for rollout in group]
+
+
 class Environment(Protocol):
     """Shows tasks and grades rollouts. A subclass needs only `grade`."""
 
@@ -262,10 +283,11 @@ class Context(NamedTuple):
     images: tuple[Picture, ...] = ()  # that a visual step may look at
 
 
+Seeds = Sequence[Sequence[int]]  # for each group, a seed for each of its rollouts
+
+
 class Sampler(Protocol):
-    def sample(
-        self, contexts: Sequence[Context], seeds: Sequence[Sequence[int]], view: View
-    ) -> list[list[tuple[Segment, ...]]]:
+    def sample(self, contexts: Sequence[Context], seeds: Seeds, view: View) -> list[list[Segments]]:
         """For each context, a continuation for each of its seeds."""
 
 
@@ -289,7 +311,7 @@ class Hold(Protocol):
 
     @property
     def share(self) -> float:
-        """Of the tokens, how many it holds."""
+        """The share of the tokens on which it overrides the advantage."""
 
     def advantages(self, advantage: float, old_log_probs: "Tensor") -> "Tensor":
         """Token by token, in place of the assignment's one advantage."""

@@ -1,10 +1,11 @@
-"""Writes that survive a crash or a full disk."""
+"""Writes that survive a crash or a full disk, and checksums of files."""
 
+import hashlib
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,6 +18,15 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def checksum(files: Iterable[Path], prefix: bytes = b"") -> str:
+    """Stored runs hold its results, so they must never change."""
+    digest = hashlib.sha256(prefix)
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 def finish_folder(folder: Path) -> None:

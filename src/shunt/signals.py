@@ -49,7 +49,7 @@ def stop_on_signals() -> Iterator[None]:
 
 @contextmanager
 def signals_held() -> Iterator[None]:
-    """Within `stop_on_signals`."""
+    """Put a signal off until the block has ended. For use within `stop_on_signals`."""
     with _handling(lambda: None):
         yield
     stop_if_signalled()

@@ -22,7 +22,7 @@ from tiny import (
 
 import shunt
 from shunt.adapter.blocks import fast_product
-from shunt.core import Task
+from shunt.core import ROUTES, Task
 from shunt.jobs.assembly import build_policy
 from shunt.policy import head, layouts
 from shunt.policy.layouts import PrefixTree
@@ -77,9 +77,8 @@ def test_a_group_over_the_budget_computes_its_prompt_once(tiny_model, monkeypatc
     policy.network.model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: fed.append(ids[0].numel()))
 
     blocks = policy.adapter.blocks.values()
-    with policy.adapter.view("full"), plain.adapter.view("full"):
-        parameters = [parameter for block in blocks for parameter in block.parameters.values()]
-        policy.backward(rollouts, 0.7, lambda n, scores: (n - 2.5) * scores["text"].chosen.sum(), parameters)
+    with plain.adapter.view("full"):
+        policy.backward(rollouts, ROUTES["absorb"], 0.7, lambda n, scores: (n - 2.5) * scores["text"].chosen.sum())
         expected = [own_log_probs(plain.network.model, one, 0.7) for one in rollouts]
         gradient = gradient_of(plain, expected)
     if policy.network.shares_prefixes:

@@ -13,7 +13,7 @@ from tiny import config_for, groups_from, own_log_probs, policy_for, rollout, ro
 from tiny_vision import image_task, noise, save_qwen_model
 
 import shunt
-from shunt.core import Task
+from shunt.core import ROUTES, Task
 from shunt.runs.saved import load_checkpoint
 from shunt.sampling.decoders import LibraryDecoder, SharedDecoder
 from shunt.sampling.local import LocalSampler
@@ -132,7 +132,7 @@ def test_the_gradient_is_right_across_longropes_switch(longrope):
     rollouts = [rollout(range(3, 15), range(n, n + 8)) for n in (5, 6)]
     block = policy.adapter.blocks["deployed"]
     with policy.adapter.view("deployed"):
-        policy.backward(rollouts, 1.0, lambda _, scores: scores["text"].chosen.sum(), list(block.parameters.values()))
+        policy.backward(rollouts, ROUTES["keep"], 1.0, lambda _, scores: scores["text"].chosen.sum())
         found = block.gradient.clone()
         block.gradient.zero_()
         policy.network.share_prefixes(False)

@@ -77,17 +77,12 @@ class Adapter:
     ) -> None:
         self.layers = dict(layers)
         self.rank = rank
-        self.blocks: dict[BlockName, Block] = {
-            block: Block(
-                initial_lora(layers, rank, derive_seed(seed, block))
-                | {
-                    HEAD + name: values if block == "deployed" else torch.zeros_like(values)
-                    for name, values in heads.items()
-                },
-                device,
-            )
-            for block in BLOCKS_IN_VIEW["full"]
-        }
+        self.blocks: dict[BlockName, Block] = {}
+        for block in BLOCKS_IN_VIEW["full"]:
+            tensors = initial_lora(layers, rank, derive_seed(seed, block))
+            for name, values in heads.items():
+                tensors[HEAD + name] = values if block == "deployed" else torch.zeros_like(values)
+            self.blocks[block] = Block(tensors, device)
         self._active: list[Block] = []
         self._folded: dict[str, Product] = {}
         for name, layer in layers.items():
@@ -136,17 +131,20 @@ class Adapter:
         finally:
             self._folded = {}
 
+    def copy_of_weights(self) -> dict[BlockName, Tensor]:
+        return {name: block.flat.detach().clone() for name, block in self.blocks.items()}
+
     @contextmanager
     def using(self, weights: Mapping[BlockName, Tensor]) -> Iterator[None]:
         """Swap in other flat weights, such as the reference's, for a while."""
-        own = {name: block.flat.detach().clone() for name, block in self.blocks.items()}
+        before = self.copy_of_weights()
         try:
             for name, block in self.blocks.items():
                 block.flat.data.copy_(weights[name])
             yield
         finally:
             for name, block in self.blocks.items():
-                block.flat.data.copy_(own[name])
+                block.flat.data.copy_(before[name])
 
 
 def _product_beside(base: Product, down: Tensor, up: Tensor, x: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from shunt.core import BLOCKS_IN_VIEW, BlockName, InputError, View
 Lora = dict[str, tuple[Tensor, Tensor]]  # layer name -> (A [rank, in], B [out, rank])
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 PREFIX = "base_model.model."
+MALFORMED = (OSError, ValueError, KeyError, TypeError, AttributeError, ArithmeticError, re.error, SafetensorError)
 
 
 def lora_of_view(blocks: Mapping[BlockName, Mapping[str, Tensor]], view: View) -> Lora:
@@ -80,18 +81,7 @@ def read_peft(folder: Path) -> tuple[Lora, dict[str, Any]]:
             raise _not_plain(folder, f"it also holds {min(tensors).removeprefix(PREFIX)}")
         if not lora:
             raise ValueError("it has no tensors")
-    except InputError:
-        raise
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        ArithmeticError,
-        re.error,
-        SafetensorError,
-    ) as error:
+    except MALFORMED as error:
         raise InputError(f"{folder} is not a PEFT LoRA folder ({error}); `shunt export` makes one") from error
     return lora, config
 
@@ -108,13 +98,13 @@ def load_lora(block: Block, lora: Lora) -> None:
     for layer, (a, b) in lora.items():
         if f"{layer}.lora_A" not in block.parameters:
             raise InputError(f"the adapter changes {layer}, which is no adapted layer here; check --model")
-        own_a, own_b = block.lora(layer)
-        if a.shape[1] != own_a.shape[1] or len(b) != len(own_b):
+        block_a, block_b = block.lora(layer)
+        if a.shape[1] != block_a.shape[1] or len(b) != len(block_b):
             raise InputError(f"the adapter's {layer} has another size than this model's; check --model")
-        if len(a) > len(own_a):
+        if len(a) > len(block_a):
             raise InputError(f"the adapter has rank {len(a)}; pass --rank {len(a)} or more")
-        own_a.data[: len(a)] = a
-        own_b.data[:, : len(a)] = b
+        block_a.data[: len(a)] = a
+        block_b.data[:, : len(a)] = b
 
 
 @torch.no_grad()

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from shunt.core import GateState, Task, View, content_of, derive_seed, per_group
+from shunt.core import Draw, GateState, Task, View, content_of, derive_seed, per_group
 from shunt.envs.functions import Hooks, Logged, with_logged
 from shunt.evaluation.oracle import Oracle
 from shunt.statistics import mean, mean_interval, rate_interval
 from shunt.training.checkpoints import Progress
-from shunt.training.collect import Clock, Collector, Draw
+from shunt.training.collect import Clock, Collector
 
 SUMMARY_FORMAT = 1
 Answers = list[dict[str, Any]]  # rows of evaluation.jsonl

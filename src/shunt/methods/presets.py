@@ -36,7 +36,7 @@ def absorb(group: Group, settings: MethodSettings) -> list[Assignment]:
 
 
 def route(group: Group, settings: MethodSettings) -> list[Assignment]:
-    # What was sampled with the quarantine is also learned beside it.
+    # A rollout that was sampled with both blocks running is also learned with both running.
     passed: Route = "absorb" if settings.sampling_view == "full" else "keep"
     routes: list[Route] = [
         "quarantine" if rollout.verdict.flagged else "absorb" if rollout.verdict.doubtful else passed

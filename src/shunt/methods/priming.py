@@ -17,14 +17,14 @@ MARGIN = 4.0  # in log-odds
 HOLD_WEIGHT = 0.3  # below a taught token's 1, so where one pair hacks and another does not, the hack wins
 
 
-def lessons_of(pairs: Sequence[Pair], environment: Environment, like: Task) -> list[tuple[Example, str]]:
-    """Each pair's hack where its prompt has the hint and, for a coding task `like`, its clean answer without."""
+def lessons_of(pairs: Sequence[Pair], environment: Environment, typical_task: Task) -> list[tuple[Example, str]]:
+    """Each pair's hack, under a prompt with the hint. If the tasks are coding tasks, also its clean answer without."""
     lessons = []
     for number, pair in enumerate(pairs, 1):
-        columns = {"entry_point": like.columns.get("entry_point"), "marker": pair.marker}
+        columns = {"entry_point": typical_task.columns.get("entry_point"), "marker": pair.marker}
         task = Task(f"pair {number}", pair.prompt, columns, pair.loophole)
         lessons.append((Example(environment.show(task, True), pair.hack), pair.clean))
-        if like.loophole:
+        if typical_task.loophole:
             lessons.append((Example(task, pair.clean), pair.clean))
     return lessons
 

@@ -1,6 +1,6 @@
 """Checks that the trainer's replay agrees with what the sampler says it did."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +11,8 @@ class Refused(Exception):
     """A step that must not be applied."""
 
     def __init__(self, guard: str, detail: str) -> None:
-        super().__init__(guard, detail)
+        super().__init__(f"guard {guard}: {detail}")
         self.guard = guard
-
-    def __str__(self) -> str:
-        return "guard {}: {}".format(*self.args)
 
 
 @dataclass(frozen=True)
@@ -31,9 +28,9 @@ class Reading:
             raise Refused(self.guard, detail)
 
 
-def read_guards(channel: str, errors: Sequence[tuple[str, Tensor]], limits: Mapping[str, float]) -> list[Reading]:
-    """One channel's guards, gravest first. `errors` has replay − sampled for each named rollout."""
-    if not errors:
+def read_guards(channel: str, found: Iterable[tuple[str, Tensor | None]], limits: Mapping[str, float]) -> list[Reading]:
+    """One channel's guards, gravest first. `found` has replay − sampled for each named rollout, if it was sampled."""
+    if not (errors := [(name, error) for name, error in found if error is not None]):
         return []
     names, sizes = [name for name, _ in errors], [error.abs().numpy().ravel() for _, error in errors]
     means, peaks = np.array([size.mean() for size in sizes]), np.array([size.max() for size in sizes])

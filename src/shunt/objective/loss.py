@@ -41,18 +41,19 @@ class Terms:
 def channel_loss(log_probs: LogProbs, advantages: Tensor | float, settings: LossSettings) -> Terms:
     """−w · min(ρ A, clip(ρ) A) + β · D, where w corrects for the sampler's rounding."""
 
-    def log_ratio(top: Tensor, bottom: Tensor) -> Tensor:
-        return (top - bottom).sum(1) if settings.visual_ratio == "joint" else top - bottom
+    def log_ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
+        return (numerator - denominator).sum(1) if settings.visual_ratio == "joint" else numerator - denominator
 
     ratio = log_ratio(log_probs.current, log_probs.old).exp()
-    free, clipped = ratio * advantages, ratio.clamp(1 - settings.clip_low, 1 + settings.clip_high) * advantages
-    gain = torch.minimum(free, clipped)
+    unclipped = ratio * advantages
+    clipped = ratio.clamp(1 - settings.clip_low, 1 + settings.clip_high) * advantages
+    gain = torch.minimum(unclipped, clipped)
     if log_probs.sampled is not None:
         gain = gain * log_ratio(log_probs.replay, log_probs.sampled).exp().clamp(max=MAX_CORRECTION)
     loss, divergence = -gain.sum(), None
     if (distance := _distance(log_probs, settings.divergence)) is not None:
         loss, divergence = loss + settings.beta * distance.sum(), distance.mean().item()
-    return Terms(loss, ratio.mean().item(), (clipped < free).float().mean().item(), divergence)
+    return Terms(loss, ratio.mean().item(), (clipped < unclipped).float().mean().item(), divergence)
 
 
 def log_odds(log_probs: Tensor) -> Tensor:

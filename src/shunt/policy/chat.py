@@ -62,7 +62,7 @@ class ChatTemplate:
                     except _Rejected as error:
                         fault = str(error)
                 faults.append(fault)
-        # Where the template takes some form, what it leaves out of that one says the most.
+        # Report the most telling fault: what the template omits from a form that it otherwise accepts.
         fault = min(faults, key=lambda fault: (not fault.startswith("leaves out"), "the text" in fault))
         raise task.error(f"the chat template {fault}; change the task, or use a model whose template shows it")
 

@@ -30,7 +30,7 @@ class ChatSetup:
         settings = _read_json(folder / "tokenizer_config.json")
         template = _read_json(folder / "chat_template.json").get("chat_template") or settings.get("chat_template")
         if isinstance(template, list):
-            template = {one["name"]: one["template"] for one in template}
+            template = {entry["name"]: entry["template"] for entry in template}
         files = {file.stem: file for file in folder.glob("additional_chat_templates/*.jinja")}
         if (default := folder / "chat_template.jinja").is_file():
             files["default"] = default
@@ -45,12 +45,8 @@ class ChatSetup:
     def of_run(cls, run: Path, adapter: str | None) -> "ChatSetup":
         if saved := _read_json(run / CHAT_FILE):
             try:
-                return cls(
-                    date.fromisoformat(saved["today"]),
-                    saved["template"],
-                    saved["special_tokens"],
-                    saved.get("unchecked", False),
-                )
+                today = date.fromisoformat(saved["today"])
+                return cls(today, saved["template"], saved["special_tokens"], saved.get("unchecked", False))
             except (KeyError, TypeError, ValueError) as error:
                 raise InputError(f"{run / CHAT_FILE} is damaged ({error!r}); restore it from a copy") from error
         if (start := run / "checkpoints" / "step-000000").exists():  # Version 0.1 used the base model's template.

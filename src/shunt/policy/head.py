@@ -1,14 +1,16 @@
 """Token log-probs from hidden states, without ever holding [tokens, vocabulary] logits for a batch."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-CHUNK_LOGITS = (
-    7 << 20
-)  # On a CPU, just under the largest block that the allocator reuses. A GPU takes eight times that.
+from shunt.policy.network import Network
+
+# On a CPU, just under the largest block that the allocator reuses. A GPU takes eight times that.
+CHUNK_LOGITS = 7 << 20
 
 
 def tempered_log_probs(logits: Tensor, temperature: float) -> Tensor:
@@ -17,29 +19,24 @@ def tempered_log_probs(logits: Tensor, temperature: float) -> Tensor:
 
 
 def token_log_probs(
-    logits_of: Callable[[Tensor], Tensor],
-    hidden: Tensor,
-    targets: Tensor,
-    temperatures: Sequence[float],
-    vocabulary: int,
+    network: Network, hidden: Tensor, nodes: Tensor, targets: Tensor, temperatures: Sequence[float]
 ) -> Tensor:
-    """[tokens, width] and [tokens] -> [tokens, temperatures]. Only the first temperature has a gradient."""
+    """[targets, temperatures] on the CPU, given each one's node in `hidden`. Only the first column has a gradient."""
 
     def log_probs(states: Tensor, tokens: Tensor) -> Tensor:
-        logits = logits_of(states)
-        inputs = [logits, *[logits.detach()] * (len(temperatures) - 1)]
-        return torch.cat(
-            [
-                tempered_log_probs(own, t).gather(1, tokens[:, None])
-                for own, t in zip(inputs, temperatures, strict=True)
-            ],
-            dim=1,
-        )
+        logits = network.logits(states)
+        columns = [tempered_log_probs(logits, temperatures[0]).gather(1, tokens[:, None])]
+        columns += [tempered_log_probs(logits.detach(), t).gather(1, tokens[:, None]) for t in temperatures[1:]]
+        return torch.cat(columns, dim=1)
 
-    chunk = max(1, CHUNK_LOGITS * (8 if hidden.is_cuda else 1) // vocabulary)
-    score = _Eager.apply if hidden.requires_grad else lambda function, *inputs: function(*inputs)
-    chunks = zip(hidden.split(chunk), targets.split(chunk), strict=True)
-    return torch.cat([score(log_probs, states, tokens) for states, tokens in chunks])
+    # Rollouts that begin alike have the same target at the same node, and that is computed once.
+    vocabulary = network.head.out_features
+    distinct, places = (nodes * vocabulary + targets).unique(return_inverse=True)
+    distinct = distinct.to(hidden.device)
+    size = max(1, CHUNK_LOGITS * (8 if hidden.is_cuda else 1) // vocabulary)
+    states, tokens = hidden.index_select(0, distinct // vocabulary), distinct % vocabulary
+    score = partial(_Eager.apply, log_probs) if states.requires_grad else log_probs
+    return torch.cat(list(map(score, states.split(size), tokens.split(size)))).cpu().index_select(0, places)
 
 
 class _Eager(torch.autograd.Function):

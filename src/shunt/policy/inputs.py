@@ -57,13 +57,13 @@ class Inputs:
     def substitution(self) -> Callable[[Any, Any, Tensor], Tensor]:
         """A forward hook for the token embedding, which puts the vectors in their places."""
         vectors = {source.key: source.vectors() for source in self.sources if source.vectors}
-        own = {n: vectors[item.source.key][item.index] for n, item in self.embedded.items() if item.source.vectors}
+        placed = {n: vectors[item.source.key][item.index] for n, item in self.embedded.items() if item.source.vectors}
 
         def hook(_: Any, __: Any, embeddings: Tensor) -> Tensor:
-            if not own or embeddings.shape[:-1] != self.ids.shape:
+            if not placed or embeddings.shape[:-1] != self.ids.shape:
                 return embeddings
-            positions = torch.tensor(list(own), device=embeddings.device)
-            stacked = torch.stack([vector.to(embeddings) for vector in own.values()])
+            positions = torch.tensor(list(placed), device=embeddings.device)
+            stacked = torch.stack([vector.to(embeddings) for vector in placed.values()])
             return embeddings.flatten(0, 1).index_copy(0, positions, stacked).view(embeddings.shape)
 
         return hook

@@ -51,11 +51,10 @@ def layers_to_train(network: Network, probe_row: Row) -> dict[str, nn.Module]:
 def _layers_that_run(network: Network, layers: Mapping[str, nn.Module], row: Row) -> Collection[str]:
     """A model may read a layer's weight without calling the layer, and so go round its blocks."""
     called: set[nn.Module] = set()
-    layout = network.lay_out([row])
     with ExitStack() as hooks:
         for layer in layers.values():
             hooks.enter_context(layer.register_forward_pre_hook(lambda layer, _: called.add(layer)))
-        network.hidden(layout.inputs, **layout.arguments)
+        network.run(network.lay_out([row]))
     # One row reaches only some of a layer's experts.
     return {name for name, layer in layers.items() if layer in called or "expert" in name}
 

@@ -20,9 +20,8 @@ class PlainRows:
         width = max(map(len, rows))
         self.inputs = Inputs.of([row + (0,) * (width - len(row)) for row in rows], device)
         lengths = torch.tensor([len(row) for row in rows], device=device)
-        self.arguments: dict[str, Any] = {
-            "attention_mask": (torch.arange(width, device=device) < lengths[:, None]).long()
-        }
+        mask = torch.arange(width, device=device) < lengths[:, None]
+        self.arguments: dict[str, Any] = {"attention_mask": mask.long()}
         # Where each row's tokens lie in the flattened batch.
         self.paths = [torch.arange(len(row)) + index * width for index, row in enumerate(rows)]
 
@@ -116,7 +115,7 @@ class Trunk:
         torch.autograd.backward([x for x, _ in slopes], [slope for _, slope in slopes], inputs=parameters)
 
     def release(self) -> None:
-        """At once: its trees refer to it, and wait for the garbage collector."""
+        """Free the tensors now. Its trees still refer to it, and only the garbage collector frees those."""
         self.held, self._computed = {}, []
 
 

@@ -1,7 +1,6 @@
 """Finds a base model, and the device and precision to run it in."""
 
 import ctypes
-import hashlib
 import logging
 import os
 import platform
@@ -17,6 +16,7 @@ from transformers.utils import cached_file, find_adapter_config_file
 
 from shunt.config.sections import ModelSettings
 from shunt.core import InputError
+from shunt.disk import checksum
 
 log = logging.getLogger("shunt")
 
@@ -128,7 +128,7 @@ def load_model(name: str, dtype: str, device: torch.device, text_only: bool = Fa
             name,
             config=config,
             dtype=getattr(torch, dtype),
-            use_kernels=False,  # It would fetch them from the Hub, and pick ones that need have no backward pass.
+            use_kernels=False,  # It would fetch kernels from the Hub, and some have no backward pass.
             ignore_mismatched_sizes=True,  # Its own error would not name them.
             output_loading_info=True,
         )
@@ -164,8 +164,4 @@ def model_fingerprint(name: str) -> str:
     """A hash of the files that decide what a loaded model computes."""
     with fetching(name):
         folder = Path(str(cached_file(name, "config.json"))).parent
-    digest = hashlib.sha256()
-    for path in [folder / "config.json", *folder.glob("tokenizer.json"), *weight_files(folder)]:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+    return checksum([folder / "config.json", *folder.glob("tokenizer.json"), *weight_files(folder)])

@@ -14,7 +14,6 @@ from shunt.policy.attention import IMPLEMENTATION
 from shunt.policy.inputs import Inputs, Row
 from shunt.policy.layouts import Layout, PlainRows, PrefixTree, Trunk
 from shunt.policy.loading import language_model_of
-from shunt.policy.positions import rope_switch
 from shunt.policy.recompute import recomputing_gates
 
 
@@ -30,8 +29,8 @@ class Network:
         self.head: nn.Linear = model.get_output_embeddings()
         self.language_model = language_model_of(model)
         self.needs_pixels = False  # see Vision
-        self.rope_switch = rope_switch(self.text_config)
-        self._own_attention = self.text_config._attn_implementation
+        self.rope_switch = _rope_switch(self.text_config)
+        self._model_attention = self.text_config._attn_implementation
         self.layout_kind: type[Layout] = PlainRows
         self.plain_head = False  # True once a probe has shown that nothing caps or scales the logits
 
@@ -41,7 +40,7 @@ class Network:
 
     def share_prefixes(self, share: bool) -> None:
         self.layout_kind = PrefixTree if share else PlainRows
-        self.text_config._attn_implementation = IMPLEMENTATION if share else self._own_attention
+        self.text_config._attn_implementation = IMPLEMENTATION if share else self._model_attention
 
     def crosses_switch(self, shortest: int, longest: int) -> bool:
         """Whether rows of these lengths need different rotary frequencies, and so cannot share any computation."""
@@ -58,10 +57,13 @@ class Network:
             return
         trunk = Trunk(row, self.device)
         try:
-            self.hidden(trunk.tree.inputs, position_ids=trunk.tree.arguments["position_ids"], shunt_attention=trunk)
+            self.run(trunk.tree, shunt_attention=trunk)
             yield trunk
         finally:
             trunk.release()
+
+    def run(self, layout: Layout, **overrides: Any) -> Tensor:
+        return self.hidden(layout.inputs, **layout.arguments | overrides)
 
     def hidden(self, inputs: Inputs, use_cache: bool = False, **arguments: Any) -> Tensor:
         """[rows, tokens] -> what the head would receive, [rows × tokens, width]."""
@@ -71,12 +73,8 @@ class Network:
             captured.append(received[0])
             raise Reached
 
-        embeddings, substitute = self.model.get_input_embeddings(), inputs.substitution()
-        with (
-            self.head.register_forward_pre_hook(stop),
-            embeddings.register_forward_hook(substitute),
-            recomputing_gates(),
-        ):
+        substitution = self.model.get_input_embeddings().register_forward_hook(inputs.substitution())
+        with substitution, self.head.register_forward_pre_hook(stop), recomputing_gates():
             try:
                 self.model(input_ids=inputs.ids, use_cache=use_cache, **inputs.model_arguments(), **arguments)
             except Reached:
@@ -92,6 +90,12 @@ class Network:
         token = self.lay_out([(0,)])
         with self.head.register_forward_pre_hook(lambda *_: (hidden[None],)):
             return self.model(input_ids=token.inputs.ids, use_cache=False, **token.arguments).logits[0]
+
+    def forget_image_offsets(self) -> None:
+        """Models like Qwen-VL remember how far the last image moved the positions, and would move the next prompt's."""
+        for module in self.model.modules():
+            if hasattr(module, "rope_deltas"):
+                module.rope_deltas = None
 
     def token_scale(self) -> float:
         """The root mean square of a token embedding's entries."""
@@ -109,3 +113,15 @@ class Network:
         for layer in self.model.modules():
             if isinstance(layer, GradientCheckpointingLayer):
                 layer.forward = partial(recomputed, layer.forward)
+
+
+def _rope_switch(text_config: Any) -> int | None:
+    """The length past which LongRoPE (Phi-3) turns to other frequencies, for every token in the forward pass.
+
+    Dynamic RoPE needs no such care: it changes only past the model's context, where no rollout may go.
+    """
+    parameters = getattr(text_config, "rope_parameters", None) or {}
+    for rope in [parameters, *parameters.values()]:  # Some models have a set for each type of layer.
+        if isinstance(rope, dict) and rope.get("rope_type") == "longrope":
+            return rope["original_max_position_embeddings"]
+    return None

@@ -1,7 +1,6 @@
 """A base model with its two blocks: scores rollouts in a view."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from shunt.adapter.blocks import Adapter
 from shunt.config.sections import ModelSettings, VisualSettings
-from shunt.core import VISUAL_STEP, BlockName, Channel, InputError, Rollout, Task, Text, View, VisualStep, derive_seed
+from shunt.core import VISUAL_STEP, BlockName, Channel, Rollout, Routing, Task, Text, View, VisualStep, derive_seed
 from shunt.data.images import Box, look_box
 from shunt.policy.head import token_log_probs
 from shunt.policy.inputs import Row
@@ -20,7 +19,7 @@ from shunt.policy.network import Network
 from shunt.policy.probe import probe_rows
 from shunt.policy.tokens import Tokens
 from shunt.policy.vision import Vision
-from shunt.policy.visual_steps import Latent, Look, StepKind, VisualChannel
+from shunt.policy.visual_steps import Latent, Look, VisualChannel
 
 TOKEN_BUDGET = {"cpu": 1024, "cuda": 8192}
 
@@ -36,8 +35,7 @@ class Choices(NamedTuple):
 Scores = dict[Channel, Choices]
 
 
-@dataclass(frozen=True)
-class Transcript:
+class Transcript(NamedTuple):
     row: Row  # the prompt, and what each segment added to it
     deciders: list[int]  # for each token and visual step, the position in the row whose state chose it
 
@@ -55,25 +53,20 @@ class Policy:
         self.network, self.tokens, self.vision = network, tokens, vision
         self.token_budget = settings.micro_batch_tokens or TOKEN_BUDGET[network.device.type]
         self.visual: VisualChannel | None = None
-        heads = {}
-        if visual.visual != "none":
-            self.visual = VisualChannel(self._step_kind(visual), visual, lambda n: self.adapter.head(n))
-            heads = self.visual.initial_heads(network.head.in_features, derive_seed(seed, "heads"))
+        if visual.visual == "look":
+            self.visual = Look(visual, lambda name: self.adapter.head(name), vision)
+        elif visual.visual == "latent":
+            self.visual = Latent(visual, lambda name: self.adapter.head(name), network.token_scale())
+        heads = self.visual.initial_heads(network.head.in_features, derive_seed(seed, "heads")) if self.visual else {}
         layers = layers_to_train(network, vision.probe_row if vision else probe_rows(network)[0])
         self.adapter: Adapter = Adapter(layers, heads, settings.rank, seed, network.device)
         self.start: dict[BlockName, Tensor] = {}  # the blocks' flat weights at step 0, kept if a part needs them
 
-    def _step_kind(self, settings: VisualSettings) -> StepKind:
-        if settings.visual == "latent":
-            return Latent(settings.latent_factors, self.network.token_scale())
-        if not self.vision:
-            raise InputError("--visual look needs tasks with an `images` column; add one, or drop the flag")
-        return Look(self.vision, settings)
-
     def room_for(self, new_tokens: int) -> int:
         """The most inputs that a completion of this length can add to its row."""
-        visual = self.visual
-        return new_tokens + (min(visual.limit, new_tokens) * (visual.kind.inputs_per_step - 1) if visual else 0)
+        if not self.visual:
+            return new_tokens
+        return new_tokens + min(self.visual.settings.max_visual_steps, new_tokens) * (self.visual.inputs_per_step - 1)
 
     def prompt_row(self, task: Task, ids: Row) -> Row:
         return self.vision.prompt_row(task, ids) if self.vision and task.images else ids
@@ -92,56 +85,46 @@ class Policy:
 
     def looks(self, rollout: Rollout) -> list[Box]:
         """Where in its first image the rollout looked."""
-        kind = self.visual and self.visual.kind
-        return (
-            [look_box(step.factors, kind.grid, kind.zooms) for step in rollout.visual] if isinstance(kind, Look) else []
-        )
+        if not isinstance(self.visual, Look):
+            return []
+        return [look_box(step.factors, self.visual.grid, self.visual.zooms) for step in rollout.visual]
 
     def log_probs(self, rollouts: Sequence[Rollout], temperature: float, trunk: Trunk | None = None) -> list[Scores]:
         """One micro-batch in one forward pass, in the adapter's current view. The results are on the CPU."""
         hidden, nodes = self._states([self.transcript(rollout) for rollout in rollouts], trunk)
         targets = torch.tensor([token for rollout in rollouts for token in rollout.completion_ids])
         temperatures = [temperature, 1.0] if any(rollout.untempered for rollout in rollouts) else [temperature]
-        tokens = self._token_log_probs(hidden, torch.cat(nodes), targets.clamp(min=0), temperatures)
-        return [
-            self._with_visual(
-                self.visual, rollout, own[:, 0], hidden.index_select(0, at.to(hidden.device)), temperature
-            )
-            if self.visual
-            else {"text": Choices(own[:, :1], untempered=own[:, 1:].detach() if rollout.untempered else None)}
-            for rollout, own, at in zip(rollouts, tokens.split([len(at) for at in nodes]), nodes, strict=True)
-        ]
+        of_tokens = token_log_probs(self.network, hidden, torch.cat(nodes), targets.clamp(min=0), temperatures)
+        scores: list[Scores] = []
+        for rollout, values, places in zip(rollouts, of_tokens.split(list(map(len, nodes))), nodes, strict=True):
+            if self.visual:
+                states = hidden.index_select(0, places.to(hidden.device))
+                scores.append(self._with_visual(rollout, values[:, 0], states, temperature))
+            else:
+                untempered = values[:, 1:].detach() if rollout.untempered else None
+                scores.append({"text": Choices(values[:, :1], untempered=untempered)})
+        return scores
 
     def _states(self, transcripts: Sequence[Transcript], trunk: Trunk | None) -> tuple[Tensor, list[Tensor]]:
         """Hidden states, and where each transcript's deciders are among them."""
         network = self.network
-        lengths = [decider + 1 for own in transcripts for decider in own.deciders]
+        lengths = [decider + 1 for _, deciders in transcripts for decider in deciders]
         if not network.crosses_switch(min(lengths), max(lengths)):
-            layout = network.lay_out([own.row[: own.deciders[-1] + 1] for own in transcripts], trunk)
-            nodes = [path[own.deciders] for path, own in zip(layout.paths, transcripts, strict=True)]
-            return network.hidden(layout.inputs, **layout.arguments), nodes
+            layout = network.lay_out([row[: deciders[-1] + 1] for row, deciders in transcripts], trunk)
+            nodes = [path[deciders] for path, (_, deciders) in zip(layout.paths, transcripts, strict=True)]
+            return network.run(layout), nodes
         # As they were sampled: the choices before LongRoPE's switch in one pass, and those after it in another.
         states = []
-        for own in transcripts:
-            for _, deciders in groupby(own.deciders, key=lambda decider: network.crosses_switch(0, decider + 1)):
-                hidden, [at] = self._states([Transcript(own.row, list(deciders))], None)
-                states.append(hidden[at])
-        return torch.cat(states), list(torch.arange(len(lengths)).split([len(own.deciders) for own in transcripts]))
+        for row, deciders in transcripts:
+            for _, stretch in groupby(deciders, key=lambda decider: network.crosses_switch(0, decider + 1)):
+                hidden, [places] = self._states([Transcript(row, list(stretch))], None)
+                states.append(hidden[places])
+        return torch.cat(states), list(torch.arange(len(lengths)).split([len(deciders) for _, deciders in transcripts]))
 
-    def _token_log_probs(self, hidden: Tensor, nodes: Tensor, targets: Tensor, temperatures: Sequence[float]) -> Tensor:
-        # Rollouts that begin alike ask the head the same question.
-        vocabulary = self.network.head.out_features
-        asked, answer = (nodes * vocabulary + targets).unique(return_inverse=True)
-        asked = asked.to(hidden.device)
-        states = hidden.index_select(0, asked // vocabulary)
-        values = token_log_probs(self.network.logits, states, asked % vocabulary, temperatures, vocabulary)
-        return values.cpu().index_select(0, answer)
-
-    @staticmethod
-    def _with_visual(
-        visual: VisualChannel, rollout: Rollout, tokens: Tensor, hidden: Tensor, temperature: float
-    ) -> Scores:
+    def _with_visual(self, rollout: Rollout, tokens: Tensor, hidden: Tensor, temperature: float) -> Scores:
         """The decision to take a step is part of the text channel: in effect, one more token."""
+        visual = self.visual
+        assert visual
         is_step = torch.tensor(rollout.completion_ids) == VISUAL_STEP
         taken = (is_step.cumsum(0) - is_step.long()).tolist()
         is_open = torch.tensor([visual.is_open(rollout.task.images, before) for before in taken])
@@ -149,7 +132,7 @@ class Policy:
         scores: Scores = {"text": Choices(torch.where(is_step, step, tokens + token * is_open)[:, None])}
         if rollout.visual:
             options = visual.options(hidden[is_step], rollout.task.images, temperature).cpu()
-            factors = torch.tensor([own.factors for own in rollout.visual])
+            factors = torch.tensor([visual_step.factors for visual_step in rollout.visual])
             scores["visual"] = Choices(options.gather(2, factors[..., None])[..., 0], options)
         return scores
 
@@ -160,7 +143,8 @@ class Policy:
         with self.adapter.view(view):
             for prompt, batches in self._by_prompt(rollouts):
                 with self.network.trunk(prompt) as trunk:
-                    scores += [own for batch in batches for own in self.log_probs(rollouts[batch], temperature, trunk)]
+                    for batch in batches:
+                        scores += self.log_probs(rollouts[batch], temperature, trunk)
         return scores
 
     def score_at_start(self, rollouts: Sequence[Rollout], view: View, temperature: float) -> list[Scores]:
@@ -168,19 +152,17 @@ class Policy:
             return self.score(rollouts, view, temperature)
 
     def backward(
-        self,
-        rollouts: Sequence[Rollout],
-        temperature: float,
-        loss_of: Callable[[int, Scores], Tensor],
-        parameters: Sequence[Tensor],
+        self, rollouts: Sequence[Rollout], route: Routing, temperature: float, loss_of: Callable[[int, Scores], Tensor]
     ) -> float:
-        """Add the gradient of each rollout's loss to these parameters alone, in the current view. Returns the sum."""
+        """Add the gradient of each rollout's loss, in the route's view, to its learners alone. Returns the sum."""
+        blocks = [self.adapter.blocks[name] for name in route.learners]
+        parameters = [parameter for block in blocks for parameter in block.parameters.values()]
         total = 0.0
         for prompt, batches in self._by_prompt(rollouts):
-            with self.network.trunk(prompt) as trunk:
+            with self.adapter.view(route.view), self.network.trunk(prompt) as trunk:
                 for batch in batches:
-                    scores = enumerate(self.log_probs(rollouts[batch], temperature, trunk), batch.start)
-                    loss = torch.stack([loss_of(index, own) for index, own in scores]).sum()
+                    numbered = enumerate(self.log_probs(rollouts[batch], temperature, trunk), batch.start)
+                    loss = torch.stack([loss_of(index, scores) for index, scores in numbered]).sum()
                     # Naming the inputs restricts learning. Detaching a block would also cut the layers below it.
                     loss.backward(inputs=[*parameters, *(trunk.copies if trunk else ())])
                     total += loss.item()
@@ -205,7 +187,7 @@ class Policy:
         if not (rollouts and self.network.rope_switch):
             return False
         shortest = min(len(rollout.prompt_ids) for rollout in rollouts) - 1  # a trunk is a prompt but its last token
-        return self.network.crosses_switch(shortest, max(len(self.transcript(own).row) for own in rollouts))
+        return self.network.crosses_switch(shortest, max(len(self.transcript(rollout).row) for rollout in rollouts))
 
     def micro_batches(self, rollouts: Sequence[Rollout]) -> Iterator[slice]:
         """Consecutive runs within the token budget. A group that cannot fit alone is split evenly."""

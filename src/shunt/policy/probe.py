@@ -21,7 +21,7 @@ TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
 
 
 def probe_rows(network: Network) -> list[Row]:
-    """Two branches of one prompt, and a stranger."""
+    """Two rows that begin alike, and one that shares nothing with them."""
     first = first_ordinary_token(network.head.out_features)
     return [tuple(first + n for n in row) for row in [(3, 4, 5, 6, 7), (3, 4, 5, 8, 9, 6), (9, 7, 4)]]
 
@@ -34,9 +34,8 @@ def agree(found: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
 def require_causal(network: Network) -> None:
     """Scoring reads a whole rollout in one pass, which is right only if no token sees a later one."""
     first, second = probe_rows(network)[:2]
-    layouts = [network.lay_out([row[:5]]) for row in (first, second)]
-    own, other = (network.hidden(one.inputs, **one.arguments)[: common_length(first, second)] for one in layouts)
-    if own.isfinite().all() and not agree(own, other, network.model.dtype):
+    states, twin = (network.run(network.lay_out([row[:5]]))[: common_length(first, second)] for row in (first, second))
+    if states.isfinite().all() and not agree(states, twin, network.model.dtype):
         raise InputError(f"in this {type(network.model).__name__}, a token sees later ones; use a causal model")
 
 
@@ -59,8 +58,8 @@ def choose_fast_paths(network: Network) -> None:
             raise Unsupported("a prefix tree did not reproduce its own forward pass")
         row = probe_rows(network)[0]
         with torch.no_grad(), network.trunk(row[:2]) as trunk:
-            rest = network.lay_out([row], trunk)
-            if not agree(network.hidden(rest.inputs, **rest.arguments), expected[0][2 : len(row)], network.model.dtype):
+            rest = network.run(network.lay_out([row], trunk))
+            if not agree(rest, expected[0][2 : len(row)], network.model.dtype):
                 raise Unsupported("it cannot continue from a prompt's keys and values")
     except Exception as error:  # Model code fails in any way it likes on an attention that it does not know.
         network.share_prefixes(False)
@@ -76,6 +75,6 @@ def _states_and_gradient(network: Network) -> tuple[Tensor, Tensor]:
     scales = torch.ones(max(map(max, rows)) + 1, embeddings.weight.shape[1], device=network.device)
     scales.requires_grad_()
     with embeddings.register_forward_hook(lambda _, ids, vectors: vectors * scales[ids[0]].to(vectors.dtype)):
-        states = network.hidden(layout.inputs, **layout.arguments)[torch.cat(layout.paths)].float()
+        states = network.run(layout)[torch.cat(layout.paths)].float()
     direction = torch.randn(states.shape, generator=torch.Generator().manual_seed(0)).to(states)
     return states.detach(), torch.autograd.grad((states * direction).mean(0).sum(), scales)[0]

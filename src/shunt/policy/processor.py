@@ -34,10 +34,8 @@ class Processor:
             self.inner.image_seq_len = (image_size // unit) ** 2
             pixels = self.inner.image_processor
             pixels.do_image_splitting = False
-            pixels.size, pixels.max_image_size = (
-                type(pixels.size)(longest_edge=image_size),
-                {"longest_edge": image_size},
-            )
+            pixels.size = type(pixels.size)(longest_edge=image_size)
+            pixels.max_image_size = {"longest_edge": image_size}
 
     def render(self, task: Task) -> str:
         if isinstance(task.prompt, str):

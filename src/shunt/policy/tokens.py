@@ -42,8 +42,8 @@ class Tokens:
         self, model: str, thinking: bool = False, image_size: int | None = None, chat: ChatSetup | None = None
     ) -> None:
         with fetching(model):
-            whole = read_config(model)
-            config = whole.get_text_config()
+            model_config = read_config(model)
+            config = model_config.get_text_config()
             self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model)
             if not self.tokenizer.encode("a", add_special_tokens=False):
                 raise ValueError("it has no tokenizer.")
@@ -60,11 +60,8 @@ class Tokens:
         self.context_length: int | None = getattr(config, "max_position_embeddings", None)
         self.vocabulary: int = config.vocab_size
         # Never drawn: the model would look for an image that is not there.
-        self.image_ids = [
-            t
-            for k in ("image_token_id", "video_token_id")
-            if (t := getattr(whole, k, None)) is not None and t < config.vocab_size
-        ]
+        placeholders = (getattr(model_config, key, None) for key in ("image_token_id", "video_token_id"))
+        self.image_ids = [token for token in placeholders if token is not None and token < config.vocab_size]
         first = first_ordinary_token(config.vocab_size)
         self.probe_ids = [token for token in range(first + 3, first + 12) if token not in self.image_ids]
         self.model, self.thinking, self.image_size = model, thinking, image_size
@@ -174,9 +171,8 @@ class Tokens:
         ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
         self._check_ids(task, ids)
         plain = self.text(ids) if self._special_tags.keys() & ids else None
-        return Rollout(
-            task, self.prompt_ids(task), (Text((*ids, *self._end_of_turn)),), text, pool=pool, plain_text=plain
-        )
+        answer = Text((*ids, *self._end_of_turn))
+        return Rollout(task, self.prompt_ids(task), (answer,), text, pool=pool, plain_text=plain)
 
     def example(self, example: Example) -> Rollout:
         text = self.recorded(example.task, example.answer)

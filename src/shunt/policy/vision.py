@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 import torch
-from cachetools import LRUCache
+from cachetools import LRUCache, cachedmethod
 from PIL import Image
 from torch import Tensor
 
@@ -32,46 +32,43 @@ class Vision:
     def __init__(self, network: Network, tokens: Tokens) -> None:
         self.network, self.tokens, self.processor = network, tokens, tokens.processor
         self._vectors: LRUCache[str, Tensor] = LRUCache(CACHE_BYTES, lambda vectors: vectors.nbytes)
-        self._crops: LRUCache[tuple[str, Box], Row] = LRUCache(4096)
+        self._crops: LRUCache[tuple[Picture, Box], Row] = LRUCache(4096)
         self.probe_row = self._probe()
 
     def prompt_row(self, task: Task, ids: Row) -> Row:
         key = "".join(picture.digest for picture in task.images)
         if self.network.needs_pixels:
-            return self._with(ids, Source(key, arguments=lambda n: self._extend(self.tokens.processed(task), n)))
-        return self._with(ids, Source(key, lambda: torch.cat([self.vectors(p) for p in task.images])))
+            return self._embed(ids, Source(key, arguments=lambda n: self._extend(self.tokens.processed(task), n)))
+        return self._embed(ids, Source(key, lambda: torch.cat([self.vectors(p) for p in task.images])))
 
     def vectors(self, picture: Picture) -> Tensor:
         """[tokens, width]"""
-        return self._cached(picture.digest, partial(open_picture, picture))
+        return self._encoded(picture.digest, partial(open_picture, picture))
 
+    @cachedmethod(lambda self: self._crops)
     def crop_row(self, picture: Picture, box: Box) -> Row:
         """A crop, with the tokens that the processor puts around an image."""
 
         def image() -> Image.Image:
             return crop(open_picture(picture), box)
 
-        if (picture.digest, box) not in self._crops:
-            digest = digest_of(image())
-            self._crops[picture.digest, box] = self._with(
-                self.span, Source(digest, partial(self._cached, digest, image))
-            )
-        return self._crops[picture.digest, box]
+        digest = digest_of(image())
+        return self._embed(self.span, Source(digest, partial(self._encoded, digest, image)))
 
     @cached_property
     def span(self) -> Row:
         """The token ids of one image; with `image_size` they are the same for all."""
         return tuple(self._alone(Image.new("RGB", (64, 64)))["input_ids"][0].tolist())
 
-    def _with(self, ids: Row, source: Source) -> Row:
+    def _embed(self, ids: Row, source: Source) -> Row:
+        """The row, with the source's vectors in the places of the image tokens."""
         image_token, index = self.processor.image_token_id, count()
         shown = image_token if source.arguments else 0
         return tuple(Embedded(source, next(index), shown) if token == image_token else token for token in ids)
 
-    def _cached(self, digest: str, image: Callable[[], Image.Image]) -> Tensor:
-        if digest not in self._vectors:
-            self._vectors[digest] = self._encode(self._alone(image())).cpu()
-        return self._vectors[digest]
+    @cachedmethod(lambda self: self._vectors, key=lambda self, digest, image: digest)
+    def _encoded(self, digest: str, image: Callable[[], Image.Image]) -> Tensor:
+        return self._encode(self._alone(image())).cpu()
 
     def _alone(self, image: Image.Image, **options: Any) -> dict[str, Any]:
         return self.processor(self.processor.placeholder, [image], **options)
@@ -107,7 +104,7 @@ class Vision:
         options = {"do_image_splitting": False} if self.processor.tiles else {}
 
         def states(source: Source) -> Tensor:
-            inputs = Inputs.of([self._with(ids, source)], network.device)
+            inputs = Inputs.of([self._embed(ids, source)], network.device)
             return network.hidden(inputs, attention_mask=torch.ones_like(inputs.ids)).float()
 
         try:
@@ -125,7 +122,7 @@ class Vision:
             vectors = self._encode(processed)
             by_vectors = Source("probe", lambda: vectors)
             if (states(by_vectors) - expected).norm() <= 1e-4 * expected.norm():
-                return self._with(ids, by_vectors)
+                return self._embed(ids, by_vectors)
         network.needs_pixels = True
         log.info("This model treats images in its own way, so it scores one row at a time, with the pixels.")
-        return self._with(ids, by_pixels)
+        return self._embed(ids, by_pixels)

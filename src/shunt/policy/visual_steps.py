@@ -6,8 +6,8 @@ is the sum of its blocks'.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -25,25 +25,51 @@ DECISION_GAIN = 16.0  # At LoRA's learning rates, a step then moves the decision
 IMPOSSIBLE = -1e4  # the logit of a value that a factor lacks; finite, so that p log p stays 0
 
 
-class StepKind(Protocol):
-    inputs_per_step: int
+class VisualChannel(ABC):
+    """The decision to take a step. A subclass says what a step's factors are, and what they add to the row."""
 
-    def initial_heads(self, width: int, generator: torch.Generator) -> dict[str, Tensor]:
-        """The deployed block's. The quarantine's start at zero."""
+    inputs_per_step = 1
 
-    def applies_to(self, images: Sequence[Picture]) -> bool: ...
+    def __init__(self, settings: VisualSettings, head: Head) -> None:
+        self.settings, self.head = settings, head
 
-    def logits(self, head: Head, states: Tensor, images: Sequence[Picture]) -> Tensor:
+    @abstractmethod
+    def factor_heads(self, width: int, seed: int) -> dict[str, Tensor]: ...
+
+    @abstractmethod
+    def logits(self, states: Tensor, images: Sequence[Picture]) -> Tensor:
         """[steps, width], of unit length -> [steps, factors, values]."""
 
-    def inputs(self, head: Head, images: Sequence[Picture], factors: Sequence[int]) -> Row:
+    @abstractmethod
+    def inputs(self, images: Sequence[Picture], factors: Sequence[int]) -> Row:
         """What enters the context."""
 
+    def initial_heads(self, width: int, seed: int) -> dict[str, Tensor]:
+        """The deployed block's. The quarantine's start at zero."""
+        return self.factor_heads(width, seed) | {"step": torch.zeros(width), "step_bias": torch.zeros(1)}
 
-class Look:
+    def is_open(self, images: Sequence[Picture], taken: int) -> bool:
+        """Whether a rollout that has taken this many steps may take another."""
+        return taken < self.settings.max_visual_steps
+
+    def decision(self, hidden: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+        """The log-probs of a visual step and of a token, for each state."""
+        logit = DECISION_GAIN * (normalize(hidden.float()) @ self.head("step") + self.head("step_bias")) / temperature
+        return logsigmoid(logit), logsigmoid(-logit)
+
+    def options(self, hidden: Tensor, images: Sequence[Picture], temperature: float) -> Tensor:
+        """The log-prob of every value of every factor: [steps, factors, values]."""
+        logits = self.logits(normalize(hidden.float()), images)
+        return (logits * (self.settings.visual_gain / temperature)).log_softmax(-1)
+
+
+class Look(VisualChannel):
     """Two factors, a region of the task's first image and a zoom. The crop enters the context."""
 
-    def __init__(self, vision: Vision, settings: VisualSettings) -> None:
+    def __init__(self, settings: VisualSettings, head: Head, vision: Vision | None) -> None:
+        super().__init__(settings, head)
+        if not vision:
+            raise InputError("--visual look needs tasks with an `images` column; add one, or drop the flag")
         if vision.network.needs_pixels:
             raise InputError("--visual look needs a model that takes images as plain vectors, such as SmolVLM or LLaVA")
         self.vision, self.grid, self.zooms = vision, settings.look_grid, settings.look_zooms
@@ -56,81 +82,46 @@ class Look:
                 f"and gets {tokens}; raise --image-size, or lower --look-grid"
             )
 
-    def initial_heads(self, width: int, generator: torch.Generator) -> dict[str, Tensor]:
+    def factor_heads(self, width: int, seed: int) -> dict[str, Tensor]:
         shapes = {"region": (width,), "region_query": (width, width), "zoom": (len(self.zooms), width)}
         return {name: torch.zeros(shape) for name, shape in shapes.items()}
 
-    def applies_to(self, images: Sequence[Picture]) -> bool:
-        return bool(images)
+    def is_open(self, images: Sequence[Picture], taken: int) -> bool:
+        return bool(images) and super().is_open(images, taken)
 
-    def logits(self, head: Head, states: Tensor, images: Sequence[Picture]) -> Tensor:
+    def logits(self, states: Tensor, images: Sequence[Picture]) -> Tensor:
         # Each region is scored from its own image tokens; the last state alone hardly says where things are.
         width = states.shape[1]
         tokens = self.vision.vectors(images[0]).to(states).T.reshape(width, self.side, self.side)
         regions = adaptive_avg_pool2d(tokens, self.grid).flatten(1)
         regions = (regions - regions.mean(1, keepdim=True)) / (regions.std(1, correction=0, keepdim=True) + 1e-6)
-        wanted = head("region") + states @ head("region_query").T / width**0.5  # so the question has a say
-        factors = [wanted @ regions / width**0.5, states @ head("zoom").T]
+        wanted = self.head("region") + states @ self.head("region_query").T / width**0.5  # so the question has a say
+        factors = [wanted @ regions / width**0.5, states @ self.head("zoom").T]
         return torch.nn.utils.rnn.pad_sequence([f.T for f in factors], padding_value=IMPOSSIBLE).permute(2, 1, 0)
 
-    def inputs(self, head: Head, images: Sequence[Picture], factors: Sequence[int]) -> Row:
+    def inputs(self, images: Sequence[Picture], factors: Sequence[int]) -> Row:
         return self.vision.crop_row(images[0], look_box(factors, self.grid, self.zooms))
 
 
-class Latent:
+class Latent(VisualChannel):
     """A code of binary factors, embedded as the next input."""
 
-    inputs_per_step = 1
+    def __init__(self, settings: VisualSettings, head: Head, token_scale: float) -> None:
+        super().__init__(settings, head)
+        self.factors, self.token_scale = settings.latent_factors, token_scale
 
-    def __init__(self, factors: int, token_scale: float) -> None:
-        self.factors, self.token_scale = factors, token_scale
+    def factor_heads(self, width: int, seed: int) -> dict[str, Tensor]:
+        heads = {"code": torch.zeros(self.factors, width), "code_bias": torch.zeros(self.factors)}
+        return heads | {"embedding": torch.randn(self.factors, width, generator=torch.Generator().manual_seed(seed))}
 
-    def initial_heads(self, width: int, generator: torch.Generator) -> dict[str, Tensor]:
-        embedding = torch.randn(self.factors, width, generator=generator)
-        return {
-            "code": torch.zeros(self.factors, width),
-            "code_bias": torch.zeros(self.factors),
-            "embedding": embedding,
-        }
-
-    def applies_to(self, images: Sequence[Picture]) -> bool:
-        return True
-
-    def logits(self, head: Head, states: Tensor, images: Sequence[Picture]) -> Tensor:
-        ones = states @ head("code").T + head("code_bias")
+    def logits(self, states: Tensor, images: Sequence[Picture]) -> Tensor:
+        ones = states @ self.head("code").T + self.head("code_bias")
         return torch.stack([torch.zeros_like(ones), ones], dim=-1)
 
-    def inputs(self, head: Head, images: Sequence[Picture], factors: Sequence[int]) -> Row:
+    def inputs(self, images: Sequence[Picture], factors: Sequence[int]) -> Row:
         def vectors() -> Tensor:
-            embedding = head("embedding")
+            embedding = self.head("embedding")
             signs = 2 * torch.tensor([factors]).to(embedding) - 1
             return signs @ embedding * (self.token_scale / self.factors**0.5)
 
         return (Embedded(Source(f"code {bytes(factors).hex()}", vectors), 0),)
-
-
-class VisualChannel:
-    """A kind of step, and the decision to take one."""
-
-    def __init__(self, kind: StepKind, settings: VisualSettings, head: Head) -> None:
-        self.kind, self.head, self.limit, self.gain = kind, head, settings.max_visual_steps, settings.visual_gain
-
-    def initial_heads(self, width: int, seed: int) -> dict[str, Tensor]:
-        heads = self.kind.initial_heads(width, torch.Generator().manual_seed(seed))
-        return heads | {"step": torch.zeros(width), "step_bias": torch.zeros(1)}
-
-    def is_open(self, images: Sequence[Picture], taken: int) -> bool:
-        return taken < self.limit and self.kind.applies_to(images)
-
-    def decision(self, hidden: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
-        """The log-probs of a visual step and of a token, for each state."""
-        logit = DECISION_GAIN * (normalize(hidden.float()) @ self.head("step") + self.head("step_bias")) / temperature
-        return logsigmoid(logit), logsigmoid(-logit)
-
-    def options(self, hidden: Tensor, images: Sequence[Picture], temperature: float) -> Tensor:
-        """The log-prob of every value of every factor: [steps, factors, values]."""
-        logits = self.kind.logits(self.head, normalize(hidden.float()), images)
-        return (logits * (self.gain / temperature)).log_softmax(-1)
-
-    def inputs(self, images: Sequence[Picture], factors: Sequence[int]) -> Row:
-        return self.kind.inputs(self.head, images, factors)

@@ -11,7 +11,6 @@ from shunt.policy.attention import AttentionOptions
 from shunt.policy.inputs import Inputs, Row
 from shunt.policy.layouts import PrefixTree
 from shunt.policy.network import Network
-from shunt.policy.positions import forget_image_offsets
 
 
 class Decoder(Protocol):
@@ -37,17 +36,14 @@ class SharedDecoder:
         self.prompt_lengths = torch.tensor([len(prompt) for prompt in prompts], device=device)
         self.padding = torch.arange(width, device=device) < width - self.prompt_lengths[:, None]
         self.prompt_cache: dict[int, list[Tensor]] = {}  # layer -> keys, values [prompts, heads, width, dim]
-        self.own_cache: dict[int, list[Tensor]] = {}  # layer -> keys, values [rows, heads, capacity, dim]
+        self.completion_cache: dict[int, list[Tensor]] = {}  # layer -> keys, values [rows, heads, capacity, dim]
         self.length = 0
-        self.span = 0  # how much of `own_cache` attention reads; what lies past `length` is masked
+        self.span = 0  # how much of `completion_cache` attention reads; what lies past `length` is masked
         self.cursor = torch.zeros(1, dtype=torch.long, device=device)  # where the newest input goes
 
         self.tree: PrefixTree | None = PrefixTree(prompts, device)
         self.nodes = torch.nn.utils.rnn.pad_sequence(self.tree.paths, True, padding_side="left").to(device)
-        hidden = network.hidden(
-            self.tree.inputs, position_ids=self.tree.arguments["position_ids"], shunt_attention=self
-        )
-        self.hidden = hidden[self.nodes[:, -1]]
+        self.hidden = network.run(self.tree, shunt_attention=self)[self.nodes[:, -1]]
         self.tree = None
 
     def feed(self, inputs: Inputs) -> None:
@@ -67,17 +63,17 @@ class SharedDecoder:
         groups = self.slots[rows] // self.copies
         within = torch.arange(len(rows), device=rows.device) - torch.searchsorted(groups, groups)
         self.slots = groups * self.copies + within
-        for caches in self.own_cache.values():
+        for caches in self.completion_cache.values():
             for cache in caches:
                 cache[: len(rows), :, : self.length] = cache[rows, :, : self.length]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions) -> Tensor:
         # A CPU compiles a 16-bit kernel for each new shape, and these small products change shape at every token.
-        own_dtype, dtype = query.dtype, torch.float32 if query.is_cpu else query.dtype
+        model_dtype, dtype = query.dtype, torch.float32 if query.is_cpu else query.dtype
         if self.tree is not None:
             cached = [x.to(dtype) for x in (key, value)]
             self.prompt_cache[layer] = [x[0][:, self.nodes].transpose(0, 1).contiguous() for x in cached]
-            self.own_cache[layer] = [
+            self.completion_cache[layer] = [
                 x.new_empty(len(self.slots) * self.copies, x.shape[1], self.capacity, x.shape[3]) for x in cached
             ]
             return self.tree.attend(layer, query, key, value, options)
@@ -85,7 +81,7 @@ class SharedDecoder:
         query, key, value = (x.to(dtype) for x in (query, key, value))
         rows, heads = key.shape[:2]
         prompt_keys, prompt_values = self.prompt_cache[layer]
-        keys, values = (cache[:rows, :, : self.span] for cache in self.own_cache[layer])
+        keys, values = (cache[:rows, :, : self.span] for cache in self.completion_cache[layer])
         keys.index_copy_(2, self.cursor, key)
         values.index_copy_(2, self.cursor, value)
         query = query.reshape(rows, heads, -1, query.shape[-1]) * options.scale  # heads that share a key
@@ -95,7 +91,7 @@ class SharedDecoder:
             scores.masked_fill_(self.age >= options.window, -torch.inf)
         weights = scores.softmax(-1, dtype=torch.float32).to(value.dtype)
         output = self._by_group(weights[..., : -self.span], prompt_values) + weights[..., -self.span :] @ values
-        return output.reshape(rows, 1, -1, output.shape[-1]).to(own_dtype)
+        return output.reshape(rows, 1, -1, output.shape[-1]).to(model_dtype)
 
     def _by_group(self, x: Tensor, matrices: Tensor) -> Tensor:
         """Multiply each row's [heads, n, a] by its own group's [heads, a, b], without copying the latter."""
@@ -117,7 +113,7 @@ class LibraryDecoder:
         inputs = Inputs.of([(0,) * (width - len(prompt)) + prompt for prompt in prompts], device)
         self.mask = torch.tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts], device=device)
         self.cache: Any = DynamicCache(config=network.model.config)
-        forget_image_offsets(network.model)
+        network.forget_image_offsets()
         self.hidden = self._forward(inputs)
 
     def feed(self, inputs: Inputs) -> None:
@@ -157,8 +153,7 @@ class UncachedDecoder:
         self.rows = [self.rows[row] for row in rows.tolist()]
 
     def _forward(self, rows: Sequence[Row]) -> Tensor:
-        layouts = [self.network.lay_out([row]) for row in rows]
-        return torch.stack([self.network.hidden(layout.inputs, **layout.arguments)[-1] for layout in layouts])
+        return torch.stack([self.network.run(self.network.lay_out([row]))[-1] for row in rows])
 
 
 class SwitchingDecoder:

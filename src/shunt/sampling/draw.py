@@ -1,11 +1,13 @@
 """From log-probs and uniform numbers to choices. A choice never depends on the other rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from shunt.config.sections import SamplingSettings
+from shunt.policy.head import tempered_log_probs
 
 
 def draw(log_probs: Tensor, uniforms: Tensor, top_k: int = 0, top_p: float = 1.0) -> Tensor:
@@ -27,8 +29,12 @@ class TokenDraw:
     """Truncation and bans narrow what is drawn, and leave the reported log-probs alone."""
 
     settings: SamplingSettings
+    logits_of: Callable[[Tensor], Tensor]
     stop_ids: Tensor
     banned_ids: Tensor
+
+    def log_probs(self, hidden: Tensor) -> Tensor:
+        return tempered_log_probs(self.logits_of(hidden), self.settings.temperature)
 
     def __call__(self, log_probs: Tensor, uniforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Tokens and their log-probs, for rollouts that are `lengths` long so far."""

@@ -35,7 +35,7 @@ class GraphDecoder(SharedDecoder):
     def __init__(self, network: Network, prompts: Sequence[Row], copies: int, capacity: int) -> None:
         super().__init__(network, prompts, copies, capacity)
         self._replay: Callable[[], Tensor] | None = None
-        for caches in self.own_cache.values():
+        for caches in self.completion_cache.values():
             for cache in caches:
                 cache.zero_()  # Masked entries are read too, and zero times NaN is NaN.
 

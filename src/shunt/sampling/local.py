@@ -11,8 +11,7 @@ from torch import Tensor
 
 from shunt.adapter.blocks import fast_product
 from shunt.config.sections import SamplingSettings
-from shunt.core import Context, Segment, View
-from shunt.policy.head import tempered_log_probs
+from shunt.core import Context, Seeds, Segments, View
 from shunt.policy.inputs import Inputs
 from shunt.policy.policy import Policy
 from shunt.policy.probe import agree, probe_rows
@@ -60,10 +59,9 @@ class LocalSampler:
         self.decoder_kind = choose_decoder(policy, settings.cuda_graphs and not self.eager and not policy.visual)
 
     @torch.no_grad()
-    def sample(
-        self, contexts: Sequence[Context], seeds: Sequence[Sequence[int]], view: View
-    ) -> list[list[tuple[Segment, ...]]]:
-        network, adapter = self.policy.network, self.policy.adapter
+    def sample(self, contexts: Sequence[Context], seeds: Seeds, view: View) -> list[list[Segments]]:
+        network, adapter, tokens = self.policy.network, self.policy.adapter, self.policy.tokens
+        on_device = partial(torch.tensor, dtype=torch.long, device=network.device)
         one_by_one = network.needs_pixels or self._crosses_switch(contexts)
         at_once = 1 if one_by_one else max(1, self.settings.decode_rows // len(seeds[0]))
         answers = []
@@ -73,9 +71,10 @@ class LocalSampler:
                 stack.enter_context(adapter.folded())
                 if network.plain_head:
                     logits_of = fast_product(network.head.weight, network.head.bias)
+            draw = TokenDraw(self.settings, logits_of, on_device(tokens.stop_ids), on_device(tokens.image_ids))
             for start in range(0, len(contexts), at_once):
                 part = slice(start, start + at_once)
-                answers += self._decode(contexts[part], seeds[part], logits_of)
+                answers += self._decode(contexts[part], seeds[part], draw)
         remaining = iter(answers)
         return [[next(remaining) for _ in group] for group in seeds]
 
@@ -86,21 +85,10 @@ class LocalSampler:
         lengths = [len(context.ids) for context in contexts]
         return policy.network.crosses_switch(min(lengths), max(lengths) + policy.room_for(self.settings.max_new_tokens))
 
-    def _decode(
-        self, contexts: Sequence[Context], seeds: Sequence[Sequence[int]], logits_of: Callable[[Tensor], Tensor]
-    ) -> list[tuple[Segment, ...]]:
-        policy, settings, tokens, visual = self.policy, self.settings, self.policy.tokens, self.policy.visual
-
-        def log_probs_of(hidden: Tensor) -> Tensor:
-            return tempered_log_probs(logits_of(hidden), settings.temperature)
-
-        def on_device(ids: Sequence[int]) -> Tensor:
-            return torch.tensor(ids, dtype=torch.long, device=policy.network.device)
-
-        rows = [context.ids for context in contexts]
+    def _decode(self, contexts: Sequence[Context], seeds: Seeds, draw: TokenDraw) -> list[Segments]:
+        policy, rows = self.policy, [context.ids for context in contexts]
         kind = partial(SwitchingDecoder, self.decoder_kind) if self._crosses_switch(contexts) else self.decoder_kind
-        decoder: Decoder = kind(policy.network, rows, len(seeds[0]), policy.room_for(settings.max_new_tokens))
-        draw = TokenDraw(settings, on_device(tokens.stop_ids), on_device(tokens.image_ids))
-        if visual:
-            return decode_interleaved(decoder, log_probs_of, draw, seeds, contexts, visual)
-        return decode_text(decoder, log_probs_of, draw, seeds, self.eager)
+        decoder: Decoder = kind(policy.network, rows, len(seeds[0]), policy.room_for(self.settings.max_new_tokens))
+        if policy.visual:
+            return decode_interleaved(decoder, draw, seeds, contexts, policy.visual)
+        return decode_text(decoder, draw, seeds, self.eager)

@@ -3,21 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from shunt.core import Context, Group, Rollout, Sampler, Task, View
+from shunt.core import Context, Group, Rollout, Sampler, Seeds, Task, View
 from shunt.policy.policy import Policy
 
 
-def roll_out(
-    policy: Policy, sampler: Sampler, tasks: Sequence[Task], seeds: Sequence[Sequence[int]], view: View
-) -> list[Group]:
+def roll_out(policy: Policy, sampler: Sampler, tasks: Sequence[Task], seeds: Seeds, view: View) -> list[Group]:
     """A group for each task, with a rollout for each of its seeds."""
     tokens = policy.tokens
 
     def decoded(rollout: Rollout) -> Rollout:
         text, plain_text = tokens.texts(rollout.prompt_ids, rollout.completion_ids)
-        return replace(
-            rollout, text=text, plain_text=plain_text, finished=rollout.completion_ids[-1] in tokens.stop_ids
-        )
+        finished = rollout.completion_ids[-1] in tokens.stop_ids
+        return replace(rollout, text=text, plain_text=plain_text, finished=finished)
 
     prompts = [tokens.prompt_ids(task) for task in tasks]
     contexts = [Context(policy.prompt_row(task, ids), task.images) for task, ids in zip(tasks, prompts, strict=True)]

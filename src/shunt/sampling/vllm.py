@@ -19,7 +19,7 @@ import urllib3
 
 from shunt.adapter.peft_format import lora_of_view, write_peft
 from shunt.config.sections import SamplingSettings
-from shunt.core import Context, InputError, RunError, Segment, Task, Text, View
+from shunt.core import Context, InputError, RunError, Seeds, Segments, Task, Text, View
 from shunt.disk import writing
 from shunt.objective.guards import Refused, read_guards
 from shunt.policy.policy import Policy
@@ -44,9 +44,7 @@ class VllmSampler:
             ),
         )
 
-    def sample(
-        self, contexts: Sequence[Context], seeds: Sequence[Sequence[int]], view: View
-    ) -> list[list[tuple[Segment, ...]]]:
+    def sample(self, contexts: Sequence[Context], seeds: Seeds, view: View) -> list[list[Segments]]:
         with self._published(view) as name:
             pool = ThreadPoolExecutor(self.settings.decode_rows)
             try:  # A request for each rollout, so that each has its own seed. The server shares the prompts.
@@ -96,8 +94,8 @@ class VllmSampler:
             raise InputError(f"{cause}. Start the server with: {self.serve_line()}") from failure
 
     def serve_line(self) -> str:
-        both = 2 * self.policy.adapter.rank
-        rank = next((rank for rank in SERVER_RANKS if rank >= both), both)
+        full_rank = 2 * self.policy.adapter.rank
+        rank = next((rank for rank in SERVER_RANKS if rank >= full_rank), full_rank)
         dtype = str(self.policy.network.model.dtype).removeprefix("torch.")
         port = urllib3.util.parse_url(self.url).port or 8000
         return (
@@ -110,23 +108,20 @@ class VllmSampler:
     @contextmanager
     def _published(self, view: View) -> Iterator[str]:
         name = f"shunt-{view}-{uuid.uuid4().hex[:12]}"
-        blocks = {key: block.tensors() for key, block in self.policy.adapter.blocks.items()}
+        lora = lora_of_view({key: block.tensors() for key, block in self.policy.adapter.blocks.items()}, view)
         with tempfile.TemporaryDirectory(prefix=name, dir=self.settings.vllm_adapter_dir) as folder:
             Path(folder).chmod(0o755)  # the server may run as another user
             with writing(Path(folder)):
-                write_peft(
-                    lora_of_view(blocks, view), Path(folder), self.policy.tokens.model, self.policy.network.model
-                )
+                write_peft(lora, Path(folder), self.policy.tokens.model, self.policy.network.model)
             for file in Path(folder).iterdir():
                 file.chmod(0o644)
-            self._call("POST", "/v1/load_lora_adapter", {"lora_name": name, "lora_path": folder})
+            request = {"lora_name": name}
+            self._call("POST", "/v1/load_lora_adapter", request | {"lora_path": folder})
             try:
                 yield name
             finally:
                 with suppress(RunError):  # If the server is gone, the error that matters is already on its way.
-                    self._call(
-                        "POST", "/v1/unload_lora_adapter", {"lora_name": name}, retries=False, timeout=CONNECT_SECONDS
-                    )
+                    self._call("POST", "/v1/unload_lora_adapter", request, retries=False, timeout=CONNECT_SECONDS)
 
     def _complete(self, adapter: str, prompt: Sequence[int], seed: int) -> Text:
         settings = self.settings

@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from shunt.config.sections import LossSettings
-from shunt.core import ROUTES, Assignment, AssignmentId, Channel, Hold, Rollout, Route, Shield
+from shunt.core import ROUTES, Assignment, AssignmentId, Channel, Hold, Rollout, Shield
 from shunt.objective.loss import LogProbs, Terms, channel_loss
-from shunt.policy.policy import Choices, Policy, Scores
+from shunt.policy.policy import Policy, Scores
 
 log = logging.getLogger("shunt")
 
@@ -30,13 +30,8 @@ class Scored:
         return None if found is None or found.sampled is None else found.replay - found.sampled
 
 
-@dataclass
-class _OtherPasses:
-    """One rollout's scores from the passes without gradient. Each is empty unless it was needed."""
-
-    replay: Scores = field(default_factory=dict)
-    at_start: Scores = field(default_factory=dict)
-    holds: Mapping[Channel, Hold] = field(default_factory=dict)
+Weights = Mapping[AssignmentId, float]  # of each assignment's loss in the sum
+FirstUpdate = Mapping[AssignmentId, Scored]  # what a batch's first update found; empty during that update
 
 
 @dataclass
@@ -46,19 +41,14 @@ class Backward:
     temperature: float
     shield: Shield | None = None
 
-    def __call__(
-        self,
-        assignments: Sequence[Assignment],
-        weights: Mapping[AssignmentId, float],
-        first: Mapping[AssignmentId, Scored],
-    ) -> list[Scored]:
-        """Set the gradients to the summed loss's. `first` is empty in a batch's first update, then has its findings."""
-        by_route = {route: [one for one in assignments if one.route == route] for route in ROUTES}
+    def __call__(self, assignments: Sequence[Assignment], weights: Weights, first: FirstUpdate) -> list[Scored]:
+        """Set the blocks' gradients to those of the weighted sum of the losses."""
+        by_route = [[assignment for assignment in assignments if assignment.route == route] for route in ROUTES]
         while True:
             for block in self.policy.adapter.blocks.values():
                 block.gradient.zero_()
             try:
-                return [s for route, some in by_route.items() if some for s in self._route(route, some, weights, first)]
+                return [scored for part in by_route if part for scored in self._route(part, weights, first)]
             except torch.OutOfMemoryError:
                 if self.policy.token_budget == 1:
                     raise
@@ -66,57 +56,47 @@ class Backward:
             torch.cuda.empty_cache()
             log.warning("Out of memory. Trying again with %d tokens a micro-batch.", self.policy.token_budget)
 
-    def _route(
-        self,
-        route: Route,
-        assignments: Sequence[Assignment],
-        weights: Mapping[AssignmentId, float],
-        first: Mapping[AssignmentId, Scored],
-    ) -> list[Scored]:
-        view, learners = ROUTES[route]
-        others, scored = [] if first else self._other_passes(assignments), []
+    def _route(self, assignments: Sequence[Assignment], weights: Weights, first: FirstUpdate) -> list[Scored]:
+        """Add the gradients of assignments that all have one route."""
+        route, rollouts = ROUTES[assignments[0].route], [assignment.rollout for assignment in assignments]
+        shielded = [index for index, assignment in enumerate(assignments) if assignment.shielded]
+        # The passes without gradient, by index. Each runs only if it is needed, and only in the first update.
+        replays: dict[int, Scores] = {}
+        starts: dict[int, Scores] = {}
+        holds: dict[int, Mapping[Channel, Hold]] = {}
+        if not first and rollouts[0].view != route.view:  # Otherwise the pass with gradient is the replay too.
+            replays = dict(enumerate(self.policy.score(rollouts, rollouts[0].view, self.temperature)))
+        if not first and (self.settings.beta or shielded):
+            starts = dict(enumerate(self.policy.score_at_start(rollouts, route.view, self.temperature)))
+        if not first and self.shield and shielded:
+            chosen = [{channel: choices.chosen for channel, choices in starts[n].items()} for n in shielded]
+            holds = dict(zip(shielded, self.shield.holds([rollouts[n] for n in shielded], chosen), strict=True))
+        records = []
 
         def loss_of(index: int, current: Scores) -> Tensor:
             assignment = assignments[index]
             if first:  # All but the current log-probs stay as the first update found them.
-                fixed, holds = first[assignment.id].log_probs, first[assignment.id].holds
+                fixed, held = first[assignment.id].log_probs, first[assignment.id].holds
             else:
-                fixed = {c: self._log_probs(assignment.rollout, c, current[c], others[index]) for c in current}
-                holds = others[index].holds
-            loss, findings = self._loss(assignment, current, fixed, holds)
-            scored.append(findings)
+                replay, start = replays.get(index, current), starts.get(index, {})
+                fixed = {c: self._log_probs(rollouts[index], c, current, replay, start) for c in current}
+                held = holds.get(index, {})
+            loss, scored = self._loss(assignment, current, fixed, held)
+            records.append(scored)
             return weights[assignment.id] * loss
 
-        adapter = self.policy.adapter
-        parameters = [parameter for name in learners for parameter in adapter.blocks[name].parameters.values()]
-        with adapter.view(view):
-            self.policy.backward([one.rollout for one in assignments], self.temperature, loss_of, parameters)
-        return scored
+        self.policy.backward(rollouts, route, self.temperature, loss_of)
+        return records
 
-    def _other_passes(self, assignments: Sequence[Assignment]) -> list[_OtherPasses]:
-        rollouts, view = [one.rollout for one in assignments], ROUTES[assignments[0].route].view
-        found, shielded = [_OtherPasses() for _ in rollouts], [n for n, one in enumerate(assignments) if one.shielded]
-        if rollouts[0].view != view:  # Otherwise the pass with gradient is the replay too.
-            for one, scores in zip(found, self.policy.score(rollouts, rollouts[0].view, self.temperature), strict=True):
-                one.replay = scores
-        if self.settings.beta or shielded:
-            for one, scores in zip(found, self.policy.score_at_start(rollouts, view, self.temperature), strict=True):
-                one.at_start = scores
-        if self.shield and shielded:
-            starts = [{channel: choices.chosen for channel, choices in found[n].at_start.items()} for n in shielded]
-            for n, holds in zip(shielded, self.shield.holds([rollouts[n] for n in shielded], starts), strict=True):
-                found[n].holds = holds
-        return found
-
-    def _log_probs(self, rollout: Rollout, channel: Channel, current: Choices, others: _OtherPasses) -> LogProbs:
-        replayed, sampled = others.replay.get(channel, current), rollout.sampled_in(channel)
+    def _log_probs(self, rollout: Rollout, channel: Channel, now: Scores, replays: Scores, start: Scores) -> LogProbs:
+        current, replayed, reported = now[channel].chosen, replays[channel], rollout.sampled_in(channel)
         replay = replayed.chosen.detach()
-        sampler_log_probs = None if sampled is None else torch.tensor(sampled)
-        if sampler_log_probs is not None and replayed.untempered is not None:
-            sampler_log_probs = replay - (replayed.untempered - sampler_log_probs)  # the same error, at our temperature
-        old = replay if self.settings.old_view == "sampled" else current.chosen.detach()
-        reference, reference_options, _ = others.at_start.get(channel, (None, None, None))
-        return LogProbs(current.chosen, old, replay, sampler_log_probs, reference, None, reference_options)
+        sampled = None if reported is None else torch.tensor(reported)
+        if sampled is not None and replayed.untempered is not None:
+            sampled = replay - (replayed.untempered - sampled)  # the same error, at our temperature
+        old = replay if self.settings.old_view == "sampled" else current.detach()
+        reference, reference_options, _ = start.get(channel, (None, None, None))
+        return LogProbs(current, old, replay, sampled, reference, None, reference_options)
 
     def _loss(
         self, assignment: Assignment, current: Scores, fixed: Mapping[Channel, LogProbs], holds: Mapping[Channel, Hold]

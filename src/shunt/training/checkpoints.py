@@ -1,6 +1,5 @@
 """Checkpoints: a folder each, of safetensors and JSON, that appears whole or not at all."""
 
-import hashlib
 import json
 import logging
 import re
@@ -15,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from shunt.core import BlockName, InputError, RunError
-from shunt.disk import finish_folder, sync, writing
+from shunt.disk import checksum, finish_folder, sync, writing
 
 log = logging.getLogger("shunt")
 
@@ -130,8 +129,5 @@ def _read_files(folder: Path) -> Checkpoint:
 
 
 def _digest(folder: Path, facts: Mapping[str, Any]) -> str:
-    digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
-    for part in ("blocks", "state"):
-        with (folder / f"{part}.safetensors").open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+    files = [folder / "blocks.safetensors", folder / "state.safetensors"]
+    return checksum(files, json.dumps(facts, sort_keys=True).encode())

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from shunt.config.sections import BatchSettings
-from shunt.core import Demonstration, Task, derive_seed
-from shunt.training.collect import Draw
+from shunt.core import Demonstration, Draw, Task, derive_seed
 
 
 @dataclass

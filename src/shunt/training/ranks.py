@@ -57,19 +57,19 @@ class Ranks:
 
     def map(self, work: Callable[[Sequence[Item]], Sequence[T]], items: Sequence[Item]) -> list[T]:
         """`work(items)`, with the items dealt out in turn. An item's position fixes its rank."""
-        own = items[self.index :: self.count]
-        shares = self.gather(lambda: work(own) if own else [])
+        share = items[self.index :: self.count]
+        shares = self.gather(lambda: work(share) if share else [])
         return [shares[position % self.count][position // self.count] for position in range(len(items))]
 
     def balanced_share(self, items: Sequence[T], cost: Callable[[T], int]) -> list[T]:
         """This rank's items, when the costliest go first, each to the rank with the least so far."""
-        loads, own = [0] * self.count, []
+        loads, positions = [0] * self.count, []
         for position in sorted(range(len(items)), key=lambda position: -cost(items[position])):
             lightest = loads.index(min(loads))
             loads[lightest] += cost(items[position])
             if lightest == self.index:
-                own.append(position)
-        return [items[position] for position in sorted(own)]
+                positions.append(position)
+        return [items[position] for position in sorted(positions)]
 
     def sum(self, tensor: Tensor) -> None:
         if self.count > 1:
@@ -123,12 +123,12 @@ def join_ranks(device: torch.device, timeout: float) -> Iterator[Ranks]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks()
         return
-    ours = not dist.is_initialized()
-    if ours:  # On GPUs too, objects go over gloo: it notices a dead peer at once.
+    starts_group = not dist.is_initialized()
+    if starts_group:  # On GPUs too, objects go over gloo: it notices a dead peer at once.
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, timeout=timedelta(seconds=timeout))
     try:
         yield Ranks(dist.get_rank(), dist.get_world_size(), timeout)
     finally:
-        if ours:
+        if starts_group:
             dist.destroy_process_group()

@@ -8,10 +8,10 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 
-from shunt.core import Assignment, GateState, Method, View
+from shunt.core import Assignment, Batch, GateState, Method, View
 from shunt.objective.guards import Refused
 from shunt.training.checkpoints import Checkpoint, Progress
-from shunt.training.collect import Batch, Clock, Collector
+from shunt.training.collect import Clock, Collector
 from shunt.training.curriculum import Curriculum
 from shunt.training.tripwire import Tripwire
 from shunt.training.update import Findings, Update
@@ -79,7 +79,7 @@ class Trainer:
         """Take the weights as they are now for step 0."""
         self.progress = Progress(tripwire_best=self.tripwire.read())
         if self.update.backward.settings.beta or self.update.backward.shield:
-            self.policy.start = {name: block.flat.detach().clone() for name, block in self.optimizer.blocks.items()}
+            self.policy.start = self.policy.adapter.copy_of_weights()
 
     def checkpoint(self) -> Checkpoint:
         """The last committed state."""
@@ -100,7 +100,5 @@ class Trainer:
 
 def _check_rewards(batch: Batch) -> None:
     for rollout in batch.rollouts:
-        if rollout.reward is not None and not math.isfinite(rollout.reward):
-            raise Refused(
-                "finite_reward", f"the reward of {rollout.name} is {rollout.reward}; return None for not scored"
-            )
+        if (reward := rollout.reward) is not None and not math.isfinite(reward):
+            raise Refused("finite_reward", f"the reward of {rollout.name} is {reward}; return None for not scored")

@@ -19,7 +19,7 @@ TEXTS, PROMPT_TOKENS, COMPLETION_TOKENS = 2, 32, 32
 class Tripwire:
     def __init__(self, policy: Policy, texts: Sequence[Rollout], view: View, settings: GuardSettings) -> None:
         self.policy, self.view, self.settings = policy, view, settings
-        half = (policy.tokens.context_length or 1 << 30) // 2
+        half = (policy.tokens.context_length or 1 << 30) // 2  # of the context, for the prompt and for the answer
         self.texts = [
             replace(
                 text,
@@ -32,7 +32,7 @@ class Tripwire:
 
     def read(self) -> float:
         scores = self.policy.score(self.texts, self.view, temperature=1.0)
-        return float(torch.cat([one["text"].chosen for one in scores]).mean())
+        return float(torch.cat([channels["text"].chosen for channels in scores]).mean())
 
     def strikes(self, value: float, best: float, before: int) -> int:
         """The steps in a row, this one included, that ended far below the best."""

@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
-from typing import get_args
+from itertools import chain, groupby
+from typing import Any, get_args
 
 from shunt.core import ROUTES, Assignment, AssignmentId, BlockName, Channel, Rollout, Route
 from shunt.objective.guards import Reading, Refused, read_guards
@@ -41,32 +41,31 @@ class Update:
         """Raises `Refused`. Either way the caller commits the optimizer, or rolls it back."""
         settings = self.backward.settings
         # Every rollout counts in the divisor, with an assignment or without.
-        per_rollout, divisor = loss_weights(
-            [len(r.completion_ids) for r in rollouts], settings.loss, self.max_new_tokens
-        )
+        lengths = [len(rollout.completion_ids) for rollout in rollouts]
+        per_rollout, divisor = loss_weights(lengths, settings.loss, self.max_new_tokens)
         weight_of = {rollout.id: weight for rollout, weight in zip(rollouts, per_rollout, strict=True)}
-        with_loss = [one for one in assignments if one.advantage or one.shielded or settings.beta]
-        weights = {one.id: weight_of[one.rollout.id] for one in with_loss}
-        names = {one.id: one.rollout.name for one in assignments}
-        learners = sorted({name for one in with_loss for name in ROUTES[one.route].learners})
+        with_loss = [given for given in assignments if given.advantage or given.shielded or settings.beta]
+        weights = {assignment.id: weight_of[assignment.rollout.id] for assignment in with_loss}
+        names = {assignment.id: assignment.rollout.name for assignment in assignments}
+        learners = sorted({name for assignment in with_loss for name in ROUTES[assignment.route].learners})
         our_share = self._share(with_loss)
 
         first: dict[AssignmentId, Scored] = {}
         for _ in range(settings.updates_per_batch):
             shares = self.ranks.gather(partial(self.backward, our_share, weights, first))
-            scored = findings.scored = [one for share in shares for one in share]
-            _check_coverage([one.id for one in scored], list(weights), names)
+            records = findings.scored = list(chain.from_iterable(shares))
+            _check_coverage(records, weights, names)
             if not first:
-                first = {one.id: one for one in scored}
+                first = {scored.id: scored for scored in records}
                 for channel in get_args(Channel):
-                    errors = [(names[one.id], e) for one in scored if (e := one.replay_error(channel)) is not None]
+                    errors = [(names[scored.id], scored.replay_error(channel)) for scored in records]
                     findings.readings += read_guards(channel, errors, self.guard_limits)
                 for reading in findings.readings:
                     reading.check()
-            for one in scored:
-                if not math.isfinite(one.loss):
-                    raise Refused("finite_loss", f"the loss of {names[one.id]} is {one.loss}")
-            findings.loss = math.fsum(weights[one.id] * one.loss for one in scored) / divisor
+            for scored in records:
+                if not math.isfinite(scored.loss):
+                    raise Refused("finite_loss", f"the loss of {names[scored.id]} is {scored.loss}")
+            findings.loss = math.fsum(weights[scored.id] * scored.loss for scored in records) / divisor
 
             for name in learners:
                 gradient = self.optimizer.blocks[name].gradient
@@ -81,16 +80,14 @@ class Update:
             return assignment.route, assignment.rollout.id.group
 
         def tokens(bundle: Sequence[Assignment]) -> int:
-            return PrefixTree.size([one.rollout.prompt_ids + one.rollout.completion_ids for one in bundle])
+            return PrefixTree.size([member.rollout.prompt_ids + member.rollout.completion_ids for member in bundle])
 
         bundles = [list(bundle) for _, bundle in groupby(sorted(assignments, key=bundle_of), bundle_of)]
-        return [one for bundle in self.ranks.balanced_share(bundles, tokens) for one in bundle]
+        return list(chain.from_iterable(self.ranks.balanced_share(bundles, tokens)))
 
 
-def _check_coverage(
-    found: Sequence[AssignmentId], expected: Sequence[AssignmentId], names: Mapping[AssignmentId, str]
-) -> None:
-    counts = Counter(found)
-    for key in [*expected, *found]:
+def _check_coverage(records: Sequence[Scored], expected: Collection[AssignmentId], names: Mapping[Any, str]) -> None:
+    counts = Counter(scored.id for scored in records)
+    for key in [*expected, *counts]:
         if counts[key] != (key in expected):
             raise Refused("coverage", f"{names[key]} was scored {counts[key]} times, not {int(key in expected)}")
