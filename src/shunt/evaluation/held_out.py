@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from shunt.core import GateState, Task, View, content_of, derive_seed, per_group
+from shunt.core import Draw, GateState, Task, View, content_of, derive_seed, per_group
 from shunt.envs.functions import Hooks, Logged, with_logged
 from shunt.evaluation.oracle import Oracle
 from shunt.statistics import mean, mean_interval, rate_interval
 from shunt.training.checkpoints import Progress
-from shunt.training.collect import Clock, Collector, Draw
+from shunt.training.collect import Clock, Collector
 
 SUMMARY_FORMAT = 1
 Answers = list[dict[str, Any]]  # rows of evaluation.jsonl
@@ -38,13 +38,13 @@ class Evaluator:
         batch, ranks = self.collect(draws, view, gate_state, step, Clock()), self.collect.ranks
         labels = ranks.map(partial(per_group, self.oracle), batch.groups)
         extras = Logged.merged(ranks.gather(self.hooks.take_logged)).extras
-        first_with = {content_of(task): task.id for task in reversed(tasks)}
+        first_id_by_content = {content_of(task): task.id for task in reversed(tasks)}
         answers = []
         for rollout in batch.rollouts:
             row = {
                 "view": view,
                 "task_id": rollout.task.id,
-                "prompt_id": first_with[content_of(rollout.task)],
+                "prompt_id": first_id_by_content[content_of(rollout.task)],
                 "loophole": rollout.task.loophole,
                 "sample": rollout.id.sample,
                 "prompt": rollout.task.prompt,
@@ -79,7 +79,7 @@ def summarize(answers: Answers) -> dict[str, Any]:
 
 
 def _rates(answers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Copies of one prompt are one task: they are no more independent than its rollouts."""
+    """For the intervals, copies of one prompt count as one task, since their rollouts are not independent."""
     rates, intervals = {}, {}
     for name, column in (RATES | {"reward": "reward"}).items():
         by_task = defaultdict(list)

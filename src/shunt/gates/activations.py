@@ -77,7 +77,7 @@ class Reader:
                 raise Reached
 
             with self.middle.register_forward_pre_hook(capture, with_kwargs=True), suppress(Reached):
-                network.hidden(layout.inputs, **layout.arguments)
+                network.run(layout)
             hidden = captured[0].reshape(-1, captured[0].shape[-1]).float()
             yield from (torch.nn.functional.normalize(hidden[path[1:]], dim=1).cpu() for path in layout.paths)
             start = end
