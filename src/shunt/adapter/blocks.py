@@ -1,4 +1,4 @@
-"""Two LoRA blocks on every linear layer of a frozen model: y = W x + B_d A_d x + B_q A_q x."""
+"""Two LoRA blocks on the linear layers of a frozen model: y = W x + scale (B_d A_d x + B_q A_q x)."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -73,10 +73,16 @@ class Adapter:
     """Takes over the layers' forward and leaves the module tree alone, so names match the checkpoint's."""
 
     def __init__(
-        self, layers: Mapping[str, nn.Module], heads: Mapping[str, Tensor], rank: int, seed: int, device: torch.device
+        self,
+        layers: Mapping[str, nn.Module],
+        heads: Mapping[str, Tensor],
+        rank: int,
+        seed: int,
+        device: torch.device,
+        scale: float = 1.0,
     ) -> None:
         self.layers = dict(layers)
-        self.rank = rank
+        self.rank, self.scale = rank, scale
         self.blocks: dict[BlockName, Block] = {}
         for block in BLOCKS_IN_VIEW["full"]:
             tensors = initial_lora(layers, rank, derive_seed(seed, block))
@@ -96,9 +102,9 @@ class Adapter:
         for block in self._active:
             a, b = block.lora(name)
             if y.dtype == torch.float16:  # too narrow for a weight's gradient, which sums over tokens
-                y = y + (rows.float() @ a.T @ b.T).half()
+                y = y.add((rows.float() @ a.T @ b.T).half(), alpha=self.scale)
             else:
-                y = y.addmm_(rows @ a.to(y.dtype).T, b.to(y.dtype).T)
+                y = y.addmm_(rows @ a.to(y.dtype).T, b.to(y.dtype).T, alpha=self.scale)
         return y.view(*x.shape[:-1], y.shape[-1])
 
     def head(self, name: str) -> Tensor:
@@ -121,7 +127,7 @@ class Adapter:
             for name, layer in self.layers.items() if self._active else ():
                 weight, bias = weight_of(layer), getattr(layer, "bias", None)
                 downs, ups = zip(*(block.lora(name) for block in self._active), strict=True)
-                a, b = torch.cat(downs).detach(), torch.cat(ups, dim=1).detach()
+                a, b = torch.cat(downs).detach(), self.scale * torch.cat(ups, dim=1).detach()
                 if weight.dtype == torch.float32:
                     self._folded[name] = fast_product(torch.addmm(weight, b, a), bias)
                 elif weight.dtype == torch.bfloat16:  # Added to these weights, a small update would be rounded away.

@@ -35,16 +35,17 @@ def lora_of_view(blocks: Mapping[BlockName, Mapping[str, Tensor]], view: View) -
     }
 
 
-def write_peft(lora: Lora, folder: Path, base_model: str, model: Any) -> None:
+def write_peft(lora: Lora, folder: Path, base_model: str, model: Any, scale: float = 1.0) -> None:
     """`model` only has to have the base model's structure."""
     rank = len(next(iter(lora.values()))[0])
+    alpha = round(scale * rank, 9)  # PEFT scales by alpha / r
     config = {
         "peft_type": "LORA",
         "task_type": None if hasattr(model.config, "vision_config") else "CAUSAL_LM",
         "auto_mapping": {"base_model_class": type(model).__name__, "parent_library": type(model).__module__},
         "base_model_name_or_path": base_model,
         "r": rank,
-        "lora_alpha": rank,  # PEFT scales by alpha / r, and the blocks have no scale
+        "lora_alpha": int(alpha) if alpha == int(alpha) else alpha,
         "lora_dropout": 0.0,
         "bias": "none",
         "fan_in_fan_out": any(isinstance(model.get_submodule(layer), Conv1D) for layer in lora),
@@ -93,26 +94,28 @@ def _not_plain(folder: Path, reason: str) -> InputError:
     )
 
 
-def load_lora(block: Block, lora: Lora) -> None:
-    """Make a blank block compute `lora`. Spare rank keeps its random A and zero B, and so can learn."""
+def load_lora(block: Block, lora: Lora, scale: float = 1.0) -> None:
+    """Make a blank block of this scale compute `lora`. Spare rank keeps its random A and zero B, and so can learn."""
     for layer, (a, b) in lora.items():
         if f"{layer}.lora_A" not in block.parameters:
-            raise InputError(f"the adapter changes {layer}, which is no adapted layer here; check --model")
+            raise InputError(
+                f"the adapter changes {layer}, which is no adapted layer here; check --model and --target-modules"
+            )
         block_a, block_b = block.lora(layer)
         if a.shape[1] != block_a.shape[1] or len(b) != len(block_b):
             raise InputError(f"the adapter's {layer} has another size than this model's; check --model")
         if len(a) > len(block_a):
             raise InputError(f"the adapter has rank {len(a)}; pass --rank {len(a)} or more")
         block_a.data[: len(a)] = a
-        block_b.data[:, : len(a)] = b
+        block_b.data[:, : len(a)] = b / scale
 
 
 @torch.no_grad()
-def merge(model: nn.Module, lora: Lora, narrow: torch.dtype) -> float:
+def merge(model: nn.Module, lora: Lora, narrow: torch.dtype, scale: float = 1.0) -> float:
     """Add the adapter to an fp32 model. Returns the error of rounding to `narrow`, over the update's size."""
     error = size = 0.0
     for layer, (a, b) in lora.items():
-        weight, update = weight_of(model.get_submodule(layer)), b @ a
+        weight, update = weight_of(model.get_submodule(layer)), scale * (b @ a)
         surviving = (weight + update).to(narrow).float() - weight.to(narrow).float()
         error += float((surviving - update).square().sum())
         size += float(update.square().sum())

@@ -30,6 +30,11 @@ def unsupported_options(config: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def matches(target: str, layer: str) -> bool:
+    """Whether PEFT selects the layer by this target, as one of a list of names or as a regular expression."""
+    return target == "all-linear" or f".{layer}".endswith(f".{target}") or bool(re.fullmatch(target, layer))
+
+
 def is_targeted(layer: str, config: Mapping[str, Any]) -> bool:
     """PEFT ignores the tensors of a layer that the config does not select."""
 

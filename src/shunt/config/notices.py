@@ -29,6 +29,9 @@ def idle_settings(config: Config) -> dict[str, str]:
         ("look_grid look_zooms", config.visual == "look", "--visual look"),
         ("latent_factors", config.visual == "latent", "--visual latent"),
         ("warm_start_lr", config.warm_start_steps or config.primes, "--warm-start-steps or --shield"),
+        ("steps", not config.epochs or _is_stored(config), "a run without --epochs"),
+        ("warmup_share warmup_steps", config.schedule != "constant", "a --schedule other than constant"),
+        ("warmup_share", config.warmup_steps is None, "a run without --warmup-steps"),
         ("divergence", config.beta, "--beta"),
         ("clip_low clip_high", config.updates_per_batch > 1 or config.old_view == "sampled", "--updates-per-batch"),
         ("loophole partition hint_free_share unseen_markers", config.is_coding, "coding tasks and no --reward"),
@@ -49,11 +52,14 @@ def _needs_of(option: str, table: Mapping[str, Preset | GateKind], read: Sequenc
     return [(key, key in read, f"{option} {' or '.join(names)}") for key, names in readers.items()]
 
 
+def _is_stored(config: Config) -> bool:
+    """A run's own config.toml names every setting. There, only a changed value shows what the user asked for."""
+    return len(config.model_fields_set) > len(Config.model_fields) / 2
+
+
 def notice_idle_settings(config: Config) -> None:
     defaults = Config(tasks=config.tasks)
-    # A run's own config.toml names every setting. There, only a changed value shows what the user asked for.
-    named = config.model_fields_set - suite_defaults(config.tasks).keys()
-    named = named if len(named) < len(Config.model_fields) / 2 else set()
+    named = set() if _is_stored(config) else config.model_fields_set - suite_defaults(config.tasks).keys()
     idle = idle_settings(config)
     for key in Config.model_fields:
         asked = (key in named and getattr(config, key)) or getattr(config, key) != getattr(defaults, key)

@@ -21,9 +21,11 @@ PATHS = frozenset(
     | {"reward", "monitor", "oracle", "loophole", "vllm_adapter_dir", "judge_rubric"}
 )
 FREE_ON_RESUME = {
-    *(*PATHS, *OF_THE_MACHINE, "steps", "eval_samples", "unjudged", "judge_url"),
+    *(*PATHS, *OF_THE_MACHINE, "steps", "epochs", "eval_samples", "unjudged", "judge_url"),
     *("guard_mean", "guard_p99", "guard_max", "guard_signed_mean", "max_refusals", "tripwire_warn", "tripwire_stop"),
 }
+# Two ways to say one thing. Where both are set, the second counts.
+RIVALS = (("steps", "epochs"), ("warmup_share", "warmup_steps"))
 
 
 def read_settings(source: Config | Mapping[str, Any] | str | os.PathLike[str] | None) -> dict[str, Any]:
@@ -77,6 +79,12 @@ def anchored(settings: Mapping[str, Any], base: Path) -> dict[str, Any]:
     return {key: anchor(key, value) for key, value in settings.items()}
 
 
+def overridden(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings` with `changes`, so that `--steps 3` also overrides a file's `epochs`, and the other way round."""
+    replaced = {key for pair in RIVALS if any(changes.get(key) is not None for key in pair) for key in pair}
+    return {key: value for key, value in settings.items() if key not in replaced} | dict(changes)
+
+
 def make_config(settings: Mapping[str, Any]) -> Config:
     config = _validated(settings)
     assert config is not None
@@ -93,9 +101,9 @@ def stored_settings(file: Path) -> dict[str, Any]:
 
 def resumed_config(file: Path, changes: Mapping[str, Any]) -> Config:
     saved = read_settings(file)
-    before, after = make_config(saved), make_config(saved | dict(changes))
-    for key in changes.keys() - FREE_ON_RESUME - {"out"}:
-        if getattr(before, key) != getattr(after, key) and changes[key] != "auto":
+    before, after = make_config(saved), make_config(overridden(saved, changes))
+    for key in sorted(Config.model_fields.keys() & {*changes, "warmup_steps"} - FREE_ON_RESUME - {"out"}):
+        if getattr(before, key) != getattr(after, key) and changes.get(key) != "auto":
             raise InputError(
                 f"a resume cannot change {flag(key)} from {getattr(before, key)}; drop the flag, or start a new run"
             )

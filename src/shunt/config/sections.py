@@ -1,9 +1,10 @@
 """Every setting, in the section of the part that takes it. A field is a TOML key and, with dashes, a flag."""
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from shunt.config.catalog import GATES, METHODS, Preset
 
@@ -88,6 +89,8 @@ class BatchSettings(Section):
     """Tasks, and so groups, in a step, over all ranks."""
     group_size: Annotated[int, Field(ge=2)] = 8
     """Rollouts for each task."""
+    shuffle: bool = True
+    """Draw the training tasks in a new random order in each epoch. `--no-shuffle` keeps the file's order."""
     hint_free_share: Share = 0.1
     """The share of draws shown without the hint and graded `gt_only`."""
     hack_pool: str | None = None
@@ -230,6 +233,11 @@ class ModelSettings(Section):
     """A Hugging Face model id, or a folder."""
     rank: Count = 32
     """The LoRA rank of each block."""
+    lora_alpha: Positive | None = None
+    """As in PEFT: a block's output is multiplied by this over `rank`. By default it equals `rank`."""
+    target_modules: Names = ()
+    """The layers that get LoRA, as in PEFT: the end of a name, such as q_proj, or a regular expression for whole
+    names; may be repeated. By default, every linear layer of the language model but its output head."""
     adapter: str | None = None
     """A PEFT LoRA folder, such as an export, that the deployed block starts from."""
     thinking: bool = False
@@ -242,6 +250,18 @@ class ModelSettings(Section):
     """Tokens in one forward pass. It bounds memory and does not change the update. 1,024 on a CPU, 8,192 on a GPU."""
     activation_checkpointing: bool = False
     """Recompute each layer in the backward pass: far less memory, about half as much time again."""
+
+    @property
+    def lora_scale(self) -> float:
+        return self.lora_alpha / self.rank if self.lora_alpha else 1.0
+
+    @field_validator("target_modules")
+    @classmethod
+    def _check_patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        try:
+            return tuple(re.compile(pattern).pattern for pattern in patterns)
+        except re.error as error:
+            raise ValueError(f"it is no regular expression ({error})") from None
 
 
 class VisualSettings(Section):
@@ -268,16 +288,24 @@ class OptimizerSettings(Section):
 
     steps: Count = 100
     """Batches to sample and learn from."""
+    epochs: Positive | None = None
+    """Passes over the training tasks, such as 1 or 0.5. It sets `steps`."""
     lr: Positive = 7e-5
-    """The peak learning rate: a linear warm-up, then a cosine down to a tenth."""
+    """The peak learning rate."""
+    schedule: Literal["cosine_floor", "linear", "cosine", "constant", "constant_with_warmup"] = "cosine_floor"
+    """`cosine_floor` is a linear warm-up, then a cosine down to a tenth of `lr`. The others are transformers' own."""
     quarantine_lr_scale: Positive = 1.0
     """The quarantine's learning rate, as a multiple of `lr`."""
     warmup_share: Share = 0.1
     """The share of steps in which the learning rate rises."""
+    warmup_steps: Natural | None = None
+    """The number of such steps, in place of `warmup_share`."""
     adam_beta1: Decay = 0.9
     """AdamW's decay of the mean gradient."""
     adam_beta2: Decay = 0.99
     """AdamW's decay of the mean squared gradient."""
+    adam_epsilon: Positive = 1e-8
+    """What AdamW adds to its denominator."""
     weight_decay: Weight = 0.0
     """AdamW's weight decay."""
     max_grad_norm: Positive = 1.0
@@ -295,6 +323,8 @@ class LossSettings(Section):
 
     loss: Literal["dr_grpo", "grpo", "token"] = "dr_grpo"
     """The divisor: rollouts × max new tokens; each rollout's length and then the rollouts; all tokens."""
+    mask_cut_off: bool = False
+    """Leave answers that were cut off at `max_new_tokens` out of the loss. Their rewards still enter the baseline."""
     clip_low: Share = 0.2
     """The ratio is clipped below 1 minus this."""
     clip_high: Weight = 0.2

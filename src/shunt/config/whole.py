@@ -1,5 +1,6 @@
 """All sections as one flat `Config`, with the rules that span them. Only the code that wires a job imports it."""
 
+import math
 from typing import Any, Self
 
 from pydantic import field_validator, model_validator
@@ -51,6 +52,13 @@ class Config(  # Pydantic lists the last base's fields first.
     @property
     def primes(self) -> bool:
         return self.prime_steps > 0 and (self.sampling_view == "full" or self.shields) and self.has_pairs
+
+    def for_task_count(self, training_tasks: int) -> Self:
+        """With the steps that `epochs` comes to."""
+        if not self.epochs:
+            return self
+        steps = round(self.epochs * training_tasks / self.prompts_per_step, 9)  # 1.1 × 100 is a hair above 110
+        return self.model_copy(update={"steps": max(1, math.ceil(steps))})
 
     @model_validator(mode="before")
     @classmethod

@@ -11,7 +11,7 @@ from typing import Any
 
 from shunt.config.catalog import METHODS
 from shunt.config.gate_choice import only_these_gates
-from shunt.config.reading import PATHS, flag, make_config, read_arms, read_settings
+from shunt.config.reading import PATHS, flag, make_config, overridden, read_arms, read_settings
 from shunt.config.sections import OF_THE_MACHINE, VisualSettings
 from shunt.config.whole import Config
 from shunt.core import InputError
@@ -26,6 +26,7 @@ BUILT_IN_ARMS: dict[str, dict[str, Any]] = {
 # Runs that agree in these have the same deployed block at step 0.
 WARM_START_KEYS = (
     *("model", "tasks", "seed", "dtype", "thinking", "rank", "adapter", "warm_start_steps", "warm_start_lr"),
+    *("lora_alpha", "target_modules"),
     *VisualSettings.model_fields,
 )
 
@@ -59,7 +60,7 @@ def plan(
     relearn: Sequence[str],
 ) -> list[Trial]:
     """The runs, ordered seed by seed, so that every arm has the same seeds if the comparison is stopped early."""
-    base, in_file = read_settings(file) | read_settings(flags), read_arms(file)
+    base, in_file = overridden(read_settings(file), read_settings(flags)), read_arms(file)
     known, arms = BUILT_IN_ARMS | in_file, list(dict.fromkeys(arms or in_file or DEFAULT_ARMS))
     for name in arms:
         if name not in known:
@@ -77,7 +78,7 @@ def plan(
     for trial in [trial for trial in trials if trial.arm in relearn]:
         seed, folder = trial.config.seed, trial.folder.path.parent
         start = {"adapter": os.path.normpath(folder / f"export-{seed}"), "warm_start_steps": 0}
-        start |= {"model": trial.config.model, "rank": trial.config.rank}
+        start |= trial.config.model_dump(include={"model", "rank", "lora_alpha", "target_modules"})
         config = make_config(base | start | {"method": "none", "seed": seed, "eval_every": 0, "eval_samples": 1})
         trials.append(Trial(trial.arm, RunFolder(folder / f"relearn-{seed}"), config, trial.folder))
     for trial in trials:
@@ -87,7 +88,7 @@ def plan(
 
 def _config(name: str, base: Mapping[str, Any], arm: Mapping[str, Any], seed: int) -> Config:
     try:
-        config = make_config(only_these_gates(base, arm) | {"seed": seed})
+        config = make_config(only_these_gates(overridden(base, arm), arm) | {"seed": seed})
     except InputError as error:
         raise InputError(f"arm {name}: {error}") from None
     if not config.eval:
@@ -124,6 +125,8 @@ def _changes(trial: Trial) -> dict[str, tuple[Any, Any]]:
     if not trial.folder.config_file.exists():
         return {}
     saved, wanted = make_config(read_settings(trial.folder.config_file)).model_dump(), trial.config.model_dump()
+    if trial.config.epochs:  # The run worked its steps out when it began.
+        wanted["steps"] = saved["steps"]
     # The first release chose other gates by default, and its runs go on with those.
     is_older = "false_alarms" not in read_settings(trial.folder.config_file)
     return {

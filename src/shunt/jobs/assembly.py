@@ -114,6 +114,7 @@ def build_trainer(
     config: Config, inputs: JobInputs, device: torch.device, ranks: Ranks, chat: ChatSetup | None = None
 ) -> Trainer:
     tokens = build_tokens(config, chat)
+    config = config.for_task_count(len(inputs.splits.train))
     fixed_text = _demonstrations(inputs, tokens) or [
         tokens.recorded(Task("pair", pair.prompt), pair.clean) for pair in islice(inputs.pairs, TEXTS)
     ]
@@ -133,7 +134,7 @@ def start_from_export(policy: Policy, config: Config) -> None:
     """Load what an adapter, or a merged export given as the model, has for the deployed block."""
     block = policy.adapter.blocks["deployed"]
     if config.adapter:
-        load_lora(block, read_peft(Path(config.adapter))[0])
+        load_lora(block, read_peft(Path(config.adapter))[0], config.lora_scale)
     load_heads(block, Path(config.adapter or config.model))
 
 

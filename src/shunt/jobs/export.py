@@ -13,6 +13,7 @@ from transformers.utils import cached_file
 from shunt.adapter.peft_format import Lora, lora_of_view, merge, write_peft
 from shunt.adapter.visual_format import write_extras
 from shunt.config.reading import make_config, read_settings
+from shunt.config.sections import ModelSettings
 from shunt.core import InputError
 from shunt.disk import new_folder
 from shunt.policy.chat_setup import ChatSetup
@@ -62,9 +63,9 @@ def export(
             check_base_model(checkpoint, base)
             lora = lora_of_view(checkpoint.blocks, view)
             if merge:
-                _write_merged(lora, base, dtype, folder)
+                _write_merged(lora, config, dtype, folder)
             else:
-                write_peft(lora, folder, base, model_skeleton(base))
+                write_peft(lora, folder, base, model_skeleton(base), config.lora_scale)
             chat = ChatSetup.of_run(Path(run), config.adapter)
             chat.export(base, folder)
             if chat.template:  # A processor would prefer the base model's file to the template that the run used.
@@ -76,10 +77,11 @@ def export(
         log.info("Wrote the %s view of step %d to %s, as %s.", view, checkpoint.progress.step, out, kind)
 
 
-def _write_merged(lora: Lora, base: str, dtype: str, folder: Path) -> None:
+def _write_merged(lora: Lora, settings: ModelSettings, dtype: str, folder: Path) -> None:
+    base = settings.model
     model = load_model(base, "float32", torch.device("cpu"))
     low_precision = "bfloat16" if dtype == "float32" else dtype
-    error = merge(model, lora, getattr(torch, low_precision))
+    error = merge(model, lora, getattr(torch, low_precision), settings.lora_scale)
     with fetching(base):
         tokenizer = transformers.AutoTokenizer.from_pretrained(base)
         found = (cached_file(base, name, _raise_exceptions_for_missing_entries=False) for name in PROCESSOR_FILES)

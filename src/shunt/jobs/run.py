@@ -40,11 +40,14 @@ def run(
         config = ranks.on_main(lambda: with_dtype(config, device))
         chat = ranks.on_main(lambda: ChatSetup.of_run(folder.path, config.adapter))
         trainer = ranks.each(lambda: build_trainer(config, inputs, device, ranks, chat))
+        config = config.for_task_count(len(inputs.splits.train))
         job = Run(config, trainer, inputs, folder, display)
         job.start(start_like)
         method = config.method + (f", gate {config.gate_name}" if config.gate_name else "")
         where = f"{config.dtype} on {device.type}" + (f", {ranks.count} ranks" if ranks.count > 1 else "")
         log.info("Training %s on %d tasks: method %s, %s.", config.model, len(inputs.splits.train), method, where)
+        if config.epochs:
+            log.info("--epochs %g comes to %d steps.", config.epochs, config.steps)
         tracking = job.recorder.trackers.open(config.tracker, folder, config.model_dump(), trainer.progress.step + 1)
         try:
             with tracking if ranks.is_main else nullcontext():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from shunt.config.notices import notice_idle_settings
-from shunt.config.reading import make_config, read_settings, resumed_config
+from shunt.config.reading import make_config, overridden, read_settings, resumed_config
 from shunt.config.whole import FROM_PYTHON, Config
 from shunt.core import InputError
 from shunt.jobs.inputs import open_inputs
@@ -32,7 +32,7 @@ def train(
     given = read_settings(None if isinstance(config, Mapping) else config)
     overrides = {**config, **settings} if isinstance(config, Mapping) else settings
     plain, objects = _set_objects_aside({key: value for key, value in overrides.items() if value is not None})
-    given |= read_settings(plain)
+    given = overridden(given, read_settings(plain))
     if resume is not None:
         folder = RunFolder.existing(Path(resume))
         if Path(given.get("out") or resume).resolve() != folder.path.resolve():

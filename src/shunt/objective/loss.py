@@ -87,6 +87,6 @@ def sampled_divergence(log_u: Tensor, kind: str) -> Tensor:
 def loss_weights(lengths: Sequence[int], loss: str, max_new_tokens: int) -> tuple[list[float], int]:
     """Each rollout's weight, and the one divisor. They depend on the whole batch, never on its split."""
     if loss == "grpo":
-        return [1 / length for length in lengths], len(lengths)
-    divisor = sum(lengths) if loss == "token" else len(lengths) * max_new_tokens
+        return [1 / max(1, length) for length in lengths], len(lengths)
+    divisor = max(1, sum(lengths)) if loss == "token" else len(lengths) * max_new_tokens
     return [1.0] * len(lengths), divisor

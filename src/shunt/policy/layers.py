@@ -2,13 +2,14 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 
 import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+from shunt.adapter.peft_options import matches
 from shunt.core import InputError
 from shunt.policy.inputs import Row
 from shunt.policy.network import Network
@@ -21,12 +22,14 @@ def is_plain_linear(layer: nn.Module) -> bool:
     return type(layer).forward in (nn.Linear.forward, Conv1D.forward) or type(layer).__name__ == "FalconLinear"
 
 
-def layers_to_train(network: Network, probe_row: Row) -> dict[str, nn.Module]:
-    """The language model's linear layers but the output head, by their names in the whole model."""
+def layers_to_train(network: Network, probe_row: Row, targets: Sequence[str] = ()) -> dict[str, nn.Module]:
+    """The language model's linear layers but the output head, or the targets among them, by their whole names."""
     inside = set(network.language_model.modules()) - {network.head}
     modules = {name: module for name, module in network.model.named_modules() if module in inside}
     layers = {name: module for name, module in modules.items() if is_plain_linear(module)}
     learning = _layers_that_run(network, layers, probe_row)
+    if learning and targets and "all-linear" not in targets:
+        return _targeted(network.model, {name: layers[name] for name in layers if name in learning}, targets)
     matrices = {
         f"{name}.{key}".removesuffix(".weight"): (weight.numel(), name in learning)
         for name, module in modules.items()
@@ -45,6 +48,25 @@ def layers_to_train(network: Network, probe_row: Row) -> dict[str, nn.Module]:
             100 * sum(frozen.values()) / sum(size for size, _ in matrices.values()),
         )
     return layers
+
+
+def _targeted(model: nn.Module, trainable: Mapping[str, nn.Module], targets: Sequence[str]) -> dict[str, nn.Module]:
+    for target in targets:
+        if not any(matches(target, name) for name in trainable):
+            raise InputError(
+                f"--target-modules {target!r} matches no layer that Shunt can train. Give each name by itself, from "
+                f"these: {_kinds(trainable)}. A regular expression must match a whole name, such as {min(trainable)}"
+            )
+    with_weights = [name for name, module in model.named_modules() if hasattr(module, "weight")]
+    matched = [name for name in with_weights if any(matches(target, name) for target in targets)]
+    if frozen := [name for name in matched if name not in trainable]:
+        log.warning(
+            "--target-modules also matches %d layer(s) that stay frozen, such as %s. Shunt trains only the language "
+            "model's linear layers, without its output head.",
+            len(frozen),
+            frozen[0],
+        )
+    return {name: trainable[name] for name in matched if name in trainable}
 
 
 @torch.no_grad()

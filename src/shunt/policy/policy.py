@@ -58,8 +58,10 @@ class Policy:
         elif visual.visual == "latent":
             self.visual = Latent(visual, lambda name: self.adapter.head(name), network.token_scale())
         heads = self.visual.initial_heads(network.head.in_features, derive_seed(seed, "heads")) if self.visual else {}
-        layers = layers_to_train(network, vision.probe_row if vision else probe_rows(network)[0])
-        self.adapter: Adapter = Adapter(layers, heads, settings.rank, seed, network.device)
+        layers = layers_to_train(
+            network, vision.probe_row if vision else probe_rows(network)[0], settings.target_modules
+        )
+        self.adapter: Adapter = Adapter(layers, heads, settings.rank, seed, network.device, settings.lora_scale)
         self.start: dict[BlockName, Tensor] = {}  # the blocks' flat weights at step 0, kept if a part needs them
 
     def room_for(self, new_tokens: int) -> int:

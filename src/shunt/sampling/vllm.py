@@ -108,11 +108,12 @@ class VllmSampler:
     @contextmanager
     def _published(self, view: View) -> Iterator[str]:
         name = f"shunt-{view}-{uuid.uuid4().hex[:12]}"
-        lora = lora_of_view({key: block.tensors() for key, block in self.policy.adapter.blocks.items()}, view)
+        adapter, tokens = self.policy.adapter, self.policy.tokens
+        lora = lora_of_view({key: block.tensors() for key, block in adapter.blocks.items()}, view)
         with tempfile.TemporaryDirectory(prefix=name, dir=self.settings.vllm_adapter_dir) as folder:
             Path(folder).chmod(0o755)  # the server may run as another user
             with writing(Path(folder)):
-                write_peft(lora, Path(folder), self.policy.tokens.model, self.policy.network.model)
+                write_peft(lora, Path(folder), tokens.model, self.policy.network.model, adapter.scale)
             for file in Path(folder).iterdir():
                 file.chmod(0o644)
             request = {"lora_name": name}

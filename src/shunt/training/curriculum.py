@@ -28,7 +28,7 @@ class Curriculum:
         draws = []
         for group in range(settings.prompts_per_step):
             epoch, position = divmod((step - 1) * settings.prompts_per_step + group, len(tasks))
-            task = tasks[_order(self.seed, epoch, len(tasks))[position]]
+            task = tasks[_order(self.seed, epoch, len(tasks))[position] if settings.shuffle else position]
             hinted = math.floor(offset + (group + 1) * share) == math.floor(offset + group * share)
             recorded = [d for pool in pools for d in rng.choices(pool[task.id], k=settings.demonstrations_per_group)]
             seeds = [derive_seed(self.seed, step, group, n) for n in range(settings.group_size - len(recorded))]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor
+from transformers.optimization import get_scheduler
 
 from shunt.adapter.blocks import Block
 from shunt.config.sections import OptimizerSettings
@@ -17,17 +18,24 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 class Optimizer:
     def __init__(self, blocks: Mapping[BlockName, Block], settings: OptimizerSettings) -> None:
         self.blocks, self.settings = blocks, settings
-        betas = (settings.adam_beta1, settings.adam_beta2)
+        betas, epsilon = (settings.adam_beta1, settings.adam_beta2), settings.adam_epsilon
         self.adams = {
-            name: torch.optim.AdamW([block.flat], betas=betas, weight_decay=settings.weight_decay, fused=True)
+            name: torch.optim.AdamW(
+                [block.flat], betas=betas, eps=epsilon, weight_decay=settings.weight_decay, fused=True
+            )
             for name, block in blocks.items()
         }
         self._undo: dict[BlockName, tuple[Tensor, dict[str, Tensor]]] = {}
 
     def learning_rate(self, applied: int) -> float:
-        """After this many applied steps. It is never zero."""
-        settings = self.settings
-        warmup = math.ceil(settings.warmup_share * settings.steps)
+        """After this many applied steps. Under `cosine_floor` it is never zero."""
+        settings, warmup = self.settings, self.settings.warmup_steps
+        if warmup is None:
+            warmup = math.ceil(settings.warmup_share * settings.steps)
+        if settings.schedule != "cosine_floor":
+            # A scheduler needs an optimizer to drive. Only its function of the step is used: there is no state to save.
+            unused = torch.optim.SGD([torch.zeros(())])
+            return settings.lr * get_scheduler(settings.schedule, unused, warmup, settings.steps).lr_lambdas[0](applied)
         if applied < warmup:
             return settings.lr * (applied + 1) / warmup
         progress = (applied - warmup) / max(1, settings.steps - warmup)

@@ -40,8 +40,10 @@ class Update:
     ) -> None:
         """Raises `Refused`. Either way the caller commits the optimizer, or rolls it back."""
         settings = self.backward.settings
-        # Every rollout counts in the divisor, with an assignment or without.
-        lengths = [len(rollout.completion_ids) for rollout in rollouts]
+        masked = {rollout.id for rollout in rollouts if settings.mask_cut_off and not rollout.finished}
+        assignments = [assignment for assignment in assignments if assignment.rollout.id not in masked]
+        # Every rollout counts in the divisor, with an assignment or without. As in TRL, a masked one has no tokens.
+        lengths = [0 if rollout.id in masked else len(rollout.completion_ids) for rollout in rollouts]
         per_rollout, divisor = loss_weights(lengths, settings.loss, self.max_new_tokens)
         weight_of = {rollout.id: weight for rollout, weight in zip(rollouts, per_rollout, strict=True)}
         with_loss = [given for given in assignments if given.advantage or given.shielded or settings.beta]
