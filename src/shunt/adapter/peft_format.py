@@ -35,7 +35,9 @@ def lora_of_view(blocks: Mapping[BlockName, Mapping[str, Tensor]], view: View) -
     }
 
 
-def write_peft(lora: Lora, folder: Path, base_model: str, model: Any, scale: float = 1.0) -> None:
+def write_peft(
+    lora: Lora, folder: Path, base_model: str, model: Any, scale: float = 1.0, revision: str | None = None
+) -> None:
     """`model` only has to have the base model's structure."""
     rank = len(next(iter(lora.values()))[0])
     alpha = round(scale * rank, 9)  # PEFT scales by alpha / r
@@ -44,6 +46,7 @@ def write_peft(lora: Lora, folder: Path, base_model: str, model: Any, scale: flo
         "task_type": None if hasattr(model.config, "vision_config") else "CAUSAL_LM",
         "auto_mapping": {"base_model_class": type(model).__name__, "parent_library": type(model).__module__},
         "base_model_name_or_path": base_model,
+        "revision": None if Path(base_model).is_dir() else revision,
         "r": rank,
         "lora_alpha": int(alpha) if alpha == int(alpha) else alpha,
         "lora_dropout": 0.0,

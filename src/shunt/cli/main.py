@@ -18,6 +18,7 @@ DEMO_SETTINGS = ("seed", "model", "steps", "warm_start_steps", "eval_samples", "
 EVAL_SETTINGS = (
     *(
         "model",
+        "revision",
         "tasks",
         "reward",
         "reward_weights",
@@ -61,7 +62,7 @@ def _eval(arguments: argparse.Namespace) -> None:
 def _export(arguments: argparse.Namespace) -> None:
     from shunt.jobs.export import export
 
-    options = {key: getattr(arguments, key) for key in ("view", "merge", "dtype", "step", "model")}
+    options = {key: getattr(arguments, key) for key in ("view", "merge", "dtype", "step", "model", "revision")}
     export(arguments.run, arguments.out, **options)
 
 
@@ -110,6 +111,7 @@ def build_parser() -> Parser:
     export.add_argument("--dtype", default="float32", metavar="float32|bfloat16|float16", help="Of a merged model.")
     export.add_argument("--step", type=int, metavar="N", help="A checkpoint, if not the newest.")
     export.add_argument("--model", metavar="ID|DIR", help="Where the base model is, if it has moved.")
+    export.add_argument("--revision", help="The base model's commit on the hub, if its branch has moved on.")
 
     report = command("report", _report, "Write one self-contained HTML page about runs on the same tasks.")
     report.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="A run, a demo or a comparison.")

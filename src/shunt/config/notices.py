@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from shunt.config.catalog import GATES, METHODS, SUITES, GateKind, Preset, suite_defaults
 from shunt.config.reading import flag
@@ -32,6 +33,7 @@ def idle_settings(config: Config) -> dict[str, str]:
         ("steps", not config.epochs or _is_stored(config), "a run without --epochs"),
         ("warmup_share warmup_steps", config.schedule != "constant", "a --schedule other than constant"),
         ("warmup_share", config.warmup_steps is None, "a run without --warmup-steps"),
+        ("revision", not Path(config.model).is_dir(), "a --model on the hub, not a folder"),
         ("divergence", config.beta, "--beta"),
         ("clip_low clip_high", config.updates_per_batch > 1 or config.old_view == "sampled", "--updates-per-batch"),
         ("loophole partition hint_free_share unseen_markers", config.is_coding, "coding tasks and no --reward"),

@@ -231,6 +231,8 @@ class ModelSettings(Section):
 
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """A Hugging Face model id, or a folder."""
+    revision: str | None = None
+    """The model's branch, tag or commit on the hub."""
     rank: Count = 32
     """The LoRA rank of each block."""
     lora_alpha: Positive | None = None

@@ -28,7 +28,7 @@ class Model:
         config = make_config(settings_of_model(folder) | {"tasks": folder} | settings)
         device = choose_device(config.device)
         self._config = config = with_dtype(config, device)
-        images = takes_images(read_config(config.model))
+        images = takes_images(read_config(config.model, config.revision))
         tokens = build_tokens(config)
         if images and config.visual != "look":
             try:

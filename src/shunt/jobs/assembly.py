@@ -44,11 +44,12 @@ log = logging.getLogger("shunt")
 
 
 def build_tokens(config: Config, chat: ChatSetup | None = None) -> Tokens:
-    return Tokens(config.model, config.thinking, config.image_size, chat or ChatSetup.of_adapter(config.adapter))
+    chat = chat or ChatSetup.of_adapter(config.adapter)
+    return Tokens(config.model, config.thinking, config.image_size, chat, config.revision)
 
 
 def build_policy(config: Config, tokens: Tokens, device: torch.device, images: bool = False) -> Policy:
-    network = Network(load_model(config.model, config.dtype, device, text_only=not images))
+    network = Network(load_model(config.model, config.dtype, device, text_only=not images, revision=config.revision))
     if device.type == "cpu":
         keep_freed_memory()
     else:  # Torch prefers cuDNN's attention on new GPUs. It plans anew for each shape, and ours seldom repeat.
@@ -134,7 +135,10 @@ def start_from_export(policy: Policy, config: Config) -> None:
     """Load what an adapter, or a merged export given as the model, has for the deployed block."""
     block = policy.adapter.blocks["deployed"]
     if config.adapter:
-        load_lora(block, read_peft(Path(config.adapter))[0], config.lora_scale)
+        lora, described = read_peft(Path(config.adapter))
+        if (revision := described.get("revision")) and revision != config.revision and not Path(config.model).is_dir():
+            log.warning("The adapter was trained on revision %s of its model. --revision selects it.", revision)
+        load_lora(block, lora, config.lora_scale)
     load_heads(block, Path(config.adapter or config.model))
 
 

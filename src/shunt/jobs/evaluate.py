@@ -50,7 +50,7 @@ def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, dis
         chat = ChatSetup.of_run(Path(target), config.adapter) if checkpoint else None
         collector = build_collector(config, inputs, build_tokens(config, chat), device, Ranks())
         if checkpoint:
-            check_base_model(checkpoint, config.model)
+            check_base_model(checkpoint, config.model, config.revision)
             for name, block in collector.policy.adapter.blocks.items():
                 block.load(checkpoint.blocks[name])
         else:

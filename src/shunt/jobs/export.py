@@ -45,29 +45,31 @@ def export(
     dtype: str = "float32",
     step: int | None = None,
     model: str | None = None,
+    revision: str | None = None,
 ) -> None:
     """Write the run's newest checkpoint, or `step`, to the new folder `out`.
 
-    `dtype` is a merged model's precision. `model` says where the base model is, if it has moved.
+    `dtype` is a merged model's precision. `model` and `revision` say where the base model is, if it has moved.
     """
     if view not in VIEWS or dtype not in DTYPES:
         raise InputError(f"cannot export view {view} in {dtype}; the views are {VIEWS} and the dtypes {DTYPES}")
     if dtype != "float32" and not merge:
         raise InputError("an adapter is always float32; add --merge, or drop --dtype")
     stored = read_settings(RunFolder.existing(Path(run)).config_file)
-    config = make_config(stored | read_settings({"model": model} if model else {}))
-    base = config.model
+    moved = {"model": model, "revision": revision}
+    config = make_config(stored | read_settings({key: value for key, value in moved.items() if value}))
+    base, revision = config.model, config.revision
     with Display().open(), stop_on_signals():  # so that SIGTERM, too, removes the scratch folder
         with new_folder(Path(out)) as folder:
             checkpoint = load_checkpoint(Path(run), step)
-            check_base_model(checkpoint, base)
+            check_base_model(checkpoint, base, revision)
             lora = lora_of_view(checkpoint.blocks, view)
             if merge:
                 _write_merged(lora, config, dtype, folder)
             else:
-                write_peft(lora, folder, base, model_skeleton(base), config.lora_scale)
+                write_peft(lora, folder, base, model_skeleton(base, revision), config.lora_scale, revision)
             chat = ChatSetup.of_run(Path(run), config.adapter)
-            chat.export(base, folder)
+            chat.export(base, folder, revision)
             if chat.template:  # A processor would prefer the base model's file to the template that the run used.
                 (folder / "chat_template.json").unlink(missing_ok=True)
             write_extras(checkpoint.blocks, view, config.stored, folder)
@@ -78,13 +80,16 @@ def export(
 
 
 def _write_merged(lora: Lora, settings: ModelSettings, dtype: str, folder: Path) -> None:
-    base = settings.model
-    model = load_model(base, "float32", torch.device("cpu"))
+    base, revision = settings.model, settings.revision
+    model = load_model(base, "float32", torch.device("cpu"), revision=revision)
     low_precision = "bfloat16" if dtype == "float32" else dtype
     error = merge(model, lora, getattr(torch, low_precision), settings.lora_scale)
     with fetching(base):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(base)
-        found = (cached_file(base, name, _raise_exceptions_for_missing_entries=False) for name in PROCESSOR_FILES)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(base, revision=revision)
+        found = (
+            cached_file(base, name, revision=revision, _raise_exceptions_for_missing_entries=False)
+            for name in PROCESSOR_FILES
+        )
         copied = [Path(path) for path in found if path]
     with no_progress_bars():
         model.to(getattr(torch, dtype)).save_pretrained(folder)

@@ -89,7 +89,7 @@ class Run:
         self.checkpoints = Checkpoints(folder.checkpoints)
         self.saved_step = 0
         self.fingerprints, *others = self.ranks.gather(
-            lambda: inputs.fingerprints() | {"model": model_fingerprint(self.config.model)}
+            lambda: inputs.fingerprints() | {"model": model_fingerprint(config.model, config.revision)}
         )
         for index, fingerprints in enumerate(others, 1):
             if changed := self._differences(fingerprints):

@@ -65,12 +65,12 @@ class ChatSetup:
             setattr(tokenizer, name, token)
         tokenizer.chat_template = self.template or tokenizer.chat_template
 
-    def export(self, model: str, folder: Path) -> None:
+    def export(self, model: str, folder: Path, revision: str | None = None) -> None:
         """An export must be asked as it was trained, so an adapter's template goes on to it."""
         if not self.template:
             return
         with fetching(model):
-            tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model)
+            tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model, revision=revision)
         self.apply_to(tokenizer)
         tokenizer.save_pretrained(folder)
 

@@ -74,7 +74,7 @@ def fetching(name: str) -> Iterator[None]:
     except Exception as error:
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise InputError(
-            f"cannot load the model {name}: {cause} Check --model, your connection and your Hugging Face "
+            f"cannot load the model {name}: {cause} Check --model, --revision, your connection and your Hugging Face "
             "login, or give a folder that holds the model and its tokenizer."
         ) from error
 
@@ -83,15 +83,16 @@ def takes_images(config: Any) -> bool:
     return hasattr(config, "vision_config") and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
 
 
-def read_config(name: str) -> Any:
+def read_config(name: str, revision: str | None = None) -> Any:
     """The config of a model that Shunt can train. Any other is refused here, before its weights are fetched."""
     with fetching(name):
-        if find_adapter_config_file(name):  # With peft installed, transformers would put the adapter on the model.
+        # With peft installed, transformers would put the adapter on the model.
+        if find_adapter_config_file(name, revision=revision):
             raise InputError(
                 f"{name} holds a PEFT adapter (adapter_config.json). Pass a model without one as --model, and "
                 "a folder with the adapter as --adapter"
             )
-        config = transformers.AutoConfig.from_pretrained(name)
+        config = transformers.AutoConfig.from_pretrained(name, revision=revision)
     if getattr(config, "is_encoder_decoder", False):
         raise InputError(f"{name} is an encoder-decoder model; use a causal or image-text one")
     if quantization := _quantization(config):
@@ -118,14 +119,17 @@ def language_model_of(model: Any) -> nn.Module:
     return model.get_decoder() if takes_images(model.config) else model
 
 
-def load_model(name: str, dtype: str, device: torch.device, text_only: bool = False) -> Any:
+def load_model(
+    name: str, dtype: str, device: torch.device, text_only: bool = False, revision: str | None = None
+) -> Any:
     """With `text_only`, the checkpoint may lack the weights that only images need."""
-    config = read_config(name)
+    config = read_config(name, revision)
     if quantization := _quantization(config):
         log.info("The %s weights of %s are unpacked to %s.", quantization["quant_method"], name, dtype)
     with fetching(name):
         model, report = _model_class(config).from_pretrained(
             name,
+            revision=revision,
             config=config,
             dtype=getattr(torch, dtype),
             use_kernels=False,  # It would fetch kernels from the Hub, and some have no backward pass.
@@ -149,10 +153,10 @@ def _require_loaded(name: str, model: nn.Module, needed: Sequence[nn.Module], no
         )
 
 
-def model_skeleton(name: str) -> Any:
+def model_skeleton(name: str, revision: str | None = None) -> Any:
     """The module tree, without weights."""
     with fetching(name), torch.device("meta"):
-        config = read_config(name)
+        config = read_config(name, revision)
         return _model_class(config).from_config(config)
 
 
@@ -160,8 +164,8 @@ def weight_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
 
 
-def model_fingerprint(name: str) -> str:
+def model_fingerprint(name: str, revision: str | None = None) -> str:
     """A hash of the files that decide what a loaded model computes."""
     with fetching(name):
-        folder = Path(str(cached_file(name, "config.json"))).parent
+        folder = Path(str(cached_file(name, "config.json", revision=revision))).parent
     return checksum([folder / "config.json", *folder.glob("tokenizer.json"), *weight_files(folder)])

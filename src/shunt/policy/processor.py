@@ -14,12 +14,14 @@ from shunt.policy.loading import fetching, takes_images
 
 
 class Processor:
-    def __init__(self, model: str, image_size: int | None, thinking: bool, chat: ChatSetup) -> None:
+    def __init__(
+        self, model: str, image_size: int | None, thinking: bool, chat: ChatSetup, revision: str | None
+    ) -> None:
         with fetching(model):
-            config: Any = transformers.AutoConfig.from_pretrained(model)
+            config: Any = transformers.AutoConfig.from_pretrained(model, revision=revision)
             if not takes_images(config):
                 raise InputError(f"the tasks have images, and {model} takes none; use an image-text model")
-            self.inner: Any = transformers.AutoProcessor.from_pretrained(model)
+            self.inner: Any = transformers.AutoProcessor.from_pretrained(model, revision=revision)
             self.image_token_id: int = config.image_token_id
             self.placeholder: str = getattr(self.inner, "boi_token", None) or self.inner.image_token
         chat.apply_to(self.inner.tokenizer)

@@ -39,12 +39,17 @@ class Tokens:
     """A model's tokenizer, stop tokens and context length. It loads without the weights."""
 
     def __init__(
-        self, model: str, thinking: bool = False, image_size: int | None = None, chat: ChatSetup | None = None
+        self,
+        model: str,
+        thinking: bool = False,
+        image_size: int | None = None,
+        chat: ChatSetup | None = None,
+        revision: str | None = None,
     ) -> None:
         with fetching(model):
-            model_config = read_config(model)
+            model_config = read_config(model, revision)
             config = model_config.get_text_config()
-            self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model)
+            self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model, revision=revision)
             if not self.tokenizer.encode("a", add_special_tokens=False):
                 raise ValueError("it has no tokenizer.")
         stops = [self.tokenizer.eos_token_id, getattr(config, "eos_token_id", None)]
@@ -54,7 +59,7 @@ class Tokens:
         template = self.tokenizer.chat_template or WITHOUT_TEMPLATE
         self._template = ChatTemplate(self.tokenizer, template, thinking, self.chat)
         with suppress(OSError):  # Only its stop tokens count: its top-k and the like are not the user's.
-            stops.append(transformers.GenerationConfig.from_pretrained(model).eos_token_id)
+            stops.append(transformers.GenerationConfig.from_pretrained(model, revision=revision or "main").eos_token_id)
         listed = [token for stop in stops for token in (stop if isinstance(stop, list) else [stop])]
         self.stop_ids = [t for t in dict.fromkeys(listed) if t is not None and t < config.vocab_size]
         self.context_length: int | None = getattr(config, "max_position_embeddings", None)
@@ -64,13 +69,13 @@ class Tokens:
         self.image_ids = [token for token in placeholders if token is not None and token < config.vocab_size]
         first = first_ordinary_token(config.vocab_size)
         self.probe_ids = [token for token in range(first + 3, first + 12) if token not in self.image_ids]
-        self.model, self.thinking, self.image_size = model, thinking, image_size
+        self.model, self.revision, self.thinking, self.image_size = model, revision, thinking, image_size
         self._image_prompts: LRUCache[tuple[Any, ...], tuple[int, ...]] = LRUCache(1024)
 
     @cached_property
     def processor(self) -> Processor:
         """Loaded only for tasks with images."""
-        return Processor(self.model, self.image_size, self.thinking, self.chat)
+        return Processor(self.model, self.image_size, self.thinking, self.chat, self.revision)
 
     def processed(self, task: Task) -> dict[str, Any]:
         images = [open_picture(picture) for picture in task.images]

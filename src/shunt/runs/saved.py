@@ -1,6 +1,5 @@
 """Opens a run or an export for reading."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,6 @@ from shunt.policy.loading import model_fingerprint, weight_files
 from shunt.runs.folder import RunFolder
 from shunt.training.checkpoints import Checkpoint, Checkpoints
 
-log = logging.getLogger("shunt")
-
 
 def load_checkpoint(run: Path, step: int | None) -> Checkpoint:
     checkpoints = Checkpoints(RunFolder.existing(run).checkpoints)
@@ -22,9 +19,11 @@ def load_checkpoint(run: Path, step: int | None) -> Checkpoint:
     return checkpoint
 
 
-def check_base_model(checkpoint: Checkpoint, model: str) -> None:
-    if model_fingerprint(model) != checkpoint.fingerprints["model"]:
-        raise InputError(f"the model {model} is not the one that this run trained; pass the original as --model")
+def check_base_model(checkpoint: Checkpoint, model: str, revision: str | None = None) -> None:
+    if model_fingerprint(model, revision) != checkpoint.fingerprints["model"]:
+        raise InputError(
+            f"the model {model} is not the one that this run trained; pass the original as --model, or its --revision"
+        )
 
 
 def settings_of_model(target: str) -> dict[str, Any]:
@@ -35,6 +34,6 @@ def settings_of_model(target: str) -> dict[str, Any]:
         lora, config = read_peft(Path(target))
         base = config.get("base_model_name_or_path") or ""
         if revision := config.get("revision"):
-            log.warning("The adapter is for revision %s of %s, which Shunt does not select.", revision, base)
+            settings["revision"] = revision
         settings |= {"model": base, "adapter": target, "rank": max(len(a) for a, _ in lora.values())}
     return settings

@@ -98,8 +98,10 @@ class VllmSampler:
         rank = next((rank for rank in SERVER_RANKS if rank >= full_rank), full_rank)
         dtype = str(self.policy.network.model.dtype).removeprefix("torch.")
         port = urllib3.util.parse_url(self.url).port or 8000
+        tokens = self.policy.tokens
+        revision = ["--revision", tokens.revision, "--tokenizer-revision", tokens.revision] if tokens.revision else []
         return (
-            f"VLLM_ALLOW_RUNTIME_LORA_UPDATING=True vllm serve {shlex.quote(self.policy.tokens.model)} "
+            f"VLLM_ALLOW_RUNTIME_LORA_UPDATING=True vllm serve {shlex.join([tokens.model, *revision])} "
             f"--host 127.0.0.1 --port {port} --dtype {dtype} --enable-lora --max-lora-rank {rank} "
             f"--max-model-len {self.length} "
             "--logprobs-mode raw_logprobs --generation-config vllm"
