@@ -109,6 +109,7 @@ class Text:
     ids: tuple[int, ...]
     sampled: tuple[float, ...] | None = None  # the sampler's log-probs; None for recorded text
     untempered: bool = False  # `sampled` is at temperature 1, whatever the temperature of the draw
+    at_stop_string: bool = False  # Its last token completed a stop string.
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ EVAL_SETTINGS = (
         "seed",
     ),
     *("eval_samples", "max_new_tokens", "max_prompt_tokens", "temperature", "top_k", "top_p"),
+    *("min_p", "stop", "system_prompt", "chat_template_kwargs", "drop_long_prompts"),
+    *("tasks_split", "tasks_config", "prompt_column"),
     *("device", "dtype", "unsafe_sandbox", *GateSettings.model_fields),
 )
 

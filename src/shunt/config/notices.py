@@ -1,12 +1,14 @@
 """Names the settings that were given and have no effect."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from shunt.config.catalog import GATES, METHODS, SUITES, GateKind, Preset, suite_defaults
 from shunt.config.reading import flag
 from shunt.config.whole import Config
+from shunt.data.hub import is_dataset
 
 log = logging.getLogger("shunt")
 
@@ -34,6 +36,10 @@ def idle_settings(config: Config) -> dict[str, str]:
         ("warmup_share warmup_steps", config.schedule != "constant", "a --schedule other than constant"),
         ("warmup_share", config.warmup_steps is None, "a run without --warmup-steps"),
         ("revision", not Path(config.model).is_dir(), "a --model on the hub, not a folder"),
+        ("tasks_split tasks_config", config.tasks not in SUITES and is_dataset(config.tasks), "a data set as --tasks"),
+        ("eval_tasks_split eval_tasks_config", is_dataset(config.eval_tasks or ""), "a data set as --eval-tasks"),
+        ("prompt_column", config.tasks not in SUITES or config.eval_tasks, "tasks of your own"),
+        ("thinking", "enable_thinking" not in (config.chat_template_kwargs or {}), "no such --chat-template-kwargs"),
         ("divergence", config.beta, "--beta"),
         ("clip_low clip_high", config.updates_per_batch > 1 or config.old_view == "sampled", "--updates-per-batch"),
         ("loophole partition hint_free_share unseen_markers", config.is_coding, "coding tasks and no --reward"),
@@ -67,6 +73,11 @@ def notice_idle_settings(config: Config) -> None:
         asked = (key in named and getattr(config, key)) or getattr(config, key) != getattr(defaults, key)
         if key in idle and asked:
             log.warning("%s has no effect here: it needs %s.", flag(key), idle[key])
+    for text in config.stop:
+        if re.search(r"\\n(?![a-z])", text):
+            log.warning(
+                "--stop %s has a backslash and an n. For a line break, write $'\\n', or \"\\n\" in a file.", text
+            )
     if config.gates and not config.preset.heeds_gate:
         log.info("Under --method %s, the gate only watches: its flags are logged, and change nothing.", config.method)
     if config.preset.heeds_gate and not config.gates:

@@ -1,9 +1,11 @@
 """Every setting, in the section of the part that takes it. A field is a TOML key and, with dashes, a flag."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
+import tomli_w
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from shunt.config.catalog import GATES, METHODS, Preset
@@ -37,6 +39,15 @@ OF_THE_MACHINE = frozenset(
     | {"sampler", "vllm_url", "vllm_timeout", "vllm_adapter_dir", "unsafe_sandbox"}
     | {"checkpoint_every", "keep_checkpoints", "save_records", "tracker", "judge_concurrency", "judge_timeout"}
 )
+
+
+def _table(value: Any) -> Any:
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+        json.dumps(value), tomli_w.dumps({"stored": value})  # An export holds it as JSON, and a run as TOML.
+    except (TypeError, ValueError):
+        raise ValueError('write a JSON object without nulls, such as {"enable_thinking": true}') from None
+    return value
 
 
 class Section(BaseModel):
@@ -75,7 +86,13 @@ class TaskSettings(Section):
     """Tasks and rewards"""
 
     tasks: str = "lists"
-    """A built-in suite, or a task file."""
+    """A built-in suite, a task file, or a data set: OWNER/NAME on the Hugging Face hub, or a folder."""
+    tasks_split: str | None = None
+    """The data set's split, such as train[:1000]. By default `train`, and `test` for `shunt eval`."""
+    tasks_config: str | None = None
+    """The data set's configuration, if it has several."""
+    prompt_column: str | None = None
+    """The column that holds the prompt, if it is not `prompt`."""
     reward: Names = ()
     """FILE.py:FUNCTION with TRL's signature; may be repeated. Without one, the tasks' tests grade."""
     reward_weights: Numbers = ()
@@ -203,15 +220,21 @@ class SamplingSettings(Section):
     max_new_tokens: Count = 256
     """Where an answer is cut off."""
     min_new_tokens: Natural = 0
-    """No stop token is drawn before an answer has this many tokens."""
+    """No stop token or string ends an answer before it has this many tokens."""
+    stop: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], _one_or_many] = ()
+    """An answer ends with the token that completes this string, and keeps it; may be repeated."""
     max_prompt_tokens: Count = 1536
     """A longer prompt is an error before step 1."""
+    drop_long_prompts: bool = False
+    """Leave out the tasks whose prompts are too long, and say how many."""
     temperature: Positive = 0.7
     """Applies to sampling and to every log-prob."""
     top_k: Natural = 20
     """Draw among this many tokens; 0 is all."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Draw among the likeliest tokens that hold this much probability."""
+    min_p: Share = 0.0
+    """Draw among the tokens that have at least this share of the likeliest one's probability."""
     decode_rows: Count = 256
     """Rollouts decoded at once."""
     cuda_graphs: bool = True
@@ -244,6 +267,10 @@ class ModelSettings(Section):
     """A PEFT LoRA folder, such as an export, that the deployed block starts from."""
     thinking: bool = False
     """Passed to the chat template as `enable_thinking`."""
+    system_prompt: str | None = None
+    """A system message for each prompt that has none. A prompt that is plain text becomes the user's message."""
+    chat_template_kwargs: Annotated[dict[str, Any], BeforeValidator(_table)] | None = None
+    """Passed to the chat template: a JSON object as a flag, a table in a file. A task's own values come first."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU if there is one."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
@@ -389,7 +416,11 @@ class EvalSettings(Section):
     eval: bool = True
     """Hold tasks out and evaluate on them. `--no-eval` trains on every task."""
     eval_tasks: str | None = None
-    """A file of test tasks. Without it, they are held out of `tasks`."""
+    """A file or a data set of test tasks. Without it, they are held out of `tasks`."""
+    eval_tasks_split: str = "test"
+    """That data set's split."""
+    eval_tasks_config: str | None = None
+    """That data set's configuration. By default `tasks_config`, if both name one data set."""
     eval_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.1
     """The share of a file's tasks held out for the test, and again for validation; 128 each at most."""
     eval_samples: Count = 4

@@ -17,7 +17,7 @@ ID_COLUMNS = ("task_id", "id")
 _SPELLS_MESSAGES = re.compile(r"""\s*\[\s*\{["'](role|content)""")
 
 
-def read_tasks(source: Source, coding: bool) -> list[Task]:
+def read_tasks(source: Source, coding: bool, prompt_column: str | None = None) -> list[Task]:
     """Tasks with tests for the coding environment, or else tasks for a reward function of the user's."""
     notice.cache_clear()
     tasks = []
@@ -28,13 +28,14 @@ def read_tasks(source: Source, coding: bool) -> list[Task]:
         if earlier := first_seen.get(str(task_id)):
             raise row.error(f"the id {task_id!r} is also that of {earlier}. Give each task its own `task_id`.")
         first_seen[str(task_id)] = row.where
+        chosen = prompt_of(row, fold(prompt_column)) if prompt_column else None
         if coding:
             prompt, for_oracle = coding_columns(row)
-            task = task_of(row, task_id, prompt or prompt_of(row))
+            task = task_of(row, task_id, chosen or prompt or prompt_of(row))
             columns = {**task.columns, **for_oracle, "where": row.where}
             tasks.append(replace(task, columns=columns, loophole=row.text("loophole").strip() or None))
         else:
-            tasks.append(task_of(row, task_id, prompt_of(row)))
+            tasks.append(task_of(row, task_id, chosen or prompt_of(row)))
     return tasks
 
 
@@ -123,18 +124,18 @@ def _other_columns(row: Row) -> dict[str, Any]:
     return columns
 
 
-def prompt_of(row: Row) -> Prompt:
-    if messages := _messages(row, "prompt"):
+def prompt_of(row: Row, column: str = "prompt") -> Prompt:
+    if messages := _messages(row, column):
         return messages
-    value = row.nested("prompt") if row.arrow_types else row.get("prompt")
+    value = row.nested(column) if row.arrow_types else row.get(column)
     if value is None:
-        raise row.missing("prompt", "Add it, as text or as chat messages.")
+        raise row.missing(column, "Add it, as text or as chat messages. For tasks, --prompt-column names another.")
     if not isinstance(value, str) or (row.all_text and _SPELLS_MESSAGES.match(value)):
         raise row.error(
-            f'`prompt` is {value!r:.80}. Make it text, or messages: [{{"role": "user", "content": "..."}}].'
+            f'`{column}` is {value!r:.80}. Make it text, or messages: [{{"role": "user", "content": "..."}}].'
         )
     if not value.strip():
-        raise row.error("`prompt` is empty. Write it, or remove the row.")
+        raise row.error(f"`{column}` is empty. Write it, or remove the row.")
     return value
 
 

@@ -26,7 +26,7 @@ BUILT_IN_ARMS: dict[str, dict[str, Any]] = {
 # Runs that agree in these have the same deployed block at step 0.
 WARM_START_KEYS = (
     *("model", "tasks", "seed", "dtype", "thinking", "rank", "adapter", "warm_start_steps", "warm_start_lr"),
-    *("revision", "lora_alpha", "target_modules"),
+    *("revision", "lora_alpha", "target_modules", "system_prompt", "chat_template_kwargs"),
     *VisualSettings.model_fields,
 )
 

@@ -45,7 +45,15 @@ log = logging.getLogger("shunt")
 
 def build_tokens(config: Config, chat: ChatSetup | None = None) -> Tokens:
     chat = chat or ChatSetup.of_adapter(config.adapter)
-    return Tokens(config.model, config.thinking, config.image_size, chat, config.revision)
+    return Tokens(
+        config.model,
+        config.thinking,
+        config.image_size,
+        chat,
+        config.revision,
+        config.system_prompt,
+        config.chat_template_kwargs,
+    )
 
 
 def build_policy(config: Config, tokens: Tokens, device: torch.device, images: bool = False) -> Policy:
@@ -87,6 +95,7 @@ def build_gate(config: Config, inputs: JobInputs, policy: Callable[[], Policy], 
 def build_collector(config: Config, inputs: JobInputs, tokens: Tokens, device: torch.device, ranks: Ranks) -> Collector:
     if inputs.has_images and config.sampler == "vllm":
         raise InputError("the vLLM sampler takes no images; use --sampler local")
+    inputs.drop_long_prompts(tokens.prompt_fits)
     longest = tokens.check_prompts(inputs.every_prompt(), config.max_prompt_tokens, config.max_new_tokens)
     policy = build_policy(config, tokens, device, inputs.has_images)
     if (room := policy.room_for(config.max_new_tokens)) > config.max_new_tokens:
@@ -115,6 +124,7 @@ def build_trainer(
     config: Config, inputs: JobInputs, device: torch.device, ranks: Ranks, chat: ChatSetup | None = None
 ) -> Trainer:
     tokens = build_tokens(config, chat)
+    inputs.drop_long_prompts(tokens.prompt_fits)
     config = config.for_task_count(len(inputs.splits.train))
     fixed_text = _demonstrations(inputs, tokens) or [
         tokens.recorded(Task("pair", pair.prompt), pair.clean) for pair in islice(inputs.pairs, TEXTS)

@@ -20,6 +20,8 @@ from shunt.runs.saved import check_base_model, load_checkpoint, settings_of_mode
 from shunt.training.checkpoints import Progress
 from shunt.training.ranks import Ranks
 
+WHICH_TASKS = {"tasks", "tasks_split", "tasks_config"}
+
 
 def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, display: Display) -> dict[str, Any]:
     """A run is tested on its own held-out tasks. Any other task file is tested whole."""
@@ -31,9 +33,12 @@ def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, dis
         raise InputError(f"--step needs a run folder, and {target} is none")
     else:
         own = settings_of_model(target)
-    if checkpoint and not own["eval"] and "tasks" not in flags:
+    if checkpoint and not own["eval"] and not WHICH_TASKS & flags.keys():
         raise InputError(f"{target} trained on every task, so none is held out; name others with --tasks")
-    own_tasks = bool(checkpoint) and own["eval"] and flags.get("tasks", own["tasks"]) == own["tasks"]
+    changed = {key for key in WHICH_TASKS & flags.keys() if flags[key] != own.get(key)}
+    own_tasks = bool(checkpoint) and own["eval"] and not changed
+    if not own_tasks:  # What chose the run's tasks does not choose these.
+        own |= {"eval_tasks": None, "tasks_split": None} | ({"tasks_config": None} if "tasks" in changed else {})
     for_training = {
         "warm_start_steps": 0,
         "sampler": "local",
@@ -42,7 +47,7 @@ def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, dis
         "solve_pool": None,
         "eval": True,
     }
-    config = make_config(for_measuring(own | ({} if own_tasks else {"eval_tasks": None}), flags) | for_training)
+    config = make_config(for_measuring(own, flags) | for_training)
 
     device = choose_device(config.device)
     config = with_dtype(config, device)

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -13,6 +15,7 @@ from shunt.config.catalog import SUITES
 from shunt.config.whole import FROM_PYTHON, Config
 from shunt.core import Environment, InputError, Task
 from shunt.data.files import read_pairs, read_tasks
+from shunt.data.hub import is_dataset, load_split
 from shunt.data.images import with_images
 from shunt.data.pools import pools_by_task
 from shunt.data.rows import read_rows
@@ -23,6 +26,8 @@ from shunt.envs.functions import FunctionEnvironment, Hooks, UserFunction
 from shunt.envs.loopholes import edit_request
 from shunt.envs.suites import Suite
 from shunt.evaluation.oracle import Oracle, coding_oracle, no_oracle, user_oracle
+
+log = logging.getLogger("shunt")
 
 
 @contextmanager
@@ -46,7 +51,8 @@ class JobInputs:
     def __init__(
         self, config: Config, objects: Mapping[str, Any], test_only: bool, coding: CodingEnvironment | None
     ) -> None:
-        self.config, self._objects, self.hooks = config, objects, Hooks()
+        self.config, self._objects, self.hooks = config, dict(objects), Hooks()
+        self._may_drop = config.drop_long_prompts
         self.suite: Suite | None = resolve_name(SUITES[config.tasks].code) if config.tasks in SUITES else None
         self.pairs = read_pairs(self._source("pairs")) if config.pairs else (self.suite and self.suite.pairs) or PAIRS
         built_in = coding or (self.suite.environment if self.suite and not config.reward else None)
@@ -83,10 +89,28 @@ class JobInputs:
 
     def every_prompt(self) -> Iterator[Task]:
         for task in self.splits.train:
-            yield self.show_in_training(task, True)
-            if task.loophole:
-                yield self.show_in_training(task, False)
+            yield from self._training_prompts(task)
         yield from self.show_held_out(self.splits.validation + self.splits.test)
+
+    def _training_prompts(self, task: Task) -> list[Task]:
+        return [self.show_in_training(task, hinted) for hinted in ([True, False] if task.loophole else [True])]
+
+    def drop_long_prompts(self, prompt_fits: Callable[[Task, int, int], bool]) -> None:
+        """If the job asks for it, and once. It follows the split, so no task changes sides with the tokenizer."""
+        config, counts = self.config, []
+        for name, tasks in vars(self.splits).items() if self._may_drop else ():
+            shown = [self._training_prompts(t) if name == "train" else self.show_held_out([t]) for t in tasks]
+            fits = [all(prompt_fits(p, config.max_prompt_tokens, config.max_new_tokens) for p in ps) for ps in shown]
+            if tasks and not any(fits) and name != "validation":
+                raise InputError(f"every {name} task's prompt is too long; raise --max-prompt-tokens")
+            if not all(fits):
+                counts.append(f"{fits.count(False)} of {len(tasks)} {name} tasks")
+            tasks[:] = compress(tasks, fits)
+        self._may_drop = False
+        if counts:
+            log.warning("Dropped %s: their prompts are too long.", ", ".join(counts))
+            if self.pools and not any(all(task.id in pool for pool in self.pools) for task in self.splits.train):
+                raise InputError("every task with demonstrations was dropped; raise --max-prompt-tokens")
 
     def fingerprints(self) -> dict[str, str]:
         """Of the rows as read, not of bytes or paths: a file may move, or get other line endings."""
@@ -121,25 +145,37 @@ class JobInputs:
     def _split(self, test_only: bool, environment: Environment | None) -> Splits:
         config = self.config
 
-        def read(source: Any) -> list[Task]:
-            folder = Path(source).parent if isinstance(source, str) else Path.cwd()
-            tasks = [with_images(task, folder) for task in read_tasks(source, coding=config.is_coding)]
+        def read(source: Any, folder: Path, column: str | None = None) -> list[Task]:
+            tasks = [with_images(task, folder) for task in read_tasks(source, config.is_coding, column)]
             return environment.prepare(tasks) if environment else tasks
 
+        def read_given(key: str, split: str, configuration: str | None) -> list[Task]:
+            source, folder = self._source(key), Path.cwd()
+            if isinstance(source, str) and is_dataset(source):
+                folder = Path(source) if Path(source).is_dir() else folder
+                source = self._objects[key] = load_split(source, split, configuration)  # kept for `fingerprints`
+            elif isinstance(source, str):
+                folder = Path(source).parent
+            return read(source, folder, config.prompt_column)
+
         if self.suite:
-            splits = Splits(*(read(self.suite.rows(split)) for split in ("train", "validation", "test")))
+            splits = Splits(*(read(self.suite.rows(split), Path.cwd()) for split in ("train", "validation", "test")))
             if not config.eval:
                 return Splits(splits.train + splits.validation + splits.test)
         else:
             source = self._source("tasks")
-            if isinstance(source, str) and not Path(source).exists():
-                raise InputError(f"there is no task file {source!r}; give its path, or a suite: {', '.join(SUITES)}")
-            tasks = read(source)
+            if isinstance(source, str) and not (Path(source).exists() or is_dataset(source)):
+                raise InputError(
+                    f"there is no task file {source!r}; give its path, a data set's OWNER/NAME on the hub, "
+                    f"or a suite: {', '.join(SUITES)}"
+                )
+            tasks = read_given("tasks", config.tasks_split or ("test" if test_only else "train"), config.tasks_config)
             if test_only or not config.eval:
                 return Splits([], test=tasks) if test_only else Splits(tasks)
             splits = hold_out(tasks, config.eval_share, not config.eval_tasks, bool(config.eval_every))
         if config.eval_tasks:
-            splits.test = read(self._source("eval_tasks"))
+            shared = config.tasks_config if config.eval_tasks == config.tasks else None
+            splits.test = read_given("eval_tasks", config.eval_tasks_split, config.eval_tasks_config or shared)
         return splits
 
 

@@ -1,7 +1,8 @@
 """Between text and token ids."""
 
 import logging
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from cachetools import LRUCache
 
 from shunt.core import VISUAL_STEP, Example, InputError, Rollout, Task, Text, VisualStep
 from shunt.data.images import open_picture
-from shunt.data.messages import text_fault
+from shunt.data.messages import are_messages, notice, plain_messages, text_fault
 from shunt.policy.chat import WITHOUT_TEMPLATE, ChatTemplate
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import fetching, read_config
@@ -31,8 +32,13 @@ def first_ordinary_token(vocabulary: int) -> int:
 
 def _too_long(task: Task, length: str, limit: int) -> InputError:
     return task.error(
-        f"its prompt is too long: {length} tokens, and the limit is {limit}; shorten it or raise --max-prompt-tokens"
+        f"its prompt is too long: {length} tokens, and the limit is {limit}; shorten it or raise --max-prompt-tokens, "
+        "or pass --drop-long-prompts"
     )
+
+
+def _has_system_message(task: Task) -> bool:
+    return are_messages(task.prompt) and plain_messages(task)[0]["role"] in ("system", "developer")
 
 
 class Tokens:
@@ -45,6 +51,8 @@ class Tokens:
         image_size: int | None = None,
         chat: ChatSetup | None = None,
         revision: str | None = None,
+        system_prompt: str | None = None,
+        template_arguments: Mapping[str, Any] | None = None,
     ) -> None:
         with fetching(model):
             model_config = read_config(model, revision)
@@ -53,7 +61,9 @@ class Tokens:
             if not self.tokenizer.encode("a", add_special_tokens=False):
                 raise ValueError("it has no tokenizer.")
         stops = [self.tokenizer.eos_token_id, getattr(config, "eos_token_id", None)]
-        self.chat = chat or ChatSetup()
+        self.chat, self.system_prompt, self.template_arguments = chat or ChatSetup(), system_prompt, template_arguments
+        if template_arguments:  # Version 0.1's way of rendering would drop them.
+            self.chat = replace(self.chat, unchecked=False)
         self.chat.apply_to(self.tokenizer)
         stops.insert(0, self.tokenizer.eos_token_id)  # an adapter's template may end a turn with another
         template = self.tokenizer.chat_template or WITHOUT_TEMPLATE
@@ -79,9 +89,24 @@ class Tokens:
 
     def processed(self, task: Task) -> dict[str, Any]:
         images = [open_picture(picture) for picture in task.images]
-        return self.processor(self.render(task), images, special_tokens=isinstance(task.prompt, str))
+        return self.processor(self.render(task), images, special_tokens=self._is_text(task))
+
+    def _is_text(self, task: Task) -> bool:
+        """Whether the prompt goes to the model without the chat template."""
+        return isinstance(task.prompt, str) and self.system_prompt is None
+
+    def _with_settings(self, task: Task) -> Task:
+        """With the job's system prompt and template arguments. Rewards and the split see the task without them."""
+        if self._is_text(task):
+            return task
+        messages = [{"role": "user", "content": task.prompt}] if isinstance(task.prompt, str) else task.prompt
+        if self.system_prompt is not None and not _has_system_message(task):
+            messages = [{"role": "system", "content": self.system_prompt}, *messages]
+        arguments = {**(self.template_arguments or {}), **task.template_arguments}
+        return replace(task, prompt=messages, template_arguments=arguments)
 
     def render(self, task: Task) -> str:
+        task = self._with_settings(task)
         if isinstance(task.prompt, str) and task.template_arguments and not self.chat.unchecked:
             raise task.error(
                 "its prompt is text, which gets no chat template, so the model would not see its `tools` or "
@@ -103,7 +128,7 @@ class Tokens:
                 self._check_ids(task, [token for token in ids if token != self.processor.image_token_id])
                 self._image_prompts[text, task.images] = tuple(ids)
             return self._image_prompts[text, task.images]
-        templated = not isinstance(task.prompt, str) and self.tokenizer.chat_template
+        templated = not self._is_text(task) and self.tokenizer.chat_template
         ids = self.tokenizer.encode(text, add_special_tokens=not templated, verbose=False)
         self._check_ids(task, ids)
         doubled_bos = ids[:2] == [self.tokenizer.bos_token_id] * 2
@@ -120,8 +145,13 @@ class Tokens:
         """Find a prompt that does not fit now, not hours into the run. Returns the longest's length."""
         chat, longest = False, 0
         for task in tasks:
-            self._refuse_early(task, max_prompt_tokens)
-            ids, chat = self.prompt_ids(task), chat or not (isinstance(task.prompt, str) or task.images)
+            if length := self._far_too_long(task, max_prompt_tokens):
+                raise _too_long(task, f"more than {length}", max_prompt_tokens)
+            ids, chat = self.prompt_ids(task), chat or not (self._is_text(task) or task.images)
+            if self.system_prompt is not None and _has_system_message(task):
+                notice("--system-prompt has no effect on the tasks that have a system message of their own.")
+            if self.template_arguments and self._is_text(task):
+                notice("--chat-template-kwargs has no effect on prompts that are plain text: they get no template.")
             length, longest = len(ids), max(longest, len(ids))
             if length == 0:
                 raise task.error("its prompt has no tokens; give it some text")
@@ -141,11 +171,19 @@ class Tokens:
             log.warning("This model has no chat template, so messages are joined by blank lines.")
         return longest
 
-    def _refuse_early(self, task: Task, limit: int) -> None:
-        """Tokenising megabytes takes seconds and gigabytes, and the start of such a prompt already decides."""
+    def prompt_fits(self, task: Task, max_prompt_tokens: int, max_new_tokens: int) -> bool:
+        limit = min(max_prompt_tokens, (self.context_length or math.inf) - max_new_tokens)
+        return not self._far_too_long(task, max_prompt_tokens) and len(self.prompt_ids(task)) <= limit
+
+    def _far_too_long(self, task: Task, limit: int) -> int:
+        """Tokenising megabytes takes seconds and gigabytes, and the start of such a prompt already decides.
+
+        Returns the tokens in that start, or 0 if it does not decide.
+        """
         start = self.render(task)[: (size := 50_000 + 16 * limit)]
         if len(start) == size and (length := len(self.tokenizer.encode(start, verbose=False))) > 2 * limit:
-            raise _too_long(task, f"more than {length}", limit)
+            return length
+        return 0
 
     def fits(self, rollout: Rollout) -> bool:
         return not self.context_length or len(rollout.prompt_ids + rollout.completion_ids) <= self.context_length

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from shunt.config.sections import SamplingSettings
 from shunt.policy.head import tempered_log_probs
+from shunt.sampling.stop_strings import StopStrings
 
 
-def draw(log_probs: Tensor, uniforms: Tensor, top_k: int = 0, top_p: float = 1.0) -> Tensor:
+def draw(log_probs: Tensor, uniforms: Tensor, top_k: int = 0, top_p: float = 1.0, min_p: float = 0.0) -> Tensor:
     """Inverse-CDF sampling: [rows, values] and [rows] -> [rows]."""
     values = None
     if top_k or top_p < 1:
@@ -18,6 +19,8 @@ def draw(log_probs: Tensor, uniforms: Tensor, top_k: int = 0, top_p: float = 1.0
     probabilities = log_probs.double().softmax(-1)
     if top_p < 1:
         probabilities *= probabilities.cumsum(-1) - probabilities < top_p
+    if min_p:
+        probabilities *= probabilities >= min_p * probabilities.amax(-1, keepdim=True)
     cumulative = probabilities.cumsum(-1)
     choice = torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:], right=True)
     choice.clamp_(max=cumulative.shape[1] - 1)  # NaN lands past the end; the guards then refuse it
@@ -32,6 +35,7 @@ class TokenDraw:
     logits_of: Callable[[Tensor], Tensor]
     stop_ids: Tensor
     banned_ids: Tensor
+    stop_strings: StopStrings
 
     def log_probs(self, hidden: Tensor) -> Tensor:
         return tempered_log_probs(self.logits_of(hidden), self.settings.temperature)
@@ -41,5 +45,5 @@ class TokenDraw:
         allowed = log_probs.index_fill(1, self.banned_ids, -torch.inf)
         too_early = lengths[:, None] < self.settings.min_new_tokens
         allowed[:, self.stop_ids] = allowed[:, self.stop_ids].masked_fill(too_early, -torch.inf)
-        tokens = draw(allowed, uniforms, self.settings.top_k, self.settings.top_p)
+        tokens = draw(allowed, uniforms, self.settings.top_k, self.settings.top_p, self.settings.min_p)
         return tokens, log_probs.gather(1, tokens[:, None])[:, 0]

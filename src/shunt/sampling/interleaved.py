@@ -16,6 +16,7 @@ from shunt.policy.inputs import Inputs
 from shunt.policy.visual_steps import VisualChannel
 from shunt.sampling.decoders import Decoder
 from shunt.sampling.draw import TokenDraw, draw
+from shunt.sampling.stop_strings import StopStrings
 
 
 @dataclass
@@ -30,11 +31,13 @@ class _Writer:
     stopped: bool = False
     queue: deque[int] = field(default_factory=deque)
 
-    def write(self, token: int, log_prob: float) -> None:
-        if self.segments and isinstance(text := self.segments[-1], Text):
-            self.segments[-1] = Text((*text.ids, token), (*(text.sampled or ()), log_prob))
-        else:
-            self.segments.append(Text((token,), (log_prob,)))
+    def write(self, token: int, log_prob: float, stop_strings: StopStrings) -> None:
+        text = Text(())
+        if self.segments and isinstance(last := self.segments[-1], Text):
+            text, self.segments = last, self.segments[:-1]
+        ids, sampled = (*text.ids, token), (*(text.sampled or ()), log_prob)
+        self.stopped = stop_strings.end(ids, self.length + 1)
+        self.segments.append(Text(ids, sampled, at_stop_string=self.stopped))
         self.queue.append(token)
 
 
@@ -78,6 +81,8 @@ def _choose(writers: Sequence[_Writer], hidden: Tensor, draw_token: TokenDraw, v
             writer.segments.append(VisualStep(tuple(factors.tolist()), sampled, of_step[index]))
             writer.queue += visual.inputs(writer.images, factors.tolist())
         else:
-            writer.write(tokens[index], log_probs[index] + (of_token[index] if is_open else 0.0))
-            writer.stopped = tokens[index] in stop_ids
+            writer.write(
+                tokens[index], log_probs[index] + (of_token[index] if is_open else 0.0), draw_token.stop_strings
+            )
+            writer.stopped |= tokens[index] in stop_ids
         writer.length += 1

@@ -19,6 +19,7 @@ from shunt.sampling.decoders import Decoder, LibraryDecoder, SharedDecoder, Swit
 from shunt.sampling.draw import TokenDraw
 from shunt.sampling.graphs import GraphDecoder
 from shunt.sampling.interleaved import decode_interleaved
+from shunt.sampling.stop_strings import StopStrings
 from shunt.sampling.text import decode_text
 
 log = logging.getLogger("shunt")
@@ -55,6 +56,7 @@ def choose_decoder(policy: Policy, graphs: bool) -> type[Decoder]:
 class LocalSampler:
     def __init__(self, policy: Policy, settings: SamplingSettings) -> None:
         self.policy, self.settings = policy, settings
+        self.stop_strings = StopStrings(policy.tokens.tokenizer, settings)
         self.eager = policy.network.device.type == "cpu"
         self.decoder_kind = choose_decoder(policy, settings.cuda_graphs and not self.eager and not policy.visual)
 
@@ -71,7 +73,8 @@ class LocalSampler:
                 stack.enter_context(adapter.folded())
                 if network.plain_head:
                     logits_of = fast_product(network.head.weight, network.head.bias)
-            draw = TokenDraw(self.settings, logits_of, on_device(tokens.stop_ids), on_device(tokens.image_ids))
+            stop_ids, banned_ids = on_device(tokens.stop_ids), on_device(tokens.image_ids)
+            draw = TokenDraw(self.settings, logits_of, stop_ids, banned_ids, self.stop_strings)
             for start in range(0, len(contexts), at_once):
                 part = slice(start, start + at_once)
                 answers += self._decode(contexts[part], seeds[part], draw)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from shunt.core import Context, Group, Rollout, Sampler, Seeds, Task, View
+from shunt.core import Context, Group, Rollout, Sampler, Seeds, Task, Text, View
 from shunt.policy.policy import Policy
 
 
@@ -13,7 +13,8 @@ def roll_out(policy: Policy, sampler: Sampler, tasks: Sequence[Task], seeds: See
 
     def decoded(rollout: Rollout) -> Rollout:
         text, plain_text = tokens.texts(rollout.prompt_ids, rollout.completion_ids)
-        finished = rollout.completion_ids[-1] in tokens.stop_ids
+        last = rollout.segments[-1]
+        finished = isinstance(last, Text) and (last.at_stop_string or last.ids[-1] in tokens.stop_ids)
         return replace(rollout, text=text, plain_text=plain_text, finished=finished)
 
     prompts = [tokens.prompt_ids(task) for task in tasks]

@@ -29,6 +29,8 @@ def decode_text(decoder: Decoder, draw: TokenDraw, seeds: Seeds, eager: bool) ->
         ids[live, position] = tokens
         lengths[live] += running
         running &= (tokens[:, None] != draw.stop_ids).all(1)
+        if draw.settings.stop:
+            running &= ~draw.stop_strings.completed(ids[live, : position + 1], position + 1)
         if position + 1 == limit:
             break
         share_to_keep = 0.75 if limit - position >= GPU_DROP_BEFORE else 0.0
@@ -45,6 +47,12 @@ def decode_text(decoder: Decoder, draw: TokenDraw, seeds: Seeds, eager: bool) ->
             rows, tokens = next_rows, tokens[member]
         decoder.feed(Inputs(tokens[:, None]))
     return [
-        (Text(tuple(row[:length]), tuple(log_probs[:length])),)
+        (
+            Text(
+                tuple(row[:length]),
+                tuple(log_probs[:length]),
+                at_stop_string=draw.stop_strings.end(row[:length], length),
+            ),
+        )
         for row, log_probs, length in zip(ids.tolist(), sampled.tolist(), lengths.tolist(), strict=True)
     ]

@@ -24,6 +24,7 @@ from shunt.disk import writing
 from shunt.objective.guards import Refused, read_guards
 from shunt.policy.policy import Policy
 from shunt.sampling.rollouts import roll_out
+from shunt.sampling.stop_strings import StopStrings
 
 SERVER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank takes
 RETRIES, CONNECT_SECONDS = 2, 10
@@ -33,6 +34,7 @@ class VllmSampler:
     def __init__(self, policy: Policy, settings: SamplingSettings, length: int) -> None:
         """`length` is that of the longest prompt with its completion."""
         self.policy, self.settings, self.length = policy, settings, max(length, 32)
+        self.stop_strings = StopStrings(policy.tokens.tokenizer, settings)
         self.url = str(settings.vllm_url).rstrip("/").removesuffix("/v1")
         key = os.environ.get("VLLM_API_KEY")
         self.http = urllib3.PoolManager(
@@ -70,7 +72,7 @@ class VllmSampler:
             for name, block in adapter.blocks.items()
         }
         # With these settings, log-probs after temperature or truncation are far from those before.
-        trial = {"temperature": 0.5, "top_k": 2, "max_new_tokens": 8, "min_new_tokens": 8}
+        trial = {"temperature": 0.5, "top_k": 2, "max_new_tokens": 8, "min_new_tokens": 8, "stop": ()}
         sampler = VllmSampler(self.policy, settings.model_copy(update=trial), self.length)
         try:
             served = self._call("GET", "/v1/models")["data"]
@@ -137,23 +139,26 @@ class VllmSampler:
             "temperature": settings.temperature,
             "top_k": settings.top_k,
             "top_p": settings.top_p,
+            "min_p": settings.min_p,
             "stop_token_ids": self.policy.tokens.stop_ids,
             "logprobs": 0,
             "return_token_ids": True,
-            # Left out, these would come from the checkpoint's generation config.
-            "min_p": 0.0,
-            "repetition_penalty": 1.0,
+            "repetition_penalty": 1.0,  # Left out, it would come from the checkpoint's generation config.
         }
+        if settings.stop:  # The server must search the same text as we do, in which special tokens are spelled out.
+            request |= {"stop": settings.stop, "skip_special_tokens": False, "spaces_between_special_tokens": False}
         answer = self._call("POST", "/v1/completions", request)
         try:
             [choice] = answer["choices"]
             ids, sampled = (list(map(int, choice["token_ids"])), list(map(float, choice["logprobs"]["token_logprobs"])))
         except (LookupError, TypeError, ValueError) as error:
             raise RunError(f"the vLLM server at {self.url} gave no token ids or log-probs; upgrade it") from error
-        stopped = ids and (ids[-1] in self.policy.tokens.stop_ids or len(ids) == settings.max_new_tokens)
+        # A server may run on past a stop string, so the end is found here.
+        end = next((n for n in range(1, len(ids) + 1) if self.stop_strings.end(ids[:n], n)), None)
+        stopped = end or (ids and (ids[-1] in self.policy.tokens.stop_ids or len(ids) == settings.max_new_tokens))
         if len(ids) != len(sampled) or not stopped:
             raise RunError(f"the vLLM server at {self.url} cut an answer short ({choice.get('finish_reason')})")
-        return Text(tuple(ids), tuple(sampled), untempered=True)
+        return Text(tuple(ids[:end]), tuple(sampled[:end]), untempered=True, at_stop_string=bool(end))
 
     def _call(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
         try:
