@@ -7,6 +7,8 @@ from functools import cache
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from shunt.config.catalog import GATES, SUITES
+from shunt.config.reading import flag
+from shunt.config.trl_names import trl_hint
 from shunt.config.whole import Config
 from shunt.core import InputError
 
@@ -38,6 +40,8 @@ class Parser(argparse.ArgumentParser):
     def reject(self, unknown: str) -> NoReturn:
         if not unknown.startswith("-"):
             self.error(f"unexpected argument {unknown}")
+        if hint := trl_hint(unknown.partition("=")[0].lstrip("-").replace("-", "_"), flag):
+            self.error(f"unknown flag {unknown}: {hint}")
         close = difflib.get_close_matches(unknown.partition("=")[0], self._option_string_actions, n=1)
         self.error(f"unknown flag {unknown}" + (f" (did you mean {close[0]}?)" if close else ""))
 
@@ -60,9 +64,7 @@ def add_settings(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
         elif get_origin(kind) is tuple:
             options |= {"action": "append"}
         help_text = f"{field.description} {describe_default(key)}".replace("%", "%%")
-        group_for(titles[key]).add_argument(
-            "--" + key.replace("_", "-"), default=argparse.SUPPRESS, help=help_text, **options
-        )
+        group_for(titles[key]).add_argument(flag(key), default=argparse.SUPPRESS, help=help_text, **options)
 
 
 def describe_default(key: str) -> str:

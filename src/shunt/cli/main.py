@@ -5,6 +5,7 @@ import io
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from importlib.metadata import distributions
 from pathlib import Path
 
 from shunt.cli import check_gate, compare, grade, pool
@@ -83,6 +84,8 @@ def _report(arguments: argparse.Namespace) -> None:
 
 def build_parser() -> Parser:
     parser = Parser(prog="shunt", description="GRPO that sends what reward hacks teach into a block you can delete.")
+    version = next((installed.version for installed in distributions(name="shunt-rl")), "(not installed)")
+    parser.add_argument("--version", action="version", version=f"shunt {version}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     def command(name: str, action: Callable[[argparse.Namespace], None], summary: str | None) -> Parser:
@@ -95,7 +98,9 @@ def build_parser() -> Parser:
     add_settings(demo, DEMO_SETTINGS)
 
     train = command("train", _train, "Train a model, and evaluate both views on held-out tasks.")
-    train.add_argument("config", nargs="?", metavar="CONFIG.toml", help="Settings. Flags override them.")
+    train.add_argument(
+        "config", nargs="?", metavar="CONFIG.toml", help="Settings, in TOML or YAML. Flags override them."
+    )
     train.add_argument("--resume", metavar="RUN", help="Go on from this run's newest whole checkpoint.")
     add_settings(train, Config.model_fields)
 

@@ -1,19 +1,23 @@
-"""From a TOML file, flags or Python values to one checked `Config`."""
+"""From a TOML or YAML file, flags or Python values to one checked `Config`."""
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
 from pydantic import ValidationError
 
 from shunt.config.catalog import SUITES
 from shunt.config.sections import OF_THE_MACHINE
+from shunt.config.trl_names import trl_hint
 from shunt.config.whole import Config
 from shunt.core import InputError
 from shunt.data.rows import read_text
+from shunt.envs.user_code import anchored_module
 
 # These may name a file or a folder, some with ":NAME" after it.
 PATHS = frozenset(
@@ -34,20 +38,42 @@ def read_settings(source: Config | Mapping[str, Any] | str | os.PathLike[str] | 
         return anchored(source.model_dump(exclude_unset=True), Path.cwd())
     if source is None or isinstance(source, Mapping):
         return anchored(source or {}, Path.cwd())
-    written = _read_toml(Path(source))
+    written = _read_file(Path(source))
     written.pop("arms", None)
     return _settings_in(written, Path(source))
 
 
 def read_arms(file: str | None) -> dict[str, dict[str, Any]]:
     """The tables [arms.NAME], which only `shunt compare` reads: what each arm changes in the file's settings."""
-    arms = _read_toml(Path(file)).get("arms", {}) if file else {}
+    arms = _read_file(Path(file)).get("arms", {}) if file else {}
     if not isinstance(arms, dict) or not all(isinstance(arm, dict) for arm in arms.values()):
         raise InputError(f"{file}: write each arm as a table, [arms.NAME], with its settings below it")
     return {name: _settings_in(arm, Path(str(file)), name) for name, arm in arms.items()}
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+class _YamlLoader(yaml.SafeLoader):
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        """PyYAML would keep the last of two equal keys without a word."""
+        keys = [key.value for key, _ in node.value]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"it sets {twice[0]} twice")
+        return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        written = yaml.load(read_text(path), _YamlLoader) or {}
+        if not isinstance(written, dict):
+            raise yaml.YAMLError("it names no setting")
+    except (yaml.YAMLError, ValueError) as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise InputError(f"{path} is not valid YAML: {cause}; write lines of key: value") from error
+    return written
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return _read_yaml(path)
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -74,7 +100,7 @@ def anchored(settings: Mapping[str, Any], base: Path) -> dict[str, Any]:
         for file in (value, value.rpartition(":")[0]):
             if file and os.path.exists(path := base / os.path.expanduser(file)):  # noqa: PTH110, PTH111
                 return os.path.abspath(path) + value.removeprefix(file)  # noqa: PTH100
-        return value
+        return anchored_module(value, base) if key in ("reward", "monitor", "oracle") else value
 
     return {key: anchor(key, value) for key, value in settings.items()}
 
@@ -134,12 +160,12 @@ def _validated(settings: Mapping[str, Any], file: Path | None = None, arm: str |
         fix = f"did you mean {close[0]}?" if close else "`shunt train --help` lists the settings"
         if isinstance(error["input"], dict):
             fix = "keys go at the top level, without tables"
-        raise InputError(f"{where}unknown setting {key}; {fix}")
+        raise InputError(f"{where}unknown setting {key}; {trl_hint(key) or fix}")
     raise InputError(f"{where}{key if file else flag(key)} cannot be {error['input']!r}: {cause[0].lower()}{cause[1:]}")
 
 
 def _line_of(key: str, file: Path) -> str:
     for number, line in enumerate(read_text(file).split("\n"), 1):
-        if line.partition("=")[0].strip(" \t\"'[]").replace("-", "_") == key:
+        if re.split("[=:]", line)[0].strip(" \t\"'[]").replace("-", "_") == key:
             return f":{number}"
     return ""

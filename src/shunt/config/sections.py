@@ -94,7 +94,7 @@ class TaskSettings(Section):
     prompt_column: str | None = None
     """The column that holds the prompt, if it is not `prompt`."""
     reward: Names = ()
-    """FILE.py:FUNCTION with TRL's signature; may be repeated. Without one, the tasks' tests grade."""
+    """FILE.py:FUNCTION or MODULE:FUNCTION with TRL's signature; may be repeated. Without one, tests grade."""
     reward_weights: Numbers = ()
     """A weight for each reward function. Without any, each has 1."""
 

@@ -25,7 +25,7 @@ def train(
 ) -> dict[str, Any] | None:
     """Do what `shunt train` does, and return the summary (None with `eval=False`).
 
-    `config` is a TOML file, a dict or a `Config`; keyword arguments override it. `tasks`, `eval_tasks` and
+    `config` is a TOML or YAML file, a dict or a `Config`; keyword arguments override it. `tasks`, `eval_tasks` and
     `pairs` may be lists of dicts or a `datasets` object. `reward` may be a function or a list of them, and
     `monitor` and `oracle` a function. Raises `InputError` for bad input and `RunError` for a failed run.
     """
