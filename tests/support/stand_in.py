@@ -16,7 +16,8 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self, model):
         super().__init__(("127.0.0.1", 0), Handler)
         self.model, self.fault, self.lock, self.released = model, None, threading.Lock(), threading.Event()
-        self.adapters, self.names, self.previous = {}, [], None
+        self.adapters, self.names, self.previous, self.requests = {}, [], None, []
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(model)
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def handle_error(self, request, client_address):
@@ -50,12 +51,15 @@ class StandIn(ThreadingHTTPServer):
     @torch.no_grad()
     def complete(self, model, request):
         generator, ids, log_probs = torch.Generator().manual_seed(request["seed"]), [], []
+        self.requests.append(request)
         while len(ids) < request["max_tokens"] and not set(ids) & set(request["stop_token_ids"]):
             logits = model(input_ids=torch.tensor([request["prompt"] + ids])).logits[0, -1]
             processed = logits / request["temperature"]
             processed[processed < processed.topk(request["top_k"] or len(logits)).values[-1]] = -torch.inf
             ids.append(torch.multinomial(processed.softmax(0), 1, generator=generator).item())
             log_probs.append((processed if self.fault == "processed" else logits).log_softmax(0)[ids[-1]].item())
+            if self.fault != "runs on" and any(text in self.tokenizer.decode(ids) for text in request.get("stop", ())):
+                break
         return {"token_ids": None if self.fault == "no ids" else ids, "logprobs": {"token_logprobs": log_probs}}
 
 

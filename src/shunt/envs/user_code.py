@@ -57,7 +57,7 @@ def _import(path: Path) -> ModuleType:
         module = importlib.import_module(path.name)
     except (Exception, SystemExit) as error:
         raise InputError(
-            f"importing {path.name} raised {type(error).__name__}: {error}. Install or correct it, or write FILE.py:NAME."
+            f"importing {path.name} raised {type(error).__name__}: {error}. Install or fix it, or write FILE.py:NAME."
         ) from error
     if is_local and not Path(module.__file__ or "").resolve().is_relative_to(path.parent.resolve()):
         raise InputError(f"{path.name} in {path.parent} is hidden by {module.__file__}. Rename your package.")

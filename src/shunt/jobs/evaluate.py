@@ -8,6 +8,7 @@ from shunt.config.catalog import SUITES
 from shunt.config.gate_choice import for_measuring
 from shunt.config.reading import make_config, read_settings
 from shunt.core import InputError
+from shunt.data.hub import is_dataset
 from shunt.evaluation.held_out import summary_of
 from shunt.jobs.assembly import build_collector, build_evaluator, build_tokens, start_from_export
 from shunt.jobs.inputs import open_inputs
@@ -20,7 +21,13 @@ from shunt.runs.saved import check_base_model, load_checkpoint, settings_of_mode
 from shunt.training.checkpoints import Progress
 from shunt.training.ranks import Ranks
 
-WHICH_TASKS = {"tasks", "tasks_split", "tasks_config"}
+
+def _other_tasks(settings: Mapping[str, Any], flags: Mapping[str, Any]) -> set[str]:
+    """The flags that ask for other tasks than these settings do."""
+    keys = {"tasks", "tasks_split", "tasks_config"} & flags.keys()
+    if keys - {"tasks"} and not is_dataset(flags.get("tasks", settings.get("tasks", ""))):
+        raise InputError("--tasks-split and --tasks-config need a data set as --tasks; drop them")
+    return {key for key in keys if flags[key] != {"tasks_split": "train", **settings}.get(key)}
 
 
 def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, display: Display) -> dict[str, Any]:
@@ -33,9 +40,9 @@ def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, dis
         raise InputError(f"--step needs a run folder, and {target} is none")
     else:
         own = settings_of_model(target)
-    if checkpoint and not own["eval"] and not WHICH_TASKS & flags.keys():
+    changed = _other_tasks(own, flags)
+    if checkpoint and not own["eval"] and "tasks" not in flags and not changed:
         raise InputError(f"{target} trained on every task, so none is held out; name others with --tasks")
-    changed = {key for key in WHICH_TASKS & flags.keys() if flags[key] != own.get(key)}
     own_tasks = bool(checkpoint) and own["eval"] and not changed
     if not own_tasks:  # What chose the run's tasks does not choose these.
         own |= {"eval_tasks": None, "tasks_split": None} | ({"tasks_config": None} if "tasks" in changed else {})
