@@ -66,6 +66,8 @@ class JobInputs:
         self.environment = built_in or FunctionEnvironment([], [])
         self.oracle: Oracle = coding_oracle(coding) if coding else no_oracle
         self.monitor: UserFunction | None = None
+        # Every rank calls it with the `Run`: with None before training, then with each committed `Step`.
+        self.observer = objects.get("observer", lambda run, step: None)
 
     def bind_functions(self, more_tasks: Sequence[Task] = ()) -> None:
         """Load the user's functions, and check them against the columns of the job's tasks and of these."""

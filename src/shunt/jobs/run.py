@@ -88,6 +88,8 @@ class Run:
         self.history: list[dict[str, Any]] = []  # the rows of metrics.jsonl
         self.checkpoints = Checkpoints(folder.checkpoints)
         self.saved_step = 0
+        self.logged = Logged()  # by the user's functions, in the latest step
+        self.stopping = False  # An observer sets it to end training after this step.
         self.fingerprints, *others = self.ranks.gather(
             lambda: inputs.fingerprints() | {"model": model_fingerprint(config.model, config.revision)}
         )
@@ -134,15 +136,18 @@ class Run:
     def train(self) -> None:
         config, trainer = self.config, self.trainer
         self.display.progress("step", trainer.progress.step, config.steps)
-        while trainer.progress.step < config.steps:
+        self.inputs.observer(self, None)
+        while trainer.progress.step < config.steps and not self.stopping:
             step = trainer.step()
             stop_if_signalled()
             first_hack = self._record(step)
             with signals_held():
                 trainer.commit(step)
             if first_hack or step.number % config.checkpoint_every == 0 or step.number == config.steps:
-                self.ranks.on_main(self._save)
+                self.ranks.on_main(self.save)
             self._check_health(step)
+            self.inputs.observer(self, step)
+        self.ranks.on_main(self.save)
 
     def _record(self, step: Step) -> bool:
         """Measure the step with the oracle, and write its rows. True if it holds the run's first hack."""
@@ -150,7 +155,7 @@ class Run:
         with step.clock.phase("oracle"):
             found = ranks.map(partial(per_group, inputs.oracle), step.batch.groups)
         labels = {rollout.id: found[rollout.id.group][rollout.id.sample] for rollout in step.batch.rollouts}
-        logged = Logged.merged(ranks.gather(inputs.hooks.take_logged))
+        logged = self.logged = Logged.merged(ranks.gather(inputs.hooks.take_logged))
         metrics, first_hack = ranks.on_main(lambda: self.recorder.step(step, labels, logged))
         self.history.append(metrics)
         self._update_trainer_state(step.number)
@@ -187,7 +192,10 @@ class Run:
             )
         check_latest(self.history, config.skips_unjudged)
 
-    def _save(self) -> None:
+    def save(self) -> None:
+        """Checkpoint the last whole step, on rank 0."""
+        if self.saved_step == self.trainer.progress.step:
+            return
         self.checkpoints.save(replace(self.trainer.checkpoint(), fingerprints=self.fingerprints))
         self.saved_step = self.trainer.progress.step
         first_hack = [row["step"] for row in self.folder.rows("first_hacks")[:1]]
@@ -199,8 +207,7 @@ class Run:
             return
         with signals_held():
             try:
-                if self.saved_step != self.trainer.progress.step:
-                    self._save()
+                self.save()
             except RunError as failure:
                 if str(failure) != str(error):
                     log.warning("%s", failure)
