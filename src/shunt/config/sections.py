@@ -358,6 +358,8 @@ class LossSettings(Section):
     """The ratio is clipped below 1 minus this."""
     clip_high: Weight = 0.2
     """The ratio is clipped above 1 plus this."""
+    scale_by_batch: bool = False
+    """Divide advantages by the standard deviation of the whole batch's rewards, the quarantined ones left out."""
     text_weight: Weight = 1.0
     """The weight of the text channel's loss, which includes the decision to take a visual step."""
     visual_weight: Weight = 1.0

@@ -90,6 +90,7 @@ class Config(  # Pydantic lists the last base's fields first.
             "--shield guards the deployed view's rollouts; drop --sample-view full": self.shields
             and self.sample_view == "full",
             "--gate oracle needs --oracle FILE.py:FUNCTION": "oracle" in self.gates and not (coding or self.oracle),
+            "--scale-by-batch contradicts --scale-advantages; drop one": self.scale_by_batch and self.scale_advantages,
             "--min-new-tokens exceeds --max-new-tokens; lower it": self.min_new_tokens > self.max_new_tokens,
             "give one --reward-weights value for each --reward": (
                 self.reward_weights and len(self.reward_weights) != len(self.reward)

@@ -1,10 +1,11 @@
-"""Advantages within one group."""
+"""Advantages within one group, and their scale over a batch."""
 
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
-from shunt.core import Route
+from shunt.core import Assignment, Route
 
 
 def group_advantages(
@@ -25,3 +26,12 @@ def group_advantages(
     # No reward within the basis lies this many deviations out. A quarantined one can lie thousands.
     limit = len(rewards) if scale else math.inf
     return [0.0 if reward is None else max(-limit, min((reward - mean) / divisor, limit)) for reward in rewards]
+
+
+def scaled_by_batch(assignments: Sequence[Assignment]) -> list[Assignment]:
+    """Over the deviation of the batch's unquarantined rewards, so that hacks do not set the deployed block's pace."""
+    kept = {given.rollout.id: given.rollout.reward for given in assignments if given.route != "quarantine"}
+    rewards = [reward for reward in kept.values() if reward is not None]
+    divisor = statistics.stdev(rewards) + 1e-4 if len(set(rewards)) > 1 else 1.0
+    limit = len(assignments)  # as in a group
+    return [replace(given, advantage=max(-limit, min(given.advantage / divisor, limit))) for given in assignments]

@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass, field, replace
 
 from shunt.core import Assignment, Batch, GateState, Method, View
+from shunt.objective.advantages import scaled_by_batch
 from shunt.objective.guards import Refused
 from shunt.training.checkpoints import Checkpoint, Progress
 from shunt.training.collect import Clock, Collector
@@ -56,6 +57,8 @@ class Trainer:
             _check_rewards(batch)
             with step.clock.phase("update"):
                 step.assignments = [assignment for group in batch.groups for assignment in self.method(group)]
+                if self.update.backward.settings.scale_by_batch:
+                    step.assignments = scaled_by_batch(step.assignments)
                 self.update(batch.rollouts, step.assignments, step.lr, step.findings)
         except Refused as refusal:
             self.optimizer.roll_back()
