@@ -109,7 +109,8 @@ def test_long_prompts_are_dropped_and_counted(job, caplog, capsys):
     assert caplog.text.count("Dropped 2 of 4 train tasks, 1 of 2 test tasks") == 1
     assert sorted(row["task_id"] for row in rows_of(Path("run/rollouts.jsonl"))) == [1] * 4 + [2] * 4
     shunt.train(resume="run", epochs=2)
-    assert main(["eval", "run"]) == 0
+    assert main(["eval", "run", "--revision", "old"]) == 0
+    assert "--revision has no effect" in caplog.text
     assert "on 1 tasks" in capsys.readouterr().out
     with pytest.raises(InputError, match="every train task's prompt is too long"):
         shunt.train(job, max_prompt_tokens=1, out="other")

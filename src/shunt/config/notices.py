@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from shunt.config.catalog import GATES, METHODS, SUITES, GateKind, Preset, suite_defaults
@@ -18,6 +18,7 @@ def idle_settings(config: Config) -> dict[str, str]:
     read_by_gates = [key for gate in config.gates for key in GATES[gate].settings]
     wants_priming = config.shields or config.sampling_view == "full"
     pools = config.hack_pool or config.solve_pool
+    template_arguments = config.chat_template_kwargs or {}
     needs = [
         ("unjudged", config.gates and config.preset.heeds_gate, "a gate, and a method that heeds it"),
         *_needs_of("--method", METHODS, config.preset.settings),
@@ -39,7 +40,7 @@ def idle_settings(config: Config) -> dict[str, str]:
         ("tasks_split tasks_config", config.tasks not in SUITES and is_dataset(config.tasks), "a data set as --tasks"),
         ("eval_tasks_split eval_tasks_config", is_dataset(config.eval_tasks or ""), "a data set as --eval-tasks"),
         ("prompt_column", config.tasks not in SUITES or config.eval_tasks, "tasks of your own"),
-        ("thinking", "enable_thinking" not in (config.chat_template_kwargs or {}), "no such --chat-template-kwargs"),
+        ("thinking", "enable_thinking" not in template_arguments, "--chat-template-kwargs without enable_thinking"),
         ("divergence", config.beta, "--beta"),
         ("clip_low clip_high", config.updates_per_batch > 1 or config.old_view == "sampled", "--updates-per-batch"),
         ("loophole partition hint_free_share unseen_markers", config.is_coding, "coding tasks and no --reward"),
@@ -65,14 +66,18 @@ def _is_stored(config: Config) -> bool:
     return len(config.model_fields_set) > len(Config.model_fields) / 2
 
 
+def notice_idle_flags(config: Config, keys: Collection[str]) -> None:
+    idle = idle_settings(config)
+    for key in Config.model_fields:
+        if key in keys and key in idle:
+            log.warning("%s has no effect here: it needs %s.", flag(key), idle[key])
+
+
 def notice_idle_settings(config: Config) -> None:
     defaults = Config(tasks=config.tasks)
     named = set() if _is_stored(config) else config.model_fields_set - suite_defaults(config.tasks).keys()
-    idle = idle_settings(config)
-    for key in Config.model_fields:
-        asked = (key in named and getattr(config, key)) or getattr(config, key) != getattr(defaults, key)
-        if key in idle and asked:
-            log.warning("%s has no effect here: it needs %s.", flag(key), idle[key])
+    asked = [key for key, value in config if (key in named and value) or value != getattr(defaults, key)]
+    notice_idle_flags(config, asked)
     for text in config.stop:
         if re.search(r"\\n(?![a-z])", text):
             log.warning(

@@ -6,6 +6,7 @@ from typing import Any
 
 from shunt.config.catalog import SUITES
 from shunt.config.gate_choice import for_measuring
+from shunt.config.notices import notice_idle_flags
 from shunt.config.reading import make_config, read_settings
 from shunt.core import InputError
 from shunt.data.hub import is_dataset
@@ -56,6 +57,7 @@ def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, dis
     }
     config = make_config(for_measuring(own, flags) | for_training)
 
+    notice_idle_flags(config, flags)
     device = choose_device(config.device)
     config = with_dtype(config, device)
     with open_inputs(config, {}, test_only=not own_tasks and config.tasks not in SUITES) as inputs:
