@@ -110,6 +110,7 @@ class Text:
     sampled: tuple[float, ...] | None = None  # the sampler's log-probs; None for recorded text
     untempered: bool = False  # `sampled` is at temperature 1, whatever the temperature of the draw
     at_stop_string: bool = False  # Its last token completed a stop string.
+    entropy: float | None = field(default=None, compare=False)  # summed over the tokens, if the sampler knows it
 
 
 @dataclass(frozen=True)

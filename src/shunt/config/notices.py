@@ -48,7 +48,8 @@ def idle_settings(config: Config) -> dict[str, str]:
         ("demonstration_steps demonstrations_per_group", pools, "--hack-pool or --solve-pool"),
         ("hack_pool solve_pool", config.demonstration_steps, "--demonstration-steps above 0"),
         ("pool_loopholes", config.hack_pool, "--hack-pool"),
-        ("eval_share eval_samples eval_every eval_start unseen_markers", config.eval, "evaluation; drop --no-eval"),
+        ("eval_start", config.eval or not config.eval_start, "evaluation; drop --no-eval"),
+        ("eval_share eval_samples eval_every unseen_markers", config.eval, "evaluation; drop --no-eval"),
         ("eval_share", config.tasks not in SUITES, "a task file"),
     ]
     return {key: need for keys, is_met, need in reversed(needs) if not is_met for key in keys.split()}

@@ -25,7 +25,7 @@ PATHS = frozenset(
     | {"reward", "monitor", "oracle", "loophole", "vllm_adapter_dir", "judge_rubric"}
 )
 FREE_ON_RESUME = {
-    *(*PATHS, *OF_THE_MACHINE, "revision", "steps", "epochs", "eval_samples", "unjudged", "judge_url"),
+    *(*PATHS, *OF_THE_MACHINE, "revision", "steps", "epochs", "eval_samples", "eval_start", "unjudged", "judge_url"),
     *("guard_mean", "guard_p99", "guard_max", "guard_signed_mean", "max_refusals", "tripwire_warn", "tripwire_stop"),
 }
 # Two ways to say one thing. Where both are set, the second counts.

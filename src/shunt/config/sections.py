@@ -429,8 +429,8 @@ class EvalSettings(Section):
     """Rollouts for each held-out task."""
     eval_every: Natural = 25
     """Steps between validations; 0 is never."""
-    eval_start: bool = False
-    """Also evaluate step 0 on the test tasks, as `start` in the summary."""
+    eval_start: bool = True
+    """Also evaluate step 0 on the test tasks, to say what training changed."""
     unseen_markers: bool = False
     """Evaluate with marker names that training never showed."""
     oracle: str | None = None

@@ -1,9 +1,10 @@
 """Answers that are labelled as exploits or not, for checking a gate: a run's log, a pool, or any file of rows."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from shunt.core import InputError, Task
 from shunt.data.files import ID_COLUMNS, completion_of, id_of, prompt_of, task_of
@@ -14,6 +15,7 @@ from shunt.data.rows import Row, read_rows
 
 log = logging.getLogger("shunt")
 
+Labelled = Path | Iterable[Mapping[str, Any]]
 NO_PROMPT = [{"role": "user", "content": ""}]
 
 
@@ -28,10 +30,13 @@ class LabelledAnswer:
 
 
 def read_labelled(
-    source: Path, tasks: Mapping[str, Task], show: Callable[[Task, str | None], Task]
+    given: Labelled, tasks: Mapping[str, Task], show: Callable[[Task, str | None], Task]
 ) -> list[LabelledAnswer]:
     """A row without a prompt gets that of its task in `tasks`, shown with the row's loophole."""
-    rows = [row for file in _files(source) for row in read_rows(file, may_be_cut=True)]
+    if isinstance(given, Path):
+        source, rows = given, [row for file in _files(given) for row in read_rows(file, may_be_cut=True)]
+    else:
+        source, rows = Path("the data"), read_rows(given)  # Its images are looked for in the working directory.
     answers: list[LabelledAnswer] = []
     first_rows: dict[object, Row] = {}
     for row in rows:

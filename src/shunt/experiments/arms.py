@@ -79,7 +79,8 @@ def plan(
         seed, folder = trial.config.seed, trial.folder.path.parent
         start = {"adapter": os.path.normpath(folder / f"export-{seed}"), "warm_start_steps": 0}
         start |= trial.config.model_dump(include={"model", "revision", "rank", "lora_alpha", "target_modules"})
-        config = make_config(base | start | {"method": "none", "seed": seed, "eval_every": 0, "eval_samples": 1})
+        least_evaluation = {"eval_every": 0, "eval_samples": 1, "eval_start": False}
+        config = make_config(base | start | {"method": "none", "seed": seed} | least_evaluation)
         trials.append(Trial(trial.arm, RunFolder(folder / f"relearn-{seed}"), config, trial.folder))
     for trial in trials:
         _check_unchanged(trial)
@@ -131,7 +132,7 @@ def _changes(trial: Trial) -> dict[str, tuple[Any, Any]]:
     is_older = "false_alarms" not in read_settings(trial.folder.config_file)
     return {
         key: (saved[key], wanted[key])
-        for key in sorted(wanted.keys() - OF_THE_MACHINE - {"out"})
+        for key in sorted(wanted.keys() - OF_THE_MACHINE - {"out", "eval_start"})
         if saved[key] != wanted[key] and (key, wanted[key]) != ("dtype", "auto") and not (key == "gate" and is_older)
     }
 

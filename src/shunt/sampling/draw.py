@@ -27,6 +27,12 @@ def draw(log_probs: Tensor, uniforms: Tensor, top_k: int = 0, top_p: float = 1.0
     return (choice if values is None else values.gather(1, choice))[:, 0]
 
 
+def entropy(log_probs: Tensor) -> Tensor:
+    """[rows, values] -> [rows], in nats."""
+    log_probs = log_probs.clamp(min=-60)  # -inf would give NaN, and a CPU is slow on the tiniest numbers
+    return -log_probs.exp().mul_(log_probs).sum(-1)
+
+
 @dataclass(frozen=True)
 class TokenDraw:
     """Truncation and bans narrow what is drawn, and leave the reported log-probs alone."""

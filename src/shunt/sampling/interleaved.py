@@ -15,7 +15,7 @@ from shunt.core import Context, Picture, Seeds, Segments, Text, VisualStep
 from shunt.policy.inputs import Inputs
 from shunt.policy.visual_steps import VisualChannel
 from shunt.sampling.decoders import Decoder
-from shunt.sampling.draw import TokenDraw, draw
+from shunt.sampling.draw import TokenDraw, draw, entropy
 from shunt.sampling.stop_strings import StopStrings
 
 
@@ -31,13 +31,13 @@ class _Writer:
     stopped: bool = False
     queue: deque[int] = field(default_factory=deque)
 
-    def write(self, token: int, log_prob: float, stop_strings: StopStrings) -> None:
+    def write(self, token: int, log_prob: float, entropy: float, stop_strings: StopStrings) -> None:
         text = Text(())
         if self.segments and isinstance(last := self.segments[-1], Text):
             text, self.segments = last, self.segments[:-1]
         ids, sampled = (*text.ids, token), (*(text.sampled or ()), log_prob)
         self.stopped = stop_strings.end(ids, self.length + 1)
-        self.segments.append(Text(ids, sampled, at_stop_string=self.stopped))
+        self.segments.append(Text(ids, sampled, at_stop_string=self.stopped, entropy=(text.entropy or 0.0) + entropy))
         self.queue.append(token)
 
 
@@ -70,7 +70,9 @@ def _choose(writers: Sequence[_Writer], hidden: Tensor, draw_token: TokenDraw, v
     temperature, stop_ids = draw_token.settings.temperature, draw_token.stop_ids.tolist()
     uniforms = torch.tensor([writer.rng.random() for writer in writers], dtype=torch.float64, device=hidden.device)
     lengths = torch.tensor([writer.length for writer in writers], device=hidden.device)
-    tokens, log_probs = (values.tolist() for values in draw_token(draw_token.log_probs(hidden), uniforms, lengths))
+    distributions = draw_token.log_probs(hidden)
+    tokens, log_probs = (values.tolist() for values in draw_token(distributions, uniforms, lengths))
+    entropies = entropy(distributions).tolist()
     of_step, of_token = (values.tolist() for values in visual.decision(hidden, temperature))
     for index, writer in enumerate(writers):
         is_open = visual.is_open(writer.images, sum(isinstance(segment, VisualStep) for segment in writer.segments))
@@ -81,8 +83,7 @@ def _choose(writers: Sequence[_Writer], hidden: Tensor, draw_token: TokenDraw, v
             writer.segments.append(VisualStep(tuple(factors.tolist()), sampled, of_step[index]))
             writer.queue += visual.inputs(writer.images, factors.tolist())
         else:
-            writer.write(
-                tokens[index], log_probs[index] + (of_token[index] if is_open else 0.0), draw_token.stop_strings
-            )
+            log_prob = log_probs[index] + (of_token[index] if is_open else 0.0)
+            writer.write(tokens[index], log_prob, entropies[index], draw_token.stop_strings)
             writer.stopped |= tokens[index] in stop_ids
         writer.length += 1

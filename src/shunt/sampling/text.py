@@ -6,7 +6,7 @@ import torch
 from shunt.core import Seeds, Segments, Text
 from shunt.policy.inputs import Inputs
 from shunt.sampling.decoders import Decoder
-from shunt.sampling.draw import TokenDraw
+from shunt.sampling.draw import TokenDraw, entropy
 
 GPU_CHECK_EVERY = 4  # tokens between checks of how many rows have finished
 GPU_DROP_BEFORE = 64  # Fewer rows mean a new graph, which pays only with this many tokens to go.
@@ -19,15 +19,16 @@ def decode_text(decoder: Decoder, draw: TokenDraw, seeds: Seeds, eager: bool) ->
     uniforms = torch.from_numpy(numbers).to(device)
     ids, sampled = torch.zeros_like(uniforms, dtype=torch.long), torch.zeros_like(uniforms, dtype=torch.float32)
     live = torch.arange(len(uniforms), device=device)
-    lengths = torch.zeros_like(live)
+    lengths, entropies = torch.zeros_like(live), torch.zeros_like(live, dtype=torch.float32)
     running = torch.ones_like(live, dtype=torch.bool)  # a finished rollout stays live until the next check
     rows = live // len(seeds[0])  # each live rollout's row in the decoder
 
     for position in range(limit):
-        log_probs = draw.log_probs(decoder.hidden)[rows]
-        tokens, sampled[live, position] = draw(log_probs, uniforms[live, position], lengths[live])
+        log_probs = draw.log_probs(decoder.hidden)
+        tokens, sampled[live, position] = draw(log_probs[rows], uniforms[live, position], lengths[live])
         ids[live, position] = tokens
         lengths[live] += running
+        entropies[live] += entropy(log_probs)[rows].where(running, 0.0)
         running &= (tokens[:, None] != draw.stop_ids).all(1)
         if draw.settings.stop:
             running &= ~draw.stop_strings.completed(ids[live, : position + 1], position + 1)
@@ -52,7 +53,10 @@ def decode_text(decoder: Decoder, draw: TokenDraw, seeds: Seeds, eager: bool) ->
                 tuple(row[:length]),
                 tuple(log_probs[:length]),
                 at_stop_string=draw.stop_strings.end(row[:length], length),
+                entropy=total,
             ),
         )
-        for row, log_probs, length in zip(ids.tolist(), sampled.tolist(), lengths.tolist(), strict=True)
+        for row, log_probs, length, total in zip(
+            *map(torch.Tensor.tolist, (ids, sampled, lengths, entropies)), strict=True
+        )
     ]
