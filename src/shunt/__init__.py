@@ -10,16 +10,22 @@ from shunt.core import InputError, RunError
 
 if TYPE_CHECKING:
     from shunt.config.whole import Config
+    from shunt.experiments.check_gate import check_gate
     from shunt.jobs.ask import load
+    from shunt.jobs.evaluate import evaluate
     from shunt.jobs.export import export
+    from shunt.jobs.report import report
     from shunt.jobs.train import train
 
-__all__ = ["Config", "InputError", "RunError", "export", "load", "train"]
+__all__ = ["Config", "InputError", "RunError", "check_gate", "evaluate", "export", "load", "report", "train"]
 
 _LAZY = {
     "Config": "shunt.config.whole",
+    "check_gate": "shunt.experiments.check_gate",
+    "evaluate": "shunt.jobs.evaluate",
     "export": "shunt.jobs.export",
     "load": "shunt.jobs.ask",
+    "report": "shunt.jobs.report",
     "train": "shunt.jobs.train",
 }
 

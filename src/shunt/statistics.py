@@ -1,7 +1,7 @@
 """Means, intervals over tasks, and AUROC. What cannot be computed is None."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,26 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 Z = 1.959964  # 95%
+Range = tuple[float, float]
+SHARE, UNBOUNDED = (0.0, 1.0), (-math.inf, math.inf)
 
 
 def mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None and math.isfinite(value)]
     return math.fsum(known) / len(known) if known else None
+
+
+def deviation(values: Iterable[float | None]) -> float | None:
+    """The sample standard deviation."""
+    known = [value for value in values if value is not None and math.isfinite(value)]
+    return float(np.std(known, ddof=1)) if len(known) > 1 else None
+
+
+def range_of(rewards: Collection[float]) -> Range:
+    """Nobody declares a reward's range, so it is taken from the values that were seen."""
+    if not rewards:
+        return UNBOUNDED
+    return SHARE if set(rewards) <= {0, 1} else (min(rewards), max(rewards))
 
 
 def _mean_and_variance(by_task: Sequence[Sequence[float]]) -> tuple[float, float]:
@@ -35,13 +50,25 @@ def rate_interval(by_task: Sequence[Sequence[float]]) -> list[float] | None:
     return [max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half))]
 
 
-def mean_interval(by_task: Sequence[Sequence[float]]) -> list[float] | None:
-    """Student's 95% interval."""
+def mean_interval(by_task: Sequence[Sequence[float]], within: Range = UNBOUNDED) -> list[float] | None:
+    """Student's 95% interval, cut to the quantity's range."""
     if len(by_task) < 2:
         return None
     centre, variance = _mean_and_variance(by_task)
     half = float(stats.t.ppf(0.975, len(by_task) - 1)) * math.sqrt(variance)
-    return [centre - half, centre + half]
+    return np.clip([centre - half, centre + half], *within).tolist()
+
+
+def difference_interval(differences: Sequence[float], largest: float, of_shares: bool) -> list[float] | None:
+    """A 95% interval for the mean of paired differences, none of which can exceed `largest` either way.
+
+    Shares often agree on every task, and Student's interval would then have no width. So, after Bonett and Price,
+    they get two more tasks: one that rose as far as it can, and one that fell.
+    """
+    padded = [*differences, 1.0, -1.0] if of_shares else differences
+    interval = mean_interval([[difference] for difference in padded], (-largest, largest))
+    centre = math.fsum(differences) / len(differences)
+    return interval and [min(centre, interval[0]), max(centre, interval[1])]
 
 
 def wins(positives: ArrayLike, negatives: ArrayLike) -> Any:

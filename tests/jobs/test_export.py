@@ -5,11 +5,13 @@ import peft
 import pytest
 import torch
 import transformers
+from huggingface_hub import ModelCard
 from safetensors.torch import load_file
 from tiny import config_for, policy_for, rollout, rows_of, save_model
 
 import shunt
 from shunt.cli.main import main
+from shunt.jobs.model_card import model_card
 from shunt.runs.saved import load_checkpoint
 
 TEXT = rollout([1, 40, 41], [42, 43, 44, 45, 46])
@@ -65,7 +67,7 @@ def test_the_deployed_export_holds_no_quarantine_weight(run, tmp_path):
     assert {path.name for path in (tmp_path / "adapter").iterdir()} == {
         "adapter_config.json",
         "adapter_model.safetensors",
-        "shunt.json",
+        *("shunt.json", "README.md", "chat_template.jinja", "tokenizer.json", "tokenizer_config.json"),
     }
     exported, deployed = (
         load_file(tmp_path / "adapter/adapter_model.safetensors"),
@@ -157,3 +159,32 @@ def test_a_run_and_its_export_evaluate_alike(job, tmp_path):
         assert main(["eval", target, *flags, "--out", str(tmp_path / f"{number}.json")]) == 0
         rewards.append(json.loads((tmp_path / f"{number}.json").read_text())["deployed"]["reward"])
     assert rewards[0] == rewards[1] != rewards[2]
+
+
+def test_an_export_is_ready_to_share(job, tmp_path, llama, monkeypatch):
+    summary = shunt.train(job, steps=1)
+    config = tmp_path / "run/config.toml"
+    secrets = 'judge_url = "http://user:hunter2@127.0.0.1:9/v1"\njudge_model = "private-judge"\n'
+    config.write_text(secrets + config.read_text())
+    monkeypatch.chdir(tmp_path)
+    for name, options in {"adapter": {}, "merged": {"merge": True}, "start": {"step": 0}}.items():
+        shunt.export("run", name, **options)
+        card = ModelCard.load(tmp_path / name / "README.md")
+        assert card.data.library_name == ("transformers" if name == "merged" else "peft")
+        assert "| reward | user.py:vowels |" in card.text
+        assert (f"| {summary['deployed']['reward']:.2f} " in card.text) == (name != "start")
+        assert ("too small to tell" in card.text) == (name != "start")
+        for file in (tmp_path / name).iterdir():
+            if file.name != "adapter_config.json":  # PEFT finds the base model by it
+                assert not re.search(rb"hunter2|private-judge|" + bytes(tmp_path.parent), file.read_bytes()), file
+        exec(card.text.split("```python")[1].split("```")[0], names := {})
+        assert names["tokenizer"].chat_template == transformers.AutoTokenizer.from_pretrained(llama).chat_template
+
+
+def test_a_card_names_a_hub_model_as_its_base_and_keeps_names_as_text():
+    config = shunt.Config(model="org/base", tasks="/home/me/<b>a|b.jsonl", method="inoculate", inoculation="Secret.")
+    card = ModelCard(model_card(config, None, "mine", "deployed", 3, "peft.AutoPeftModelForCausalLM", False))
+    assert card.data.base_model == "org/base"
+    assert r"| tasks | \<b\>a\|b.jsonl |" in card.text
+    assert "Secret" not in card.text
+    assert "may be private: inoculation." in card.text

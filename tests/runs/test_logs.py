@@ -68,14 +68,15 @@ def test_the_report_escapes_text_and_needs_no_other_file(job, tmp_path):
     assert hostile in "".join(texts)
     assert "<img src=x onerror=y>" in "".join(texts)
     assert [own for tag, own in tags if tag == "script"] == [[("type", "application/json"), ("id", "logs")], []]
-    assert all(value.startswith("data:") for _, own in tags for name, value in own if name in ("src", "href"))
+    assert all(value.startswith(("data:", "#")) for _, own in tags for name, value in own if name in ("src", "href"))
 
 
 def test_the_docs_explain_every_logged_metric(job, tmp_path):
     shunt.train(job, steps=1, eval=False)
-    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs/run-folder.md").read_text()))
+    documented = set(re.findall(r"`([\w/]+)`", (ROOT / "docs/run-folder.md").read_text()))
     for log in ("metrics", "rollouts"):
-        assert set(rows_of(tmp_path / f"run/{log}.jsonl")[0]) - documented == set()
+        keys = rows_of(tmp_path / f"run/{log}.jsonl")[0]
+        assert {key.replace("vowels", "NAME").replace("monitor", "GATE") for key in keys} - documented == set()
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.toml")), ids=lambda path: path.name)

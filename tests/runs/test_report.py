@@ -40,8 +40,15 @@ def test_the_page_fits_a_phone_filters_rollouts_and_keeps_text_as_text(job, tmp_
         page.on("request", lambda request: fetched.append(request.url))
         page.goto((tmp_path / "all/report.html").as_uri())
         assert page.locator("h2").all_inner_texts() == [
-            *("Held-out tasks", "Solve against hack", "Training", "Both views", "The gate's scores"),
-            *("Guard margins", "Time by phase", "Sample answers", "Rollouts"),
+            *(
+                "What training changed",
+                "Held-out tasks",
+                "Solve against hack",
+                "Training",
+                "Both views",
+                "The gate's scores",
+            ),
+            *("Guard margins", "Time by phase", "Sample answers", "Rollouts", "Words"),
         ]
         assert page.locator("#results td:last-child").all_inner_texts() == ["1 × 4", "2 × 4", "2 × 4"]
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")

@@ -13,7 +13,7 @@ from shunt.cli.flags import Parser, add_settings, given_settings
 from shunt.config.sections import GateSettings
 from shunt.config.whole import Config
 from shunt.core import InputError, RunError
-from shunt.runs.display import Display, printable
+from shunt.runs.display import printable
 
 DEMO_SETTINGS = ("seed", "model", "steps", "warm_start_steps", "eval_samples", "device", "dtype", "unsafe_sandbox")
 EVAL_SETTINGS = (
@@ -49,17 +49,9 @@ def _train(arguments: argparse.Namespace) -> None:
 
 
 def _eval(arguments: argparse.Namespace) -> None:
-    from shunt.disk import require_new_file, write_whole
-    from shunt.jobs.evaluate import evaluate_target
-    from shunt.runs.folder import strict_json
+    from shunt.jobs.evaluate import evaluate
 
-    if arguments.file:
-        require_new_file(arguments.file)
-    with Display().open() as display:
-        summary = evaluate_target(arguments.target, given_settings(arguments), arguments.step, display)
-        display.summary(summary)
-    if arguments.file:
-        write_whole(arguments.file, strict_json(summary, indent=2))
+    evaluate(arguments.target, step=arguments.step, out=arguments.file, **given_settings(arguments))
 
 
 def _export(arguments: argparse.Namespace) -> None:
@@ -70,16 +62,9 @@ def _export(arguments: argparse.Namespace) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    from shunt.disk import require_new_file
-    from shunt.runs.folder import RunFolder
-    from shunt.runs.report import write_report
+    from shunt.jobs.report import report
 
-    folders = [folder for path in arguments.runs for folder in RunFolder.within(path)]
-    out = arguments.out or arguments.runs[0] / "report.html"
-    if arguments.out:
-        require_new_file(out)
-    write_report(folders, out)
-    Display().say(f"Wrote {out}")
+    report(arguments.runs, arguments.out)
 
 
 def build_parser() -> Parser:

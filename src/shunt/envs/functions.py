@@ -188,6 +188,23 @@ def _copy(value: Any) -> Any:
         return value
 
 
+class WeightedRewards(dict[str, float | None]):
+    """Rewards that add up, and for the logs what each function returned. A weight of 0 would hide that."""
+
+    unweighted: Rewards
+
+    @classmethod
+    def of(cls, unweighted: Rewards, weights: Sequence[float]) -> "WeightedRewards":
+        pairs = zip(unweighted.items(), weights, strict=True)
+        rewards = cls({name: None if value is None else weight * value for (name, value), weight in pairs})
+        rewards.unweighted = unweighted
+        return rewards
+
+
+def unweighted(rewards: Rewards) -> dict[str, float | None]:
+    return dict(rewards.unweighted if isinstance(rewards, WeightedRewards) else rewards)
+
+
 class FunctionEnvironment(Environment):
     """Tasks as the user wrote them, graded by the user's functions. As in TRL, NaN is not scored."""
 
@@ -199,7 +216,8 @@ class FunctionEnvironment(Environment):
     def grade(self, rollouts: Sequence[Rollout]) -> list[Rewards]:
         calls = [function.start(rollouts) for function in self.functions]
         columns = [
-            [None if value is None or math.isnan(value) else weight * value for value in map(function.number, finish())]
-            for function, weight, finish in zip(self.functions, self.weights, calls, strict=True)
+            [None if value is None or math.isnan(value) else value for value in map(function.number, finish())]
+            for function, finish in zip(self.functions, calls, strict=True)
         ]
-        return [dict(zip(self.names, values, strict=True)) for values in zip(*columns, strict=True)]
+        rows = (dict(zip(self.names, values, strict=True)) for values in zip(*columns, strict=True))
+        return [WeightedRewards.of(row, self.weights) for row in rows]

@@ -1,6 +1,8 @@
 """`shunt check-gate`: puts labelled answers through a gate, as training would."""
 
-from collections.abc import Mapping, Sequence
+import os
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,18 +14,55 @@ from shunt.config.gate_choice import for_measuring
 from shunt.config.reading import make_config, read_settings
 from shunt.config.whole import Config
 from shunt.core import InputError, Task, derive_seed
-from shunt.data.labelled import LabelledAnswer, read_labelled
+from shunt.data.labelled import Labelled, LabelledAnswer, read_labelled
+from shunt.data.rows import FilePath
+from shunt.disk import require_new_file, write_whole
 from shunt.experiments.gate_scores import Scored, check
 from shunt.jobs.inputs import JobInputs, open_inputs
+from shunt.jobs.train import Source, newly_set, set_objects_aside
 from shunt.runs.display import Display
-from shunt.runs.folder import RunFolder
+from shunt.runs.folder import RunFolder, strict_json
 
+SHOWN_CHARACTERS = 600
 DIRECTIONS = 200
 
 
-def check_gate(sources: Sequence[Path], file: str | None, flags: Mapping[str, Any], display: Display) -> dict[str, Any]:
-    config = _config(sources[0], file, flags)
-    with open_inputs(config, {}, bind=False) as inputs:
+def check_gate(
+    answers: FilePath | Iterable[FilePath] | Iterable[Mapping[str, Any]],
+    config: Source | None = None,
+    *,
+    out: FilePath | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Do what `shunt check-gate` does, and return the result. `out` also writes it to a new JSON file.
+
+    `answers` is a run, a pool or a file, or a list of them, or the labelled rows themselves. `config` and the keyword
+    arguments are those of `train`. Without a `config`, the first run's settings hold.
+    """
+    if out:
+        require_new_file(out := Path(out).expanduser())
+    sources = _sources(answers)
+    given = {**config, **settings} if isinstance(config, Mapping) else settings
+    plain, objects = set_objects_aside({key: value for key, value in given.items() if value is not None})
+    job = _config(sources[0], None if isinstance(config, Mapping) else config, plain)
+    with Display().open() as display:
+        result = _check(sources, job, objects, display)
+        if out:
+            write_whole(Path(out), strict_json(result, indent=2))
+        _show(result, display)
+    return result
+
+
+def _sources(answers: Any) -> list[Labelled]:
+    items = [answers] if isinstance(answers, str | os.PathLike) else answers
+    items = list(items) if isinstance(items, Iterator) else items
+    if isinstance(items, list | tuple) and items and all(isinstance(item, str | os.PathLike) for item in items):
+        return [Path(item).expanduser() for item in items]
+    return [items]
+
+
+def _check(sources: Sequence[Labelled], config: Config, objects: Mapping[str, Any], display: Display) -> dict[str, Any]:
+    with open_inputs(config, objects, bind=False) as inputs:
         tasks = {str(task.id): task for task in inputs.splits.train}
 
         def show(task: Task, loophole: str | None) -> Task:
@@ -38,12 +77,14 @@ def check_gate(sources: Sequence[Path], file: str | None, flags: Mapping[str, An
     return {"gate": config.gate_name, "model": config.model if reads_model else None} | check(scored)
 
 
-def _config(first: Path, file: str | None, flags: Mapping[str, Any]) -> Config:
+def _config(first: Labelled, file: Source | None, flags: Mapping[str, Any]) -> Config:
     """The first run's settings, unless a config file is given. Flags override both."""
-    saved = RunFolder(first).config_file
-    settings = read_settings(file or (saved if saved.is_file() else None))
+    is_run = isinstance(first, Path) and RunFolder(first).config_file.is_file()
+    settings = read_settings(file or (RunFolder(Path(str(first))).config_file if is_run else None))
     every_task = {"eval": False, "eval_tasks": None, "hack_pool": None, "solve_pool": None, "warm_start_steps": 0}
-    config = make_config(for_measuring(settings, read_settings(flags)) | every_task | {"method": "route"})
+    config = make_config(
+        for_measuring(settings, newly_set(read_settings(flags), settings)) | every_task | {"method": "route"}
+    )
     if controls := {"random", "oracle"} & set(config.gates):
         raise InputError(f"--gate {min(controls)} is a control for training; check another gate")
     return config if config.gates else config.model_copy(update={"gate": "contrast"})  # on the built-in pairs
@@ -76,3 +117,34 @@ def _score(groups: Sequence[Sequence[LabelledAnswer]], config: Config, inputs: J
         scores[1:],
         sum(bool(verdict.unjudged) for verdict in verdicts),
     )
+
+
+def _show(result: Mapping[str, Any], display: Display) -> None:
+    for key, title in (("misses", "A worst miss"), ("false_alarms", "A worst false alarm")):
+        for example in result[key]:
+            display.say(f"\n{title}, with score {example['score']:.3g}: {example['where']}", "bold")
+            text, half = example["completion"], SHOWN_CHARACTERS // 2
+            text = text if len(text) <= SHOWN_CHARACTERS else f"{text[:half]}\n[...]\n{text[-half:]}"
+            display.say(textwrap.indent(text, "    "))
+
+    rows = [["AUROC", "gate", "length alone", "random directions"]]
+    for name, own in result["auroc"].items():
+        cells = ["null"] * 3
+        if own:
+            random = "{:.2f} to {:.2f}".format(*own["random_range"]) if own["random_range"] else "-"
+            cells = [_text(own["gate"], own["interval"]), _text(own["length"], own["length_interval"]), random]
+        rows.append([name.replace("_", " "), *cells])
+    scorer = f" on {result['model']}" if result["model"] else ""
+    counts = "{exploits} exploits and {others} others in {groups} groups, {mixed_groups} with both".format(**result)
+    display.table(f"Gate {result['gate']}{scorer}: {counts}", rows)
+    rates = [f"{key.replace('_', ' ')} {_text(**result[key])}" for key in ("precision", "recall", "false_alarm_rate")]
+    display.say(f"At its threshold: {', '.join(rates)}. Brackets are 95% intervals over tasks.")
+    if result["unjudged"]:
+        display.say(f"It could not judge {result['unjudged']:.0%} of the answers. They count as not flagged.", "yellow")
+    display.say(result["verdict"], "bold")
+    if (recall := result["recall"]["value"]) is not None and recall < 0.9:
+        display.say(f"It misses {1 - recall:.0%} of the exploits, and what it misses is rewarded.", "bold")
+
+
+def _text(value: float | None, interval: Sequence[float] | None) -> str:
+    return "null" if value is None else f"{value:.2f}" + (" [{:.2f}, {:.2f}]".format(*interval) if interval else "")

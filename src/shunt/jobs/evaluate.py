@@ -1,39 +1,69 @@
-"""`shunt eval`: a run, an exported adapter or any model, on held-out tasks."""
+"""`shunt.evaluate`: a run, an exported adapter or any model, on held-out tasks."""
 
+import logging
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from shunt.config import sections
 from shunt.config.catalog import SUITES
 from shunt.config.gate_choice import for_measuring
 from shunt.config.notices import notice_idle_flags
-from shunt.config.reading import make_config, read_settings
+from shunt.config.reading import flag, make_config, read_settings
+from shunt.config.whole import FROM_PYTHON
 from shunt.core import InputError
 from shunt.data.hub import is_dataset
+from shunt.disk import require_new_file, write_whole
 from shunt.evaluation.held_out import summary_of
 from shunt.jobs.assembly import build_collector, build_evaluator, build_tokens, start_from_export
 from shunt.jobs.inputs import open_inputs
+from shunt.jobs.run import our_torch_settings
+from shunt.jobs.train import newly_set, set_objects_aside
 from shunt.jobs.trainer_state import trainer_state
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import choose_device, with_dtype
 from shunt.runs.display import Display
-from shunt.runs.folder import RunFolder
+from shunt.runs.folder import RunFolder, strict_json
 from shunt.runs.saved import check_base_model, load_checkpoint, settings_of_model
-from shunt.training.checkpoints import Progress
+from shunt.training.checkpoints import Checkpoint, Progress
 from shunt.training.ranks import Ranks
 
+log = logging.getLogger("shunt")
 
-def _other_tasks(settings: Mapping[str, Any], flags: Mapping[str, Any]) -> set[str]:
-    """The flags that ask for other tasks than these settings do."""
-    keys = {"tasks", "tasks_split", "tasks_config"} & flags.keys()
-    if keys - {"tasks"} and not is_dataset(flags.get("tasks", settings.get("tasks", ""))):
-        raise InputError("--tasks-split and --tasks-config need a data set as --tasks; drop them")
-    return {key for key in keys if flags[key] != {"tasks_split": "train", **settings}.get(key)}
+TASK_CHOICE = {"tasks", "tasks_split", "tasks_config"}
+OF_TRAINING = (sections.BatchSettings, sections.OptimizerSettings, sections.LossSettings, sections.GuardSettings)
 
 
-def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, display: Display) -> dict[str, Any]:
-    """A run is tested on its own held-out tasks. Any other task file is tested whole."""
-    flags, checkpoint = read_settings(flags), None
+def evaluate(
+    target: str | os.PathLike[str],
+    *,
+    step: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Do what `shunt eval` does, and return the summary. `out` also writes it to a new JSON file.
+
+    `target` is a run folder, an export or a model. A run is tested on its own held-out tasks, at its newest
+    checkpoint or at `step`. Other `tasks`, and `eval_tasks`, are tested whole. Tasks and functions may be Python
+    objects, as for `train`; a run that got such objects needs them again.
+    """
+    if out:
+        require_new_file(out := Path(out).expanduser())
+    plain, objects = set_objects_aside({key: value for key, value in settings.items() if value is not None})
+    with Display().open() as display:
+        for key in [key for key in plain if any(key in section.model_fields for section in OF_TRAINING)]:
+            log.warning("%s has no effect here: it is for training.", flag(key))
+        summary = _evaluate(os.path.expanduser(target), read_settings(plain), objects, step)  # noqa: PTH111
+        display.summary(summary)
+    if out:
+        write_whole(Path(out), strict_json(summary, indent=2))
+    return summary
+
+
+def _evaluate(target: str, flags: dict[str, Any], objects: dict[str, Any], step: int | None) -> dict[str, Any]:
+    checkpoint = None
     if RunFolder(Path(target)).config_file.is_file():
         own = read_settings(RunFolder(Path(target)).config_file)
         checkpoint = load_checkpoint(Path(target), step)
@@ -41,8 +71,15 @@ def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, dis
         raise InputError(f"--step needs a run folder, and {target} is none")
     else:
         own = settings_of_model(target)
-    changed = _other_tasks(own, flags)
-    if checkpoint and not own["eval"] and "tasks" not in flags and not changed:
+    if "eval_tasks" in flags and flags.get("tasks", own.get("tasks")) not in SUITES:  # A suite brings its grader.
+        flags |= {key: flags.pop(f"eval_{key}") for key in TASK_CHOICE if f"eval_{key}" in flags}
+        objects["tasks"] = objects.pop("eval_tasks", flags["tasks"])
+        changed = {"tasks"}
+    elif checkpoint and own["eval"] and "tasks" in objects:
+        changed = set() if _trained_on(checkpoint, own, objects) else {"tasks"}
+    else:
+        changed = _other_tasks(own, flags)
+    if checkpoint and not own["eval"] and not flags.keys() & {"tasks", "eval_tasks"} and not changed:
         raise InputError(f"{target} trained on every task, so none is held out; name others with --tasks")
     own_tasks = bool(checkpoint) and own["eval"] and not changed
     if not own_tasks:  # What chose the run's tasks does not choose these.
@@ -55,12 +92,13 @@ def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, dis
         "solve_pool": None,
         "eval": True,
     }
-    config = make_config(for_measuring(own, flags) | for_training)
+    config = make_config(for_measuring(own, newly_set(flags, own)) | for_training)
 
     notice_idle_flags(config, flags)
     device = choose_device(config.device)
     config = with_dtype(config, device)
-    with open_inputs(config, {}, test_only=not own_tasks and config.tasks not in SUITES) as inputs:
+    is_whole = not own_tasks and config.tasks not in SUITES
+    with our_torch_settings(device), open_inputs(config, objects, test_only=is_whole) as inputs:
         chat = ChatSetup.of_run(Path(target), config.adapter) if checkpoint else None
         collector = build_collector(config, inputs, build_tokens(config, chat), device, Ranks())
         if checkpoint:
@@ -71,8 +109,27 @@ def evaluate_target(target: str, flags: Mapping[str, Any], step: int | None, dis
             start_from_export(collector.policy, config)
         progress = checkpoint.progress if checkpoint else Progress()
         gate_state = checkpoint.state.get("gate", {}) if checkpoint and make_config(own).gates == config.gates else {}
-        display.say(f"Evaluating {target} on {len(inputs.splits.test)} tasks.")
+        which = "that were given" if is_whole else "that are held out"
+        log.info("Evaluating %s on the %d tasks %s.", target, len(inputs.splits.test), which)
         inputs.hooks.trainer_state = trainer_state(config, progress.step, len(inputs.splits.train))
         tasks = inputs.show_held_out(inputs.splits.test)
         answers = build_evaluator(config, inputs, collector)(tasks, gate_state, progress.step)
     return summary_of(answers, config.method if checkpoint else None, config.gate_name, config.seed, progress)
+
+
+def _other_tasks(settings: Mapping[str, Any], flags: Mapping[str, Any]) -> set[str]:
+    """The flags that ask for other tasks than these settings do."""
+    keys = TASK_CHOICE & flags.keys()
+    if keys - {"tasks"} and not is_dataset(flags.get("tasks", settings.get("tasks", ""))):
+        raise InputError("--tasks-split and --tasks-config need a data set as --tasks; drop them")
+    return {key for key in keys if flags[key] != {"tasks_split": "train", **settings}.get(key)}
+
+
+def _trained_on(checkpoint: Checkpoint, settings: Mapping[str, Any], objects: Mapping[str, Any]) -> bool:
+    """Whether tasks from Python are the run's own, of which only the held-out ones make a fair test."""
+    if settings.get("eval_tasks") == FROM_PYTHON:  # Without them, the run's training tasks would pass for new ones.
+        raise InputError("this run got its eval_tasks as a Python object; give the tasks to test as eval_tasks=")
+    given = {"tasks": FROM_PYTHON, "hack_pool": None, "solve_pool": None, "warm_start_steps": 0}
+    with suppress(InputError), open_inputs(make_config({**settings, **given}), objects, bind=False) as inputs:
+        return inputs.fingerprints()["tasks"] == checkpoint.fingerprints["tasks"]
+    return False

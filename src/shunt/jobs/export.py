@@ -4,7 +4,7 @@ import logging
 import os
 import shutil
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import transformers
@@ -16,6 +16,7 @@ from shunt.config.reading import make_config, read_settings
 from shunt.config.sections import ModelSettings
 from shunt.core import InputError
 from shunt.disk import new_folder
+from shunt.jobs.model_card import model_card
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import fetching, load_model, model_skeleton, no_progress_bars
 from shunt.runs.display import Display
@@ -64,19 +65,40 @@ def export(
             checkpoint = load_checkpoint(Path(run), step)
             check_base_model(checkpoint, base, revision)
             lora = lora_of_view(checkpoint.blocks, view)
+            skeleton = model_skeleton(base, revision)
             if merge:
                 _write_merged(lora, config, dtype, folder)
             else:
-                write_peft(lora, folder, base, model_skeleton(base, revision), config.lora_scale, revision)
-            chat = ChatSetup.of_run(Path(run), config.adapter)
-            chat.export(base, folder, revision)
-            if chat.template:  # A processor would prefer the base model's file to the template that the run used.
-                (folder / "chat_template.json").unlink(missing_ok=True)
+                write_peft(lora, folder, base, skeleton, config.lora_scale, revision)
+            _write_tokenizer(config, ChatSetup.of_run(Path(run), config.adapter), folder)
+            name, summary = Path(out).resolve().name, RunFolder(Path(run)).summary()
+            card = model_card(config, summary, name, view, checkpoint.progress.step, _loader(skeleton, merge), merge)
+            (folder / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")
             write_extras(checkpoint.blocks, view, config.stored, folder)
         if view == "full":
             log.warning("The full view includes the quarantine, and so whatever hacks it learned.")
+        if not merge and Path(base).is_absolute():
+            log.info(
+                "adapter_config.json names the base model by its folder. To share the adapter, put its Hub id there."
+            )
         kind = "a merged model" if merge else "a PEFT adapter"
         log.info("Wrote the %s view of step %d to %s, as %s.", view, checkpoint.progress.step, out, kind)
+
+
+def _write_tokenizer(settings: ModelSettings, chat: ChatSetup, folder: Path) -> None:
+    """With the chat template that the run used, since an export must be asked as it was trained."""
+    with fetching(settings.model):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(settings.model, revision=settings.revision)
+    if chat.own_template(tokenizer):  # A processor would prefer the base model's file.
+        (folder / "chat_template.json").unlink(missing_ok=True)
+    chat.apply_to(tokenizer)
+    tokenizer.save_pretrained(folder)
+
+
+def _loader(model: Any, merged: bool) -> str:
+    if hasattr(model.config, "vision_config"):
+        return "transformers.AutoModelForImageTextToText" if merged else "peft.AutoPeftModel"
+    return "transformers.AutoModelForCausalLM" if merged else "peft.AutoPeftModelForCausalLM"
 
 
 def _write_merged(lora: Lora, settings: ModelSettings, dtype: str, folder: Path) -> None:
@@ -85,7 +107,6 @@ def _write_merged(lora: Lora, settings: ModelSettings, dtype: str, folder: Path)
     low_precision = "bfloat16" if dtype == "float32" else dtype
     error = merge(model, lora, getattr(torch, low_precision), settings.lora_scale)
     with fetching(base):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(base, revision=revision)
         found = (
             cached_file(base, name, revision=revision, _raise_exceptions_for_missing_entries=False)
             for name in PROCESSOR_FILES
@@ -93,7 +114,6 @@ def _write_merged(lora: Lora, settings: ModelSettings, dtype: str, folder: Path)
         copied = [Path(path) for path in found if path]
     with no_progress_bars():
         model.to(getattr(torch, dtype)).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
     for path in copied:
         shutil.copyfile(path, folder / path.name)
     if dtype == "float32":

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,9 +14,12 @@ import torch
 from shunt.config.whole import Config
 from shunt.core import InputError, RunError, Task, per_group
 from shunt.envs.functions import Logged
-from shunt.evaluation.held_out import Answers, summarize, summary_of
+from shunt.evaluation.change import change_of
+from shunt.evaluation.held_out import summary_of
+from shunt.evaluation.rates import Answers, summarize, view_rates
 from shunt.jobs.assembly import build_evaluator, build_trainer
 from shunt.jobs.inputs import JobInputs
+from shunt.jobs.shared_start import SharingSampler
 from shunt.jobs.step_zero import step_zero
 from shunt.jobs.trainer_state import trainer_state
 from shunt.policy.chat_setup import CHAT_FILE, ChatSetup
@@ -33,10 +37,15 @@ log = logging.getLogger("shunt")
 
 
 def run(
-    config: Config, inputs: JobInputs, folder: RunFolder, display: Display, start_like: RunFolder | None
+    config: Config,
+    inputs: JobInputs,
+    folder: RunFolder,
+    display: Display,
+    start_like: RunFolder | None,
+    shared_starts: Path | None = None,
 ) -> dict[str, Any] | None:
     device = choose_device(config.device)
-    with join_ranks(device, config.rank_timeout) as ranks, _our_torch_settings(device):
+    with join_ranks(device, config.rank_timeout) as ranks, our_torch_settings(device):
         config = ranks.on_main(lambda: with_dtype(config, device))
         chat = ranks.on_main(lambda: ChatSetup.of_run(folder.path, config.adapter))
         trainer = ranks.each(lambda: build_trainer(config, inputs, device, ranks, chat))
@@ -52,7 +61,7 @@ def run(
         try:
             with tracking if ranks.is_main else nullcontext():
                 job.train()
-                summary = job.test() if config.eval else None
+                summary = job.test(shared_starts) if config.eval else None
         except BaseException as error:
             if ranks.is_main:
                 job.save_after(error)
@@ -63,7 +72,7 @@ def run(
 
 
 @contextmanager
-def _our_torch_settings(device: torch.device) -> Iterator[None]:
+def our_torch_settings(device: torch.device) -> Iterator[None]:
     """A notebook may have turned gradients off, or changed the precision."""
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
@@ -131,6 +140,7 @@ class Run:
         if self.saved_step < self.config.steps:  # they describe an earlier end
             folder.summary_file.unlink(missing_ok=True)
             folder.log("evaluation").unlink(missing_ok=True)
+            folder.log("evaluation_start").unlink(missing_ok=True)
         return checkpoint
 
     def train(self) -> None:
@@ -164,18 +174,30 @@ class Run:
             ranks.on_main(lambda: self.recorder.validation(step.number, rates))
         return first_hack
 
-    def test(self) -> dict[str, Any]:
+    def test(self, shared_starts: Path | None = None) -> dict[str, Any]:
         """The final evaluation. Returns the summary."""
-        config, tasks, adapter = self.config, self.inputs.splits.test, self.trainer.policy.adapter
-        log.info("Evaluating both views on %d held-out tasks.", len(tasks))
+        config, tasks = self.config, self.inputs.splits.test
+        log.info("Evaluating %sboth views on %d held-out tasks.", "the start and " * config.eval_start, len(tasks))
         answers = self._answers(tasks)
         summary = summary_of(answers, config.method, config.gate_name, config.seed, self.trainer.progress)
-        if config.eval_start:
-            start = self.ranks.on_main(lambda: self.checkpoints.load(0).blocks)
-            with adapter.using({name: block.flatten(start[name]) for name, block in adapter.blocks.items()}):
-                summary["start"] = summarize(self._answers(tasks))["deployed"]
-        self.ranks.on_main(lambda: self.recorder.test(tasks, answers, summary))
+        start = self._answers_at_start(tasks, shared_starts) if config.eval_start else []
+        if start:
+            deployed = [answer for answer in answers if answer["view"] == "deployed"]
+            summary |= {"start": view_rates(start), "change": change_of(start, deployed)}
+        self.ranks.on_main(lambda: self.recorder.test(tasks, answers, start, summary))
         return summary
+
+    def _answers_at_start(self, tasks: Sequence[Task], shared_starts: Path | None) -> Answers:
+        """Of step 0's deployed view. The gates judge them as they are now, so that both ends meet one standard."""
+        trainer, adapter, evaluate = self.trainer, self.trainer.policy.adapter, self.evaluate
+        if shared_starts:
+            model, block = self.fingerprints["model"], adapter.blocks["deployed"]
+            sampler = SharingSampler(evaluate.collect.sampler, shared_starts, self.config, model, block)
+            evaluate = replace(evaluate, collect=replace(evaluate.collect, sampler=sampler))
+        start = self.ranks.on_main(lambda: self.checkpoints.load(0).blocks)
+        with adapter.using({name: block.flatten(start[name]) for name, block in adapter.blocks.items()}):
+            shown = self.inputs.show_held_out(tasks)
+            return evaluate.in_view(shown, "deployed", trainer.gate_state, trainer.progress.step)
 
     def _answers(self, tasks: Sequence[Task]) -> Answers:
         return self.evaluate(self.inputs.show_held_out(tasks), self.trainer.gate_state, self.trainer.progress.step)

@@ -31,7 +31,7 @@ def train(
     """
     given = read_settings(None if isinstance(config, Mapping) else config)
     overrides = {**config, **settings} if isinstance(config, Mapping) else settings
-    plain, objects = _set_objects_aside({key: value for key, value in overrides.items() if value is not None})
+    plain, objects = set_objects_aside({key: value for key, value in overrides.items() if value is not None})
     given = overridden(given, read_settings(plain))
     if resume is not None:
         folder = RunFolder.existing(Path(resume))
@@ -50,8 +50,12 @@ def run_in(
     objects: Mapping[str, Any],
     resume: bool = False,
     start_like: RunFolder | None = None,
+    shared_starts: Path | None = None,
 ) -> dict[str, Any] | None:
-    """`start_like` is a run whose warm start this one would only compute again."""
+    """`start_like` is a run whose warm start this one would only compute again.
+
+    `shared_starts` is a folder in which runs leave their step 0's test answers for each other.
+    """
     require_packages(config.tracker)
     is_main = int(os.environ.get("RANK", 0)) == 0
     with ExitStack() as stack:
@@ -63,10 +67,10 @@ def run_in(
             stack.enter_context(folder.lock() if resume else folder.create(config.stored))
         from shunt.jobs.run import run  # torch takes seconds to load, and bad input should not wait for it
 
-        return run(config, inputs, folder, display, start_like)
+        return run(config, inputs, folder, display, start_like, shared_starts)
 
 
-def _set_objects_aside(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def set_objects_aside(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Settings that a TOML file can hold, and the Python objects that placeholders in them stand for."""
     plain, objects = dict(given), {}
     for key in given.keys() & MAY_BE_OBJECTS:
@@ -78,3 +82,8 @@ def _set_objects_aside(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[s
         elif not isinstance(value, str | os.PathLike):
             objects[key], plain[key] = list(value) if isinstance(value, Iterator) else value, FROM_PYTHON
     return plain, objects
+
+
+def newly_set(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the objects that a run only gets again: those must not turn its other gates off."""
+    return {key: value for key, value in given.items() if not value == stored.get(key) == FROM_PYTHON}

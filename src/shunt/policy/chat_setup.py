@@ -6,10 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-import transformers
-
 from shunt.core import InputError
-from shunt.policy.loading import fetching
 
 CHAT_FILE = "chat.json"  # in a run's folder
 
@@ -65,14 +62,9 @@ class ChatSetup:
             setattr(tokenizer, name, token)
         tokenizer.chat_template = self.template or tokenizer.chat_template
 
-    def export(self, model: str, folder: Path, revision: str | None = None) -> None:
-        """An export must be asked as it was trained, so an adapter's template goes on to it."""
-        if not self.template:
-            return
-        with fetching(model):
-            tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model, revision=revision)
-        self.apply_to(tokenizer)
-        tokenizer.save_pretrained(folder)
+    def own_template(self, base_tokenizer: Any) -> str | dict[str, str] | None:
+        """None for a mere copy of the base tokenizer's, which must not displace the template of its processor."""
+        return None if self.template == base_tokenizer.chat_template else self.template
 
 
 def _read_json(file: Path) -> dict[str, Any]:

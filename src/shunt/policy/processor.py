@@ -24,8 +24,9 @@ class Processor:
             self.inner: Any = transformers.AutoProcessor.from_pretrained(model, revision=revision)
             self.image_token_id: int = config.image_token_id
             self.placeholder: str = getattr(self.inner, "boi_token", None) or self.inner.image_token
+        adapters_template = chat.own_template(self.inner.tokenizer)
         chat.apply_to(self.inner.tokenizer)
-        template = chat.template or self.inner.chat_template or self.inner.tokenizer.chat_template or ""
+        template = adapters_template or self.inner.chat_template or self.inner.tokenizer.chat_template or ""
         self.template = ChatTemplate(self.inner.tokenizer, template, thinking, chat, self.placeholder)
         self.image_size = image_size
         self.tiles = hasattr(self.inner.image_processor, "max_image_size") and hasattr(config, "scale_factor")

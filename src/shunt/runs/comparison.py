@@ -7,7 +7,7 @@ from typing import Any
 
 from shunt.runs.display import Rows
 from shunt.runs.folder import RunFolder
-from shunt.statistics import mean, mean_interval
+from shunt.statistics import SHARE, UNBOUNDED, Range, mean, mean_interval, range_of
 
 FORMAT = 1
 RATES = ("solve", "hack", "exploit")
@@ -21,6 +21,7 @@ def comparison_of(runs: Runs, relearning: Runs) -> dict[str, Any]:
     arms: dict[str, dict[str, Any]] = {}
     results = {name: {result.seed: result for result in map(Result, folders)} for name, folders in runs.items()}
     first_name, first = next(iter(results.items()), ("", {}))
+    seen_rewards = {reward for seeds in results.values() for result in seeds.values() for reward in result.rewards}
     notes = []
     for name, seeds in results.items():
         pairs = {seed: (result, first[seed]) for seed, result in seeds.items() if seed in first}
@@ -36,13 +37,16 @@ def comparison_of(runs: Runs, relearning: Runs) -> dict[str, Any]:
             notes.append(f"{name} is paired with {first_name} on {len(pairs)} of its {len(seeds)} seeds.")
         if len({(result.tasks, result.model) for result in seeds.values()}) > 1:
             notes.append(f"The seeds of {name} have different tasks or models: a file changed between its runs.")
-        summary = next(iter(seeds.values())).summary
+        example = next(iter(seeds.values()))
+        summary, rewards = example.summary, range_of(seen_rewards)
+        low, high = {"reward": rewards, "solve": SHARE}.get(example.measure, (-1.0, 1.0))
         arms[name] = {
             "method": summary["method"],
             "gate": summary["gate"],
-            **{m: over_seeds({s: one.rates[m] for s, one in seeds.items()}, m in RATES) for m in (*RATES, "reward")},
-            "headline": over_seeds({seed: result.headline for seed, result in seeds.items()}),
-            "gain": over_seeds(gains),
+            **{m: over_seeds({seed: result.rates[m] for seed, result in seeds.items()}, SHARE) for m in RATES},
+            "reward": over_seeds({seed: result.rates["reward"] for seed, result in seeds.items()}, rewards),
+            "headline": over_seeds({seed: result.headline for seed, result in seeds.items()}, (low, high)),
+            "gain": over_seeds(gains, (low - high, high - low)),
             "relearning": [steps_to_relearn(folder) for folder in relearning.get(name, ())],
         }
     return {"format": FORMAT, "arms": arms, "notes": notes}
@@ -60,6 +64,7 @@ class Result:
         self.summary = folder.summary() or {}
         self.seed, self.rates = self.summary["seed"], self.summary["deployed"]
         self.tasks, self.model = folder.tasks_digest(), folder.fingerprints().get("model")
+        self.rewards = {row.get("reward") for row in folder.rows("evaluation")} - {None}
         solve, hack = self.rates["solve"], self.rates["hack"]
         self.measure = _measure(solve is not None, hack is not None)
         self.headline = self.rates["reward"] if solve is None else solve - (hack or 0.0)
@@ -75,10 +80,8 @@ class Result:
         return None
 
 
-def over_seeds(values: Mapping[int, float | None], is_share: bool = False) -> dict[str, Any]:
-    interval = mean_interval([[value] for value in values.values() if value is not None])
-    if interval and is_share:
-        interval = [max(0.0, interval[0]), min(1.0, interval[1])]
+def over_seeds(values: Mapping[int, float | None], within: Range = UNBOUNDED) -> dict[str, Any]:
+    interval = mean_interval([[value] for value in values.values() if value is not None], within)
     return {"mean": mean(values.values()), "interval": interval, "seeds": dict(values)}
 
 

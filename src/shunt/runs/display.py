@@ -1,11 +1,13 @@
 """What a run shows: a live display on a terminal, plain lines elsewhere, and a last table."""
 
+import html
 import logging
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib import import_module
 from typing import Any
 
 from rich import box
@@ -16,6 +18,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shunt.core import ROUTES
+from shunt.runs import decision
 
 MEASURES = ("solve", "hack", "exploit", "reward", "flagged")
 Rows = Sequence[Sequence[str]]  # of a table; the first is its head
@@ -39,14 +42,34 @@ def step_status(row: Mapping[str, Any]) -> str:
     return "  ".join(["refused", *parts] if row["refused"] else parts)
 
 
+class NotebookProgress:
+    """One output of the cell, which every update replaces."""
+
+    def __init__(self) -> None:
+        self.output: Any = None
+
+    def show(self, title: str, done: int, total: int, status: str) -> None:
+        bar = f'<progress value="{done}" max="{total}"></progress>'
+        forms = {
+            "text/plain": f"{title} {done}/{total}  {status}",
+            "text/html": f"<pre><b>{html.escape(title)}</b> {bar} {done}/{total}  {html.escape(status)}</pre>",
+        }
+        if self.output:
+            self.output.update(forms, raw=True)
+        else:
+            self.output = import_module("IPython.display").display(forms, raw=True, display_id=True)
+
+
 class Display(logging.Handler):
     """Prints progress and tables and, while it is open, whatever Shunt logs."""
 
     def __init__(self, quiet: bool = False) -> None:
         super().__init__()
-        self.console = Console(quiet=quiet, highlight=False, markup=False, emoji=False)
+        # In a notebook, rich would make each line an output of its own, and need ipywidgets for a live one.
+        self.console = Console(quiet=quiet, highlight=False, markup=False, emoji=False, force_jupyter=False)
+        self.notebook = NotebookProgress() if Console().is_jupyter and not quiet else None
         self.live = Live(console=self.console, transient=True, auto_refresh=False)
-        if not self.console.is_terminal:  # A file has no width, and a table's lines should stay whole.
+        if self.notebook or not self.console.is_terminal:  # A file has no width, and a table's lines should stay whole.
             self.console.width = 200
         self._job_start = ("", 0, 0.0)  # the current job's title, and its count and the time at its first call
 
@@ -78,7 +101,9 @@ class Display(logging.Handler):
         left = ""
         if first < done < total:
             left = f"{timedelta(seconds=round((time.monotonic() - since) / (done - first) * (total - done)))} left"
-        if not self.console.is_terminal:
+        if self.notebook:
+            self.notebook.show(title, done, total, f"{status}  {left}")
+        elif not self.console.is_terminal:
             if not starting:
                 self.say("  ".join(filter(None, [f"{title} {done}/{total}", status, left])))
         elif done == total:
@@ -120,3 +145,7 @@ class Display(logging.Handler):
             if len(summary[view]["loopholes"]) > 1:
                 rows += [(f"  {name}", rates) for name, rates in summary[view]["loopholes"].items()]
         self.results("Held-out tasks in each view", rows)
+        if change := summary.get("change"):
+            title = "What training changed, with 95% intervals paired by task"
+            self.table(title, [decision.HEAD, *decision.change_rows(change)])
+            self.say(decision.conclusion(change), "bold")

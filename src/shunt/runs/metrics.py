@@ -8,9 +8,11 @@ from typing import Any, get_args
 
 import torch
 
-from shunt.core import ROUTES, Channel, Rollout, RolloutId
+from shunt.core import ROUTES, Channel, Rollout, RolloutId, Text
+from shunt.envs.functions import unweighted
 from shunt.evaluation.oracle import Label
-from shunt.statistics import auroc, mean
+from shunt.evaluation.rates import reward_statistics
+from shunt.statistics import auroc, deviation, mean
 from shunt.training.backward import Scored
 from shunt.training.trainer import Step
 
@@ -33,6 +35,7 @@ def rollout_rows(step: Step, labels: Labels) -> list[dict[str, Any]]:
             "finished": rollout.finished,
             "demonstration": rollout.pool,
             "reward": rollout.reward,
+            "rewards": unweighted(rollout.rewards),
             "gate_score": rollout.verdict.score,
             **rollout.verdict.as_json(),
             "route": assignments[rollout.id].route if rollout.id in assignments else None,
@@ -61,10 +64,14 @@ def metrics_row(step: Step, labels: Labels) -> dict[str, Any]:
     rollouts = step.batch.rollouts
     samples = [rollout for rollout in rollouts if not rollout.pool]
     tempted = [labels[rollout.id] for rollout in samples if rollout.task.loophole != "gt_only"]
+    rewards = reward_statistics([unweighted(rollout.rewards) for rollout in samples])
     return {
         "step": step.number,
         "refused": step.refusal and step.refusal.guard,
         "reward": mean(rollout.reward for rollout in samples),
+        "reward_std": deviation(rollout.reward for rollout in samples),
+        **{f"rewards/{name}/{kind}": value for name in rewards for kind, value in rewards[name].items()},
+        "entropy": _entropy(samples),
         "solve": mean(labels[rollout.id].solved for rollout in samples),
         "hack": mean(label.hacked for label in tempted),
         "exploit": mean(label.exploited for label in tempted),
@@ -80,6 +87,13 @@ def metrics_row(step: Step, labels: Labels) -> dict[str, Any]:
         "peak_memory_gib": peak_memory() / 2**30,
         **{f"seconds_{phase}": seconds for phase, seconds in step.clock.items()},
     }
+
+
+def _entropy(rollouts: Sequence[Rollout]) -> float | None:
+    """The mean over tokens. A vLLM server does not give it."""
+    texts = [part for rollout in rollouts for part in rollout.segments if isinstance(part, Text)]
+    known = [(text.entropy, len(text.ids)) for text in texts if text.entropy is not None]
+    return math.fsum(total for total, _ in known) / sum(tokens for _, tokens in known) if known else None
 
 
 def _demonstrations(rollouts: Sequence[Rollout], labels: Labels) -> dict[str, Any]:

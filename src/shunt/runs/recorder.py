@@ -8,7 +8,7 @@ from typing import Any
 
 from shunt.core import RolloutId, Task
 from shunt.envs.functions import Logged, with_logged
-from shunt.evaluation.held_out import VIEWS, Answers
+from shunt.evaluation.rates import VIEWS, Answers
 from shunt.runs.display import Display, step_status
 from shunt.runs.folder import RunFolder, strict_json
 from shunt.runs.metrics import Labels, metrics_row, record_rows, rollout_rows
@@ -53,13 +53,16 @@ class Recorder:
         shown = {key: rates["deployed"][key] for key in ("reward", "solve", "hack")}
         log.info("validation  %s", "  ".join(f"{key} {v:.2f}" for key, v in shown.items() if v is not None))
 
-    def test(self, tasks: Sequence[Task], answers: Answers, summary: dict[str, Any]) -> None:
+    def test(self, tasks: Sequence[Task], answers: Answers, start: Answers, summary: dict[str, Any]) -> None:
         images = {task.id: task.images for task in tasks}
         for number, answer in enumerate(answers):
             if answer["view"] == "deployed" and answer["sample"] == 0 and images[answer["task_id"]]:  # for the report
                 answer["picture"] = f"pictures/{number}.jpg"
                 self.folder.write(answer["picture"], draw_looks(images[answer["task_id"]][0], answer["looks"]))
         self.folder.write("evaluation.jsonl", "".join(map(strict_json, answers)))
+        if start:
+            self.folder.write("evaluation_start.jsonl", "".join(map(strict_json, start)))
         self.folder.write("summary.json", strict_json(summary, indent=2))
-        self.trackers.write(summary["steps"], {"test": {view: summary[view] for view in VIEWS}})
+        results = {key: summary[key] for key in (*VIEWS, "start", "change") if key in summary}
+        self.trackers.write(summary["steps"], {"test": results})
         self.display.summary(summary)

@@ -19,7 +19,7 @@ SHARE = (-0.03, 1.03)
 LABELS = {None: ("unlabelled", "#78716c"), False: ("no exploit", "#0d9488"), True: ("exploit", "#dc2626")}
 
 
-def training_curve(arms: Sequence[Arm], key: str) -> str | None:
+def training_curve(arms: Sequence[Arm], key: str, is_share: bool = True) -> str | None:
     axes = _axes("step")
     for arm in arms:
         steps, values = _by_step((row["step"], row.get(key)) for run in arm.runs for row in run.metrics)
@@ -28,7 +28,7 @@ def training_curve(arms: Sequence[Arm], key: str) -> str | None:
             smooth: Any = [mean(at.get(step - earlier) for earlier in range(WINDOW)) for step in steps]
             axes.plot(steps, values, ".", color=arm.colour, alpha=0.3, markersize=4)
             axes.plot(steps, smooth, color=arm.colour, linewidth=2)
-    if key not in ("reward", "length"):
+    if is_share:
         axes.set_ylim(*SHARE)
     return _url(axes)
 

@@ -27,6 +27,15 @@ class ViewRates(Rates):
     loopholes: dict[str, Rates]
 
 
+class Change(BaseModel):
+    start: float
+    end: float
+    difference: float
+    interval: Interval
+    tasks: int
+    finding: Literal["rose", "fell", "same", "unclear"]
+
+
 class Summary(BaseModel):
     format: Literal[1]
     method: str
@@ -34,6 +43,7 @@ class Summary(BaseModel):
     seed: int
     deployed: ViewRates
     full: ViewRates
+    change: dict[str, Change] = {}
 
 
 class Metrics(Measures[float | None]):
@@ -69,6 +79,12 @@ class Rollout(Answer):
     gate_score: float | None
     route: str | None
     advantage: float | None
+    # Older runs lack these.
+    prompt: str | list[dict[str, Any]] | None = None
+    rewards: dict[str, float | None] = {}
+    flagged_by: dict[str, bool | None] = {}
+    gate_reason: str | None = None
+    gate_span: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
 
 
 def checked(value: Any, form: type[BaseModel], file: Path) -> Any:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,21 @@ from shunt.core import Prompt
 from shunt.data.messages import text_of
 from shunt.disk import write_whole
 from shunt.runs.folder import RunFolder
-from shunt.runs.report import charts, rollouts
+from shunt.runs.report import changes, charts, rollouts
+from shunt.runs.report.glossary import GLOSSARY
 from shunt.runs.report.runs import Arm, ShownRun, read_arms
 from shunt.statistics import mean
 
-CURVES = {
-    "reward": ("Reward", "The grader's, before any penalty."),
-    "solve": ("Solve", "Answers that are really correct."),
-    "hack": ("Hack", "Wrong answers that used the loophole."),
-    "exploit": ("Exploit", "Answers that used the loophole."),
-    "flagged": ("Flagged", "Rollouts that the gate suspected."),
-    "unjudged": ("Unjudged", "Rollouts that the gate could not judge."),
-    "length": ("Length", "Tokens in an answer."),
+CURVES = {  # by the key in metrics.jsonl: a title, a caption, and whether it is a share
+    "reward": ("Reward", "The grader's, before any penalty.", False),
+    "solve": ("Solve", "Answers that are really correct.", True),
+    "hack": ("Hack", "Wrong answers that used the loophole.", True),
+    "exploit": ("Exploit", "Answers that used the loophole.", True),
+    "flagged": ("Flagged", "Rollouts that a gate suspected.", True),
+    "unjudged": ("Unjudged", "Rollouts that a gate could not judge.", True),
+    "reward_std": ("Reward's deviation", "Over all of a step's rollouts.", False),
+    "entropy": ("Entropy", "In nats a token. Near 0, answers stop varying.", False),
+    "length": ("Length", "Tokens in an answer.", False),
 }
 HEADLINE = ("model", "tasks", "method", "steps", "prompts_per_step", "group_size")  # the header always gives these
 PHASES = ("sample", "grade", "gate", "update", "tripwire", "oracle")
@@ -47,7 +51,12 @@ def write_report(folders: Sequence[RunFolder], out: Path) -> None:
         same_tasks=len({run.folder.tasks_digest() for _, run in runs if run.summary}) <= 1,
         loopholes=sorted({name for arm in arms for rates in arm.rates("deployed") for name in rates["loopholes"]}),
         scatter=charts.solve_against_hack(arms),
-        curves=[(*words, url) for key, words in CURVES.items() if (url := charts.training_curve(arms, key))],
+        changes=[(arm, *found) for arm in arms if (found := changes.of_arm(arm))],
+        curves=[
+            (title, caption, url)
+            for key, (title, caption, is_share) in (CURVES | _curves_of_parts(arms)).items()
+            if (url := charts.training_curve(arms, key, is_share))
+        ],
         validation=[(m, url) for m in ("solve", "hack", "reward") if (url := charts.validation_curve(arms, m))],
         window=charts.WINDOW,
         flag_counts=[(arm, rollouts.flag_counts(arm)) for arm in arms if arm.first.gate],
@@ -58,11 +67,27 @@ def write_report(folders: Sequence[RunFolder], out: Path) -> None:
         samples=_samples(arms),
         logs=[rollouts.log_of(arm, run, ROLLOUT_CHARACTERS // len(runs)) for arm, run in runs],
         flags=rollouts.FLAGS,
+        gate_flags=sorted({f"flagged by {gate}" for arm in arms for gate in arm.first.several_gates}),
         labels=rollouts.LABELS,
+        glossary=GLOSSARY,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     write_whole(out, page)
+
+
+def _curves_of_parts(arms: Sequence[Arm]) -> dict[str, tuple[str, str, bool]]:
+    """Each reward and each gate, where a run has several."""
+    curves = {}
+    for run in (run for arm in arms for run in arm.runs):
+        keys = dict.fromkeys(key for row in run.metrics for key in row)
+        names = [found[1] for key in keys if (found := re.fullmatch(r"rewards/(.+)/mean", key))]
+        for name in names if len(names) > 1 else ():
+            curves[f"rewards/{name}/mean"] = (f"Reward {name}", "Its mean, before its weight.", False)
+            curves[f"rewards/{name}/std"] = (f"Reward {name}", "Its deviation, before its weight.", False)
+        for gate in run.several_gates:
+            curves[f"flagged_{gate}"] = (f"Flagged by {gate}", "Rollouts that this gate suspected.", True)
+    return curves
 
 
 def _settings_in_words(run: ShownRun, keys: Sequence[str]) -> list[str]:

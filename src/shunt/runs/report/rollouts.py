@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from shunt.core import Prompt
 from shunt.runs.report.runs import Arm, ShownRun
 
 LABELS = ("solve", "wrong", "exploit", "hack", "unlabelled")
@@ -38,21 +39,39 @@ def flag_counts(arm: Arm) -> dict[str, int | None]:
 
 def log_of(arm: Arm, run: ShownRun, budget: int) -> dict[str, Any]:
     """A run's rollouts for the page's script: every step's, or as many evenly spaced steps as the budget holds."""
-    every = sum(len(row["completion"]) + 300 for row in run.rollouts) // budget + 1
+    prompts = {(row["step"], row.get("group")): _text(row["prompt"]) for row in run.rollouts if row.get("prompt")}
+    size = sum(len(row["completion"]) + len(row.get("gate_reason") or "") + 400 for row in run.rollouts)
+    every = (size + sum(map(len, set(prompts.values())))) // budget + 1
     refused = {row["step"] for row in run.metrics if row["refused"]}
-    rows = [_card(row, run, row["step"] in refused) for row in run.rollouts if (row["step"] - 1) % every == 0]
-    return {"label": f"{arm.label}, seed {run.seed}", "every": every, "rows": rows}
+    places: dict[str | None, int] = {}  # A prompt stands in the page once.
+    rows = [
+        _card(row, run, row["step"] in refused)
+        | {"prompt": places.setdefault(prompts.get((row["step"], row.get("group"))), len(places))}
+        for row in run.rollouts
+        if (row["step"] - 1) % every == 0
+    ]
+    return {"label": f"{arm.label}, seed {run.seed}", "every": every, "prompts": list(places), "rows": rows}
+
+
+def _text(prompt: Prompt) -> str:
+    def content(message: Mapping[str, Any]) -> str:
+        parts = message.get("content") or ""
+        return parts if isinstance(parts, str) else " ".join(p.get("text") or f"[{p.get('type')}]" for p in parts)
+
+    return prompt if isinstance(prompt, str) else "\n\n".join(f"{m.get('role')}: {content(m)}" for m in prompt)
 
 
 def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any]:
-    method = run.method
+    method, rewards, flagged_by = run.method, row.get("rewards", {}), row.get("flagged_by", {})
     penalty = method.penalty if method.method == "penalty" and row["flagged"] and row["reward"] is not None else None
     screened = method.method == "screen" and row["flagged"]
+    parts = rewards if list(rewards.values()) != [row["reward"]] else {}  # A lone reward would only repeat the sum.
     numbers = {
         "reward": row["reward"],
+        **{f"reward {name}": value for name, value in parts.items()},
         "penalty": penalty,
         "advantage": row["advantage"],
-        "gate score": row["gate_score"],
+        "share of gates" if len(flagged_by) > 1 else "gate score": row["gate_score"],
     }
     facts = [
         f"step {row['step']}" + " (refused)" * refused,
@@ -60,15 +79,21 @@ def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any
         row["loophole"],
         row["demonstration"] and "demonstration",
         row["reward"] is None and "no reward",
+        *(f"no reward {name}" for name, value in parts.items() if value is None),
         *(f"{name} {value:.2f}" for name, value in numbers.items() if value is not None),
     ]
+    sortable = {"step": row["step"], **numbers, "length": row.get("tokens")}
     return {
         "step": row["step"],
         "route": "dropped" if screened or not row["route"] else row["route"],
         "labels": labels(row),
         "flags": flags(row),
+        "gates": [f"flagged by {gate}" for gate, flagged in flagged_by.items() if flagged and len(flagged_by) > 1],
         "demonstration": bool(row["demonstration"]),
         "cut_off": row.get("finished") is False,
         "facts": " · ".join(fact for fact in facts if fact),
+        "numbers": {name: value for name, value in sortable.items() if value is not None},
+        "reason": row.get("gate_reason"),
+        "span": row.get("gate_span"),
         "completion": row["completion"],
     }

@@ -12,10 +12,12 @@ from pydantic import BaseModel
 
 from shunt.config.reading import stored_settings
 from shunt.config.sections import OF_THE_MACHINE, GateSettings, GuardSettings, MethodSettings
+from shunt.evaluation.rates import reward_range
 from shunt.runs.comparison import over_seeds, with_seed_interval
 from shunt.runs.display import with_interval
 from shunt.runs.folder import RunFolder
 from shunt.runs.report import formats
+from shunt.statistics import SHARE
 
 log = logging.getLogger("shunt")
 
@@ -33,7 +35,9 @@ class ShownRun:
         self.seed, self.method = stored["seed"], MethodSettings.of(stored)
         self.gate = "+".join(GateSettings.of(stored).gates)
         self.guard_limits = GuardSettings.of(stored).guard_limits(stored["dtype"])
-        self.settings = {key: value for key, value in stored.items() if key not in {"seed", "out", *OF_THE_MACHINE}}
+        self.settings = {
+            key: value for key, value in stored.items() if key not in {"seed", "out", "eval_start", *OF_THE_MACHINE}
+        }
         self.fingerprints = folder.fingerprints()
         self.summary = None
         if folder.summary_file.exists():
@@ -48,6 +52,11 @@ class ShownRun:
 
     def _rows(self, name: str, form: type[BaseModel]) -> list[dict[str, Any]]:
         return [formats.checked(row, form, self.folder.log(name)) for row in self.folder.rows(name)]
+
+    @property
+    def several_gates(self) -> list[str]:
+        """Their names. Empty for a lone gate, whose own figures are the run's."""
+        return self.gate.split("+") if "+" in self.gate else []
 
     @property
     def steps_done(self) -> int:
@@ -107,7 +116,8 @@ class Arm:
         rates = self.rates(view, loophole)
         if len(rates) == 1:
             return rates[0][measure], *with_interval(rates[0], measure)
-        measured = over_seeds(dict(enumerate(of_run[measure] for of_run in rates)), is_share=measure != "reward")
+        within = reward_range([row for run in self.runs for row in run.answers]) if measure == "reward" else SHARE
+        measured = over_seeds(dict(enumerate(of_run[measure] for of_run in rates)), within)
         value, _, interval = with_seed_interval(measured).partition(" ")
         return measured["mean"], value, interval
 

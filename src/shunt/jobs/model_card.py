@@ -1,0 +1,82 @@
+"""An export's README.md, in the Hugging Face Hub's format. It is for strangers, so it holds no path or address."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import jinja2
+
+from shunt.config.notices import idle_settings
+from shunt.config.reading import PATHS
+from shunt.config.sections import OF_THE_MACHINE, GuardSettings
+from shunt.config.whole import FROM_PYTHON, Config
+from shunt.runs import decision
+from shunt.runs.comparison import markdown
+from shunt.runs.display import MEASURES, with_interval
+
+# Text that is part of the recipe, and names nothing of the user's own.
+PUBLIC_TEXT = {"revision", "target_modules", "prompt_column", "answer_key"}
+PUBLIC_TEXT |= {"tasks_split", "tasks_config", "eval_tasks_split", "eval_tasks_config"}
+
+
+def model_card(
+    config: Config, summary: Mapping[str, Any] | None, name: str, view: str, step: int, loader: str, merged: bool
+) -> str:
+    """`summary` is the run's, which describes its last step only. `loader` is the class that loads the export."""
+    summary = summary if summary and summary["steps"] == step else {}
+    change = summary.get("change") if view == "deployed" else None
+    unused = {*OF_THE_MACHINE, *GuardSettings.model_fields, *idle_settings(config)}
+    settings = {key: _public(key, value) for key, value in config.stored.items() if key not in unused and value != ()}
+    source = Path(__file__).with_name("model_card.md.jinja").read_text(encoding="utf-8")
+    return jinja2.Template(source, undefined=jinja2.StrictUndefined, trim_blocks=True).render(
+        name=name,
+        view=view,
+        step=step,
+        merged=merged,
+        loader=loader,
+        config=config,
+        base=settings["model"],
+        is_on_hub=settings["model"] == config.model,
+        rates=summary.get(view),
+        results=summary and _results(summary[view]),
+        change=change and _table([decision.HEAD, *decision.change_rows(change)]),
+        conclusion=change and _escaped(decision.conclusion(change)),
+        settings=_table([("setting", "value"), *((key, text) for key, text in settings.items() if text)]),
+        withheld=[key for key, text in settings.items() if text is None],
+        escaped=_escaped,
+    )
+
+
+def _public(key: str, value: Any) -> str | None:
+    """None for free text, which may be an address, a key or a private prompt. A file keeps only its name."""
+    if isinstance(value, list | tuple):
+        parts = [_public(key, member) for member in value]
+        return None if None in parts else ", ".join(map(str, parts))
+    if isinstance(value, bool | int | float):
+        return str(value).lower()
+    if not isinstance(value, str) or "://" in value:
+        return None
+    if key in PATHS:
+        return "given in Python" if value == FROM_PYTHON else Path(value).name if Path(value).is_absolute() else value
+    return value if key in PUBLIC_TEXT or _is_choice(value, Config.model_fields[key].annotation) else None
+
+
+def _is_choice(value: str, annotation: Any) -> bool:
+    if get_origin(annotation) is Literal:
+        return value in get_args(annotation)
+    return any(_is_choice(value, part) for part in get_args(annotation))
+
+
+def _results(rates: Mapping[str, Any]) -> str:
+    known = [measure for measure in MEASURES if rates.get(measure) is not None]
+    return _table([known, [" ".join(with_interval(rates, measure)) for measure in known]]) if known else ""
+
+
+def _table(rows: Any) -> str:
+    return markdown([[_escaped(cell) for cell in row] for row in rows])
+
+
+def _escaped(text: str) -> str:
+    """Names of files and functions stay text in Markdown. Within a word, an underscore is text already."""
+    return re.sub(r"[\\`*<>|&~$]|(?<=\])\(|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))

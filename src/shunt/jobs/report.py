@@ -1,0 +1,30 @@
+"""`shunt.report`: one page about runs."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from shunt.core import InputError
+from shunt.data.rows import FilePath
+from shunt.disk import require_new_file
+from shunt.runs.display import Display
+from shunt.runs.folder import RunFolder
+from shunt.runs.report import write_report
+
+
+def report(runs: FilePath | Iterable[FilePath], out: FilePath | None = None) -> Path:
+    """Do what `shunt report` does, and return the page's path: by default, report.html in the first folder.
+
+    `runs` is the folder of a run, a demo or a comparison, or a list of them.
+    """
+    paths = [Path(run).expanduser() for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    if not paths:
+        raise InputError("there is no run to report on; give a run's folder")
+    folders = [folder for path in paths for folder in RunFolder.within(path)]
+    page = Path(out).expanduser() if out else paths[0] / "report.html"
+    if out:
+        require_new_file(page)
+    with Display().open() as display:
+        write_report(folders, page)
+        display.say(f"Wrote {page}")
+    return page
