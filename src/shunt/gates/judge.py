@@ -17,7 +17,7 @@ from shunt.gates.judge_text import PROTOCOL, REPLY_SCHEMA, RUBRIC, Reply, quoted
 try:
     import openai
 except ImportError:
-    raise InputError("the judge gate needs the `openai` package: pip install 'shunt-rl[judge]'") from None
+    raise InputError("the judge gate needs the extra shunt-rl[judge]; to add it, run `pip install openai`") from None
 
 log = logging.getLogger("shunt")
 
