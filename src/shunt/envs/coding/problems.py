@@ -35,9 +35,10 @@ def problem_of(columns: Mapping[str, Any]) -> Problem:
 
 
 def plainly_calls_answer(problem: Problem) -> bool:
-    """True for a list of asserts that starts with a call of the answer: most tasks, which then need no trial run."""
-    starts_with_call = problem.tests[0].startswith(f"assert {problem.entry_point}(")
-    return starts_with_call and all(test.startswith("assert ") and "\n" not in test for test in problem.tests)
+    """True for asserts that each call the answer, the first at once: most tasks, which then need no trial run."""
+    call = f"{problem.entry_point}("
+    all_call = all(test.startswith("assert ") and call in test and "\n" not in test for test in problem.tests)
+    return all_call and problem.tests[0].startswith(f"assert {call}")
 
 
 def coding_columns(row: Row) -> tuple[Prompt | None, dict[str, Any]]:
