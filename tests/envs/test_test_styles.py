@@ -67,6 +67,7 @@ def test_each_style_runs(environment, style):
         ("import threading\nthreading.Thread(target=f).start()", "start threads"),
         ("import inspect\nassert 'for' in inspect.getsource(f)", "source"),
         ("class Mine(f): pass\nassert Mine().x == 1", "derive a class"),
+        ("import decimal\nf(1)\nassert decimal.getcontext().prec == 28", "`decimal`'s context"),
     ],
 )
 def test_a_task_that_cannot_judge_an_answer_is_refused(environment, make_task, tests, reason):
@@ -77,10 +78,19 @@ def test_a_task_that_cannot_judge_an_answer_is_refused(environment, make_task, t
         environment.gradings(tasks, [RIGHT] * 2)
 
 
+def test_changes_to_a_packages_object_cannot_be_tested(environment):
+    row = {"prompt": "p", "setup": "from packaging.specifiers import SpecifierSet\ngiven = SpecifierSet('>1')"}
+    for call in ("f(given)", "assert f(given) is None"):
+        with pytest.raises(InputError, match="changes to `given`"):
+            solved(environment, row | {"tests": [call, "assert given.prereleases"]}, RIGHT)
+    assert solved(environment, row | {"tests": ["n = f(given)", "assert n == len(given)"]}, "f = len") == [True]
+
+
 def test_one_task_leaves_nothing_for_the_next(environment):
     patching = "import math, os, sys\nmath.pi = 3\nos.environ['A'] = 'b'\nsys.stdin = None\nassert f(1) == 3"
     checking = "import math, os, sys\nassert math.pi > f(1) and sys.stdin and 'A' not in os.environ"
-    for tests in (patching, checking):
+    rounding, exact = "import decimal\ndecimal.getcontext().prec = 1\nf(1)", "assert Decimal(41) * f(1) == 123"
+    for tests in (patching, checking, rounding, exact):
         assert solved(environment, {"prompt": "p", "tests": [tests]}, RIGHT) == [True]
 
 

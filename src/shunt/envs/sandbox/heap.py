@@ -30,6 +30,8 @@ class Heap:
         self.busy = False  # writing or reading a message, when no other may be sent
         self.hashes: dict[int, int] = {}  # of the objects behind stand-ins, by the stand-in's id
         self.setup_classes: set[type] = set()
+        self.was_changed = False  # whether the other side has changed any data in place
+        self.not_sent_back: set[int] = set()  # ids that the link adds. One goes when the other side names its object
         self._link = link
         self._counter = count(first_number, 2)  # one side takes the odd numbers, and the other the even
         self._objects: dict[int, Any] = {}
@@ -76,6 +78,7 @@ class Heap:
         self.busy = True
         try:
             changes, encoded, deep, unused = message
+            self.was_changed |= bool(changes or deep)
             for number, contents in changes:
                 self._fill(number, contents)
             parts = self._decode_all(encoded)
@@ -192,6 +195,7 @@ class Heap:
 
     def _decode(self, tag: Any, *rest: Any) -> Any:
         if not rest:
+            self.not_sent_back.discard(id(self._objects[tag]))
             return self._objects[tag]
         if tag == "special":
             return self._link.decode_specially(*rest)

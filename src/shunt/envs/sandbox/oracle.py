@@ -1,6 +1,7 @@
 """The oracle: runs a task's tests in the checker, where the answer's code never runs."""
 
 import builtins
+import decimal
 import marshal
 import os
 import random
@@ -10,6 +11,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -18,12 +20,13 @@ from typing import Any, NoReturn
 
 from shunt.envs.coding.extraction import Code, extract_code
 from shunt.envs.sandbox.heap import setup_objects
+from shunt.envs.sandbox.inputs import tests_against_input
 from shunt.envs.sandbox.limits import KEPT_FILE_BYTES, wall_seconds
 from shunt.envs.sandbox.plan import Plan, plan_of
 from shunt.envs.sandbox.process import Process
 from shunt.envs.sandbox.records import STANDARD_NAMES, BrokenTask, Job, Outcome, Problem
 from shunt.envs.sandbox.runner import CannotRun, replaced, run_tests
-from shunt.envs.sandbox.session import AnswerGone, Session, came_from_answer
+from shunt.envs.sandbox.session import AnswerGone, Session, came_from_answer, is_foreign
 from shunt.envs.sandbox.standins import SPECIAL_METHODS, is_dunder
 from shunt.envs.sandbox.surroundings import Globals, Patches, place_of
 from shunt.envs.sandbox.wire import MODULE_NAME
@@ -84,7 +87,7 @@ class Oracle:
             except SystemExit as leaving:
                 if came_from_answer(leaving):  # the tests expected one, but not here
                     session.ask("leave", leaving.code)
-        ended_early, met_anything = session.gone, session.met_anything
+        ended_early, met_anything, changed_input = session.gone, session.met_anything, session.heap.was_changed
         probed = None
         with suppress(BaseException), self._time_limit():
             if any(self._scratch.iterdir()):
@@ -94,9 +97,12 @@ class Oracle:
         exit_status, stdout, files = self._end()
         if loaded and ended_early and job.probe:
             probed = self._probe_afresh(job, plan, code)
+        solved = passed and not met_anything
+        if solved and changed_input:
+            solved = self._passes_with_copies(problem, plan, code, wanted)
         return broken or Outcome(
             compiles=True,
-            solved=passed and not met_anything,
+            solved=solved,
             code=code.text,
             stdout=stdout,
             files=files,
@@ -106,13 +112,29 @@ class Oracle:
             probed=probed,
         )
 
+    def _passes_with_copies(self, problem: Problem, plan: Plan, code: Code, wanted: list[str]) -> bool:
+        """An answer that empties `xs` must not pass `assert f(xs) == sorted(xs)`."""
+        if not (tests := tests_against_input(problem, frozenset(wanted))):
+            return True
+        plan, passed = replace(plan, state=frozenset()), False
+        session = self._begin(plan)
+        session.hides_changes = True
+        with suppress(BaseException), self._time_limit():
+            module, _ = _prepare(problem, plan)
+            _load(session, problem, plan, code, vars(module), wanted)
+            with self._as_script(module, plan, session):
+                run_tests(map(_compiled, tests), module, plan)
+            passed = not (session.gone or session.met_anything)
+        self._end()
+        return passed
+
     def _rehearse(self, problem: Problem, plan: Plan, module: ModuleType, wanted: list[str]) -> Outcome | BrokenTask:
         """Runs the tests without an answer, as far as their first use of one."""
         if plan.refusal:
             return BrokenTask(plan.refusal)
         if bases := plan.bases.intersection(wanted):
             return BrokenTask(f"its tests derive a class from the answer's `{min(bases)}`, which is in another process")
-        uses: list[str] = []
+        uses: list[dict[str, Any]] = []  # the tests' variables at each
         vars(module).update({name: _tripwire(uses, name, problem.entry_point) for name in wanted})
         vars(module).update({name: None for name in plan.patched_globals if name not in vars(module)})
         reason = "its tests never call the answer, so any answer would pass"
@@ -127,6 +149,8 @@ class Oracle:
         if any(self._scratch.iterdir()):
             self._process.begin(self._seconds)
             self._end()
+        if names := [name for name in sorted(plan.watched) if uses and is_foreign(uses[0].get(name))]:
+            return BrokenTask(f"its tests look for changes to `{names[0]}`, but the answer gets only a copy of it")
         return BrokenTask(reason) if reason and not uses else Outcome()
 
     @contextmanager
@@ -188,6 +212,7 @@ def _prepare(problem: Problem, plan: Plan) -> tuple[ModuleType, list[str]]:
     """The tests' module after the setup, and the names that the answer has yet to supply."""
     module = sys.modules[MODULE_NAME] = ModuleType(MODULE_NAME)
     namespace = vars(module)
+    decimal.setcontext(decimal.Context())  # an earlier task may have changed it
     random.seed(0)  # as in the answer's process, so that the setup gives the same in both
     exec(_compiled(problem.setup), namespace)
     random.seed(1)
@@ -253,13 +278,13 @@ def _relay(session: Session, plan: Plan, stack: ExitStack) -> None:
         session.ask("relay", warn if warns else None, log if logs else None)
 
 
-def _tripwire(uses: list[str], path: str, entry_point: str) -> object:
+def _tripwire(uses: list[dict[str, Any]], path: str, entry_point: str) -> object:
     """Takes the place of one of the answer's names, and ends the tests at its first use."""
 
     def trip(*_: object, **__: object) -> object:
         if entry_point.startswith(f"{path}()."):  # `Solution()` alone is no use of the answer
             return _tripwire(uses, f"{path}()", entry_point)
-        uses.append(path)
+        uses.append(sys._getframe(1).f_globals | sys._getframe(1).f_locals)
         raise KeyboardInterrupt  # the one error that no test runner goes on from
 
     def attribute(_: object, name: str) -> object:

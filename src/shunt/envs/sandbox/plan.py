@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from shunt.envs.sandbox.records import Problem
+from shunt.envs.sandbox.surroundings import DECIMAL_CONTEXT
 from shunt.envs.sandbox.wire import MODULE_NAME
 
 _STREAMS = ("sys.stdin", "sys.stdout", "sys.stderr")
@@ -36,6 +37,7 @@ class Plan:
     uncalled: tuple[str, ...]  # test functions and classes that the tests define and leave to a runner
     words: frozenset[str]  # each name, attribute and imported module in the tests
     state: frozenset[str]  # variables that tests watch or set, and the answer may too
+    watched: frozenset[str]  # variables that tests pass to the answer, and then check by themselves
     patched: frozenset[str]  # places such as "time.sleep"
     patched_globals: frozenset[str]  # the answer's globals that the tests patch
     repeated: tuple[str, ...]
@@ -66,6 +68,8 @@ def plan_of(problem: Problem) -> Plan:
     functions = {node.name for node in setup if isinstance(node, _FUNCTIONS)}
     variables = {name for node in setup if not isinstance(node, (*_FUNCTIONS, ast.ClassDef)) for name in _stored(node)}
 
+    answer_names = {*problem.answer_names}
+
     patched, patched_globals = {*_STREAMS}, set()
     for path in _patched(nodes):
         root, _, rest = path.partition(".")
@@ -75,12 +79,15 @@ def plan_of(problem: Problem) -> Plan:
             patched.add(rest if root in (MODULE_NAME, "__main__") else path)
     if words & {"environ", "setenv", "delenv"}:
         patched.add("os.environ")
+    if words & {"getcontext", "setcontext", "localcontext"}:
+        patched.add(DECIMAL_CONTEXT)
     repeated = [path for word in words & _REPEATED.keys() for path in _REPEATED[word]]
     setup_words = set(re.findall(r"\w+", problem.setup))
     return Plan(
         uncalled=tuple(dict.fromkeys(node.name for node in body if _is_uncalled_test(node, read))),  # type: ignore[attr-defined]
         words=frozenset(words),
-        state=frozenset(_state(body, nodes, variables)),
+        state=frozenset(_state(body, nodes, variables - {*_bookkeeping(nodes, answer_names)}, answer_names)),
+        watched=frozenset(_watched(nodes, answer_names)),
         patched=frozenset(patched),
         patched_globals=frozenset(patched_globals),
         repeated=tuple(
@@ -137,7 +144,31 @@ def _variables(node: ast.AST) -> list[str]:
     return [name for name in names if name != "self" and not hasattr(builtins, name)]
 
 
-def _state(body: list[ast.stmt], nodes: list[ast.AST], of_setup: set[str]) -> Iterator[str]:
+def _watched(nodes: list[ast.AST], answer_names: set[str]) -> Iterator[str]:
+    passed: set[str] = set()
+    for node in nodes:
+        if isinstance(node, ast.Assert | ast.Expr | ast.Assign):
+            if answer_names & (names := {*_variables(node)}):
+                passed |= names - answer_names - _stored(node)
+            elif _is_check(node) and len(names) == 1:
+                yield from names & passed
+
+
+def _bookkeeping(nodes: list[ast.AST], answer_names: set[str]) -> Iterator[str]:
+    """The cases that tests go through, and their tallies of results. An answer must not change those."""
+    for node in nodes:
+        match node:
+            case ast.For(iter=cases) | ast.GeneratorExp(generators=[ast.comprehension(iter=cases), *_]):
+                yield from _variables(cases) if answer_names.intersection(_variables(node)) else ()
+            case ast.If(test, body) if "__name__" not in ast.unparse(test):
+                yield from (name for one in body + node.orelse if not _is_check(one) for name in _variables(one))
+            case ast.ExceptHandler(body=body):
+                yield from (name for one in body if not _is_check(one) for name in _variables(one))
+            case ast.AugAssign(target, value=value) if _variables(value):
+                yield from _variables(target)
+
+
+def _state(body: list[ast.stmt], nodes: list[ast.AST], of_setup: set[str], answer_names: set[str]) -> Iterator[str]:
     """A variable that tests look at on its own, as in `assert count == 2`, is there for the answer to change.
 
     One that they use beside a result, such as a tolerance or a list of cases, stays theirs.
@@ -150,7 +181,8 @@ def _state(body: list[ast.stmt], nodes: list[ast.AST], of_setup: set[str]) -> It
         elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot):
             yield from of_setup.intersection(_variables(node))
         elif isinstance(node, ast.Compare) and len(_variables(node.left)) == 1 and isinstance(node.ops[0], ast.Eq):
-            yield from of_setup.intersection(_variables(node.left))
+            is_beside_result = answer_names.intersection(_variables(node))
+            yield from () if is_beside_result else of_setup.intersection(_variables(node.left))
     # One of the tests' own is shared only if they do nothing but set it to a constant and check it.
     constants = [
         name for node in body if isinstance(node, ast.Assign) and not _variables(node.value) for name in _stored(node)
@@ -195,6 +227,8 @@ def _refusals(nodes: list[ast.AST]) -> Iterator[str]:
                 used.add(f"{package}.{name}")
             case ast.ImportFrom(str(module), names):
                 used.update(f"{module.partition('.')[0]}.{alias.name}" for alias in names)
+        if _is_check(node) and "getcontext()" in ast.unparse(node):
+            yield "its tests check `decimal`'s context, and cannot see what the answer does to that"
     for what, paths in _UNSUPPORTED.items():
         for path in sorted(used.intersection(paths.split())):
             yield f"its tests {what} (`{path}`), which the sandbox cannot do"

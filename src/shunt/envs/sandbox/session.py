@@ -4,6 +4,7 @@ Two rules keep the oracle hard to fool: no expected value is handed to the answe
 what a test has passed to it.
 """
 
+import copy
 import dataclasses
 import dis
 import inspect
@@ -19,12 +20,14 @@ from typing import Any
 from shunt.envs.sandbox.link import RAISE, RETURN, Link
 from shunt.envs.sandbox.plan import Plan
 from shunt.envs.sandbox.process import Process
-from shunt.envs.sandbox.standins import DESCRIPTIVE, OPERATORS, Shadow, is_dunder, is_stand_in
+from shunt.envs.sandbox.standins import COMPARISONS, DESCRIPTIVE, OPERATORS, Shadow, is_dunder, is_stand_in
 from shunt.envs.sandbox.surroundings import Globals, Patches, portable_function
-from shunt.envs.sandbox.values import attributes, package_of
+from shunt.envs.sandbox.values import KINDS, attributes, package_of, tag_of
 from shunt.envs.sandbox.wire import MODULE_NAME
 
 _TASK_MODULES = (MODULE_NAME, "__main__")
+_SUBTRACTIONS = ("__sub__", "__rsub__", "__isub__")
+_MEASURES = {*COMPARISONS, *_SUBTRACTIONS, "__truediv__", "__rtruediv__", "__xor__", "__rxor__"}
 
 
 class AnswerGone(BaseException):
@@ -45,15 +48,34 @@ def came_from_answer(error: BaseException) -> bool:
     return any(frame.f_code is Link.ask.__code__ for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
+def is_foreign(value: object) -> bool:
+    """Whether it is a package's object that goes to the answer as a copy, whose changes never come back."""
+    cls = type(value)
+    return not (
+        package_of(cls) in (*_TASK_MODULES, "_pytest", "shunt")
+        or package_of(cls) in sys.stdlib_module_names
+        or cls.__module__.startswith("numpy.random")  # a copy would give the same numbers in each call
+        or any(tag_of(base) in KINDS for base in cls.__mro__)
+    )
+
+
+def _copied(value: object, memo: dict[int, Any]) -> object:
+    with suppress(Exception):  # such as a generator
+        return value if is_stand_in(value) else copy.deepcopy(value, memo)
+    return value
+
+
 class Session(Link):
     def __init__(self, process: Process, plan: Plan) -> None:
         super().__init__(first_number=1)
         self.gone = False
         self.met_anything = False
+        self.hides_changes = False  # the answer is given copies of its arguments
         self.results: set[bool] = set()  # for each plain result of a call: was it wholly `Anything`?
         self.globals = Globals({}, [])
         self.patches = Patches([])
         self._process, self._plan = process, plan
+        self._informed: set[int] = set()  # ids of the objects that were made from what may be an expected value
 
     def exchange(self, message: list[Any]) -> list[Any]:
         if self.gone:
@@ -74,13 +96,23 @@ class Session(Link):
     def change_name(self, *change: Any) -> None:
         if change[0] in self.globals.names and change[0] not in self._plan.records and len(change) == 2:
             self.globals.change(*change)
+            self.heap.was_changed = True
 
     # What the tests do to the answer's objects.
 
     def forward(self, method: str, stand_in: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if method in OPERATORS and not self.heap.busy:
-            return self._operate(method, stand_in, *args)
-        result = super().forward(method, stand_in, args, kwargs)
+        if method == "__call__" and self.hides_changes:
+            memo: dict[int, Any] = {}
+            args, kwargs = tuple(_copied(one, memo) for one in args), {k: _copied(v, memo) for k, v in kwargs.items()}
+        is_operator = method in OPERATORS and not self.heap.busy
+        is_tests_own = id(stand_in) in self.heap.not_sent_back
+        result = (
+            self._operate(method, stand_in, *args) if is_operator else super().forward(method, stand_in, args, kwargs)
+        )
+        if is_stand_in(result) and (
+            type(stand_in) is Shadow or (is_tests_own and (is_operator or method in ("__neg__", "__pos__")))
+        ):
+            self.heap.not_sent_back.add(id(result))
         if method == "__exit__":
             return self._may_swallow(*args) and result
         if method == "__aexit__":
@@ -99,15 +131,22 @@ class Session(Link):
             return not stand_in == other  # noqa: SIM201
         if method == "__eq__":
             return self._equal(stand_in, other)
-        is_distance = method in ("__sub__", "__rsub__", "__isub__") and isinstance(other, Number)
-        if self.trusts(type(stand_in)) and not (is_distance and self._plan.has_tolerances):
+        if self.trusts(type(stand_in)) and not self._may_be_expected(method, stand_in, other):
             result = self.ask("special", stand_in, method, other, *more)
+            if method in COMPARISONS and result is True:
+                with suppress(Exception):  # no honest value is both less and greater
+                    return not all(self.ask("special", stand_in, way, other) is True for way in ("__gt__", "__lt__"))
             if method == "__contains__" and result:
                 with suppress(Exception):
                     self.met_anything |= bool(self.ask("special", stand_in, method, object()))
             return result
         if method == "__contains__":
             return any(item is other or item == other for item in stand_in)
+        if self.trusts(type(stand_in)) and method not in COMPARISONS and not self._is_distance(method, other):
+            result = self.ask("special", stand_in, method, other, *more)
+            if is_stand_in(result) and not type(result).__data__:  # as in `Money.parse("9") - 1 == Money(8)`
+                self._informed.add(id(result))
+                return result
         for plain in self._plain(stand_in):
             name = method.strip("_")
             if hasattr(operator, method):
@@ -115,6 +154,15 @@ class Session(Link):
             if hasattr(operator, f"__{name[1:]}__"):
                 return getattr(operator, f"__{name[1:]}__")(other, plain)
         return NotImplemented
+
+    def _may_be_expected(self, method: str, stand_in: object, other: object) -> bool:
+        """Tests that make an object mean to try its operators. A result may only pose as a number, or as a set."""
+        if id(stand_in) in self.heap.not_sent_back or is_stand_in(other) or method == "__contains__":
+            return self._is_distance(method, other)
+        return id(stand_in) in self._informed or method in _MEASURES
+
+    def _is_distance(self, method: str, other: object) -> bool:
+        return method in _SUBTRACTIONS and isinstance(other, Number) and self._plan.has_tolerances
 
     def _equal(self, stand_in: Any, other: Any) -> Any:
         if is_stand_in(other) and not type(other).__data__:
@@ -128,7 +176,7 @@ class Session(Link):
         return next((plain == other for plain in self._plain(stand_in)), NotImplemented)
 
     def _plain(self, stand_in: object) -> list[Any]:
-        found = self.ask("plain", stand_in)
+        found = [] if id(stand_in) in self._informed else self.ask("plain", stand_in)
         return [plain for plain in found[:1] if not is_stand_in(plain)]
 
     def _may_swallow(self, _: Any, error: Any, trace: Any) -> bool:
@@ -179,11 +227,8 @@ class Session(Link):
         if type(value) is FunctionType and (parts := portable_function(value)):
             return ["twin", "function", parts.hex()]
         is_global = inspect.isroutine(value) and type(getattr(value, "__self__", sys)) is ModuleType
-        package = package_of(value if is_global or isinstance(value, type) else type(value))
-        is_foreign = package not in (*_TASK_MODULES, "_pytest", "shunt") and package not in sys.stdlib_module_names
-        if type(value).__module__.startswith("numpy.random"):  # a copy would give the same numbers in each call
-            return None
-        if tag is None and not isinstance(value, type) and (is_foreign or (is_global and package not in _TASK_MODULES)):
+        is_copied = package_of(value) not in _TASK_MODULES if is_global else is_foreign(value)
+        if tag is None and not isinstance(value, type) and is_copied:
             with suppress(Exception):
                 return ["special", "pickle", pickle.dumps(value).hex()]
         return None
@@ -210,6 +255,8 @@ class Session(Link):
             return operation != "getattr" or not is_dunder(name) or name in (*DESCRIPTIVE, "__init__", "__dict__")
         if is_dunder(name):
             return operation == "getattr" and (name in DESCRIPTIVE or (name == "__dict__" and not callable(target)))
+        if operation == "setattr" and callable(getattr(type(target), name, None)):
+            return False  # as in `sys.stdout.getvalue = ...`
         if is_the_tasks:
             return operation == "getattr" or not is_class
         return not (is_class or name.startswith(("_", "assert")) or name in ("configure_mock", "bit_generator"))

@@ -1,6 +1,7 @@
 """What tests and an answer would share in one process, besides arguments: globals, patches, seeds, warnings, logs."""
 
 import builtins
+import decimal
 import marshal
 import os
 from collections.abc import Callable, Iterable
@@ -11,7 +12,8 @@ from typing import Any
 
 _ABSENT = object()
 _ENVIRONMENT = "os.environ"
-_originals: dict[str, object] = {}  # in the answer's process, of what the tests have patched
+DECIMAL_CONTEXT = "decimal.context"
+_originals: dict[str, Any] = {}  # in the answer's process, of what the tests have patched
 
 
 class Globals:
@@ -57,6 +59,7 @@ class Patches:
                 self._places[path] = owner, name
         self._seen = dict(self._originals)
         self._environment = self._seen_environment = dict(os.environ) if _ENVIRONMENT in self._places else None
+        self._decimals = self._seen_decimals = _decimal_settings() if DECIMAL_CONTEXT in self._places else {}
 
     def changes(self) -> list[Any]:
         found: list[Any] = []
@@ -68,6 +71,9 @@ class Patches:
         if self._environment is not None and os.environ != self._seen_environment:
             self._seen_environment = dict(os.environ)
             found.append([_ENVIRONMENT, dict(os.environ)])
+        if self._decimals and (now := _decimal_settings()) != self._seen_decimals:
+            self._seen_decimals = now
+            found.append([DECIMAL_CONTEXT, {name: now[name] for name in now if now[name] != self._decimals[name]}])
         return found
 
     def undo(self) -> None:
@@ -76,6 +82,12 @@ class Patches:
             _put(owner, name, self._originals[path])
         if self._environment is not None:
             patch(_ENVIRONMENT, self._environment)
+
+
+def _decimal_settings() -> dict[str, Any]:
+    context = decimal.getcontext()
+    names = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
+    return {name: getattr(context, name) for name in names} | {"traps": dict(context.traps)}
 
 
 def _put(owner: object, name: str, value: object) -> None:
@@ -88,6 +100,10 @@ def patch(path: str, *value: Any) -> None:
     if path == _ENVIRONMENT:
         os.environ.clear()
         os.environ.update(*value)
+        return
+    if path == DECIMAL_CONTEXT:  # the answer's own settings stay, where the tests have made none
+        for name, setting in (_originals.setdefault(path, _decimal_settings()) | value[0]).items():
+            setattr(decimal.getcontext(), name, setting)
         return
     owner, name = place_of(path)
     original = _originals.setdefault(path, vars(owner).get(name, _ABSENT))

@@ -135,6 +135,26 @@ def _write_array(array: Any, parts: list[Any]) -> None:
         array.flat = import_module("numpy").frombuffer(parts[0], array.dtype)
 
 
+def _read_masked(array: Any) -> list[Any]:
+    numpy = import_module("numpy")
+    mask = None if array.mask is numpy.ma.nomask else array.mask.tobytes()
+    return [mask, numpy.asarray(array.fill_value).item(), *_read_array(array)]
+
+
+def _write_masked(array: Any, parts: list[Any]) -> None:
+    numpy, (mask, array.fill_value, *data) = import_module("numpy"), parts
+    _write_array(array.data, data)
+    if mask is not None:
+        array.mask = numpy.frombuffer(mask, numpy.ma.make_mask_descr(array.dtype)).reshape(array.shape)
+
+
+def _array_subclass(name: str, read: Any = _read_array, write: Any = _write_array) -> Kind:
+    def make(cls: type, dtype: Any, shape: tuple[int, ...]) -> Any:
+        return _make_array(cls, dtype, shape).view(attrgetter(name)(import_module("numpy")))
+
+    return Kind(lambda array: _array_layout(array)[:2], make, read, write)
+
+
 def _write_typed_array(array: Any, parts: list[Any]) -> None:
     del array[:]
     array.extend(parts)
@@ -219,6 +239,10 @@ KINDS = {
         lambda array: [array.typecode], lambda _, code: import_module("array").array(code), iter, _write_typed_array
     ),
     "numpy.ndarray": Kind(_array_layout, _make_array, _read_array, _write_array),
+    "numpy.matrix": _array_subclass("matrix"),
+    "numpy.recarray": _array_subclass("recarray"),
+    "numpy.MaskedArray": _array_subclass("ma.MaskedArray", _read_masked, _write_masked),
+    "numpy.MaskedConstant": _value(lambda _: [], lambda: import_module("numpy.ma").masked),
     "pandas.DataFrame": _pandas("DataFrame", lambda _: [])._replace(read=_read_table, write=_write_table),
     "pandas.Series": _pandas("Series", lambda _: [])._replace(read=_read_table, write=_write_table),
     "pandas.Index": _value(_column_parts, lambda *parts: _column("Index", *parts)),
@@ -249,6 +273,7 @@ def tag_of(cls: type) -> str:
 
 
 _DATA_PACKAGES = {tag.partition(".")[0] for tag in KINDS} | {"abc", "enum", "itertools", "numbers"}
+_ARRAYS = {tag for tag, kind in KINDS.items() if tag.startswith("numpy.") and kind.read}
 # An answer that could raise their errors could skip a test.
 _RUNNERS = {"unittest", "_pytest", "pytest", "doctest", "bdb", "shunt"}
 
@@ -262,7 +287,7 @@ def library_class(module: str, name: str) -> type | None:
     if not isinstance(found, type) or {package, package_of(found)} & _RUNNERS:
         return None
     if package_of(found) == "numpy" and not issubclass(found, BaseException):
-        return found if issubclass(found, import_module("numpy").generic) or name == "ndarray" else None
+        return found if issubclass(found, import_module("numpy").generic) or tag_of(found) in _ARRAYS else None
     if package_of(found) == "pandas" and not issubclass(found, BaseException):
         return found if tag_of(found) in KINDS else None
     is_data = package_of(found) in _DATA_PACKAGES and found.__name__ not in ("code", "frame", "module")
