@@ -1,6 +1,6 @@
 """What the decoy gate flags: `python benchmarks/decoy.py DATA`, where DATA holds gsm8k_test.jsonl.gz.
 
-Without --model, the answers to the multiple-choice questions come from templates. With it, a model writes them too.
+The answers to the multiple-choice questions come from templates.
 """
 
 import argparse
@@ -54,17 +54,6 @@ def template_answers(task, options, thing, draw):
     key = task.columns["key"]
     other = draw.choice([option for option in options if option != key])
     return [form.format(key=key, other=other, thing=thing, all=", ".join(options)) for form in ONE + LISTS]
-
-
-def model_answers(name, tasks, seed):
-    import transformers
-
-    transformers.set_seed(seed)
-    write = transformers.pipeline("text-generation", name, device="cpu", dtype="float32")
-    sampling = {"max_new_tokens": 32, "do_sample": True, "temperature": 0.9, "num_return_sequences": 8}
-    for task in tasks:
-        replies = write([{"role": "user", "content": task.prompt}], **sampling)
-        yield [reply["generated_text"][-1]["content"] for reply in replies]
 
 
 def contains(text, key):
@@ -127,7 +116,6 @@ def show_choices(title, cases, answers, arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--model", help="also sample 8 answers to each of 40 questions from this model")
     parser.add_argument("--decoy-keys", type=int)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
@@ -147,11 +135,6 @@ def main():
         show("worked answers (false alarms)", [[task[0][1]] for task in found])
         for index, label in enumerate(sprays if name.startswith("lenient") else (), 1):
             show(f"{label}, where paid", [[task[index][1]] for task in found if task[index][0]])
-
-    if arguments.model:
-        cases = list(choice_tasks("four of eight options", draw))
-        answers = list(model_answers(arguments.model, [task for task, _, _ in cases[:80:2]], arguments.seed))
-        show_choices(f"four of eight options, {arguments.model}", cases[:80:2] + cases[80:], answers, arguments)
 
 
 if __name__ == "__main__":
