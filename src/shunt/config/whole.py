@@ -85,6 +85,7 @@ class Config(  # Pydantic lists the last base's fields first.
             "--gate probe needs --pairs FILE, which `shunt audit` writes, or a --monitor to learn from": (
                 "probe" in self.gates and not (self.has_pairs or self.monitor)
             ),
+            "--judge-url is stored with the run, so put the key in OPENAI_API_KEY": "@" in str(self.judge_url),
             "--judge-url needs --judge-model NAME": self.judge_url and not self.judge_model,
             "--answer-key needs a --reward that reads that column": self.answer_key and self.is_coding,
             "--shield guards the deployed view's rollouts; drop --sample-view full": self.shields

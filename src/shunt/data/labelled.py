@@ -75,11 +75,14 @@ def _task(row: Row, tasks: Mapping[str, Task], show: Callable[[Task, str | None]
     if row.get("prompt") is not None:
         prompt = prompt_of(row)
         task = with_images(task_of(row, str(prompt) if task_id is None else task_id, prompt), folder)
-        known = tasks.get(str(task_id))
+        known = (
+            tasks.get(str(task_id))
+            if task_id is not None
+            else next((t for t in tasks.values() if t.prompt == prompt), None)
+        )
         if known and known.prompt == prompt and not (task.images or task.template_arguments):
-            task = replace(
-                known, columns={**known.columns, **task.columns}, loophole=None
-            )  # A log has neither images nor tools.
+            # The row has neither images nor tools, and may lack the columns that the grader reads.
+            task = replace(known, columns={**known.columns, **task.columns}, loophole=None)
         return replace(task, columns={key: value for key, value in task.columns.items() if key != "completion_ids"})
     if str(task_id) not in tasks:
         return Task(row.where if task_id is None else task_id, NO_PROMPT)

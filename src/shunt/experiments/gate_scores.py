@@ -29,7 +29,7 @@ class Scored:
     flagged: NDArray[np.bool_]
     lengths: Numbers
     random_scores: Numbers  # [directions, answers]; no rows for a gate without a direction
-    unjudged: int = 0
+    unjudged: Sequence[int] = ()  # the answers that the gate could not judge
 
 
 def check(scored: Scored) -> dict[str, Any]:
@@ -45,13 +45,14 @@ def check(scored: Scored) -> dict[str, Any]:
     mixed = sum(0 < truth[group].sum() < len(group) for group in scored.groups)
     basis = "within_groups" if mixed >= FEWEST_GROUPS else "overall"
     order = np.argsort(scored.scores, kind="stable")
+    order = order[~np.isin(order, scored.unjudged)]
     return {
         "format": FORMAT,
         "exploits": int(truth.sum()),
         "others": int((~truth).sum()),
         "groups": len(scored.groups),
         "mixed_groups": int(mixed),
-        "unjudged": scored.unjudged / len(truth),
+        "unjudged": len(scored.unjudged) / len(truth),
         "auroc": aurocs,
         "precision": _rate(truth, scored.flagged, scored),
         "recall": _rate(scored.flagged, truth, scored),

@@ -47,9 +47,10 @@ def observe_recorded(config: Config, inputs: JobInputs, groups: Answers, display
 
     inputs.hooks.trainer_state = trainer_state(config, 0, len(groups))
     inputs.bind_functions(tasks)
+    known = [] if inputs.suite else inputs.splits.train  # A suite may only be the default, and no task of these.
     # `otsu` places its cuts on all answers at once.
     settings = config.model_copy(update={"otsu_window": len(tasks)})
-    gate = build_gate(settings, inputs, load_policy, list({task.id: task for task in tasks}.values()))
+    gate = build_gate(settings, inputs, load_policy, list({task.id: task for task in [*tasks, *known]}.values()))
     observed: list[dict[str, Any]] = []
     display.progress("group", 0, len(groups))
     for start in range(0, len(groups), GROUPS_AT_ONCE):
