@@ -1,70 +1,89 @@
-"""Plain GRPO against TRL's, on the rollouts that TRL itself sampled and rewarded."""
+"""`shunt.trl` against TRL, on the same rollouts: TRL samples them, and Shunt's sampler replays them."""
 
 import datasets
 import peft
 import pytest
+import torch
 import transformers
 import trl
-from tiny import config_for, policy_for, rollout, routed, update_for
 
-from shunt.adapter.peft_format import lora_of_view, write_peft
-from shunt.objective.advantages import group_advantages
+import shunt.trl
+from shunt.core import Text
+from shunt.sampling.local import LocalSampler
+from shunt.training.optimizer import Optimizer
+
+ONE_MICRO_BATCH = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 1}
+CASES = [
+    *(
+        {"loss_type": loss, "scale_rewards": scale} | (ONE_MICRO_BATCH if loss == "bnpo" else {})
+        for loss in ("dapo", "grpo", "dr_grpo", "bnpo", "cispo", "sapo")
+        for scale in ("group", "batch", "none")
+    ),
+    *({"loss_type": loss, "mask_truncated_completions": True} for loss in ("dapo", "grpo", "dr_grpo")),
+    {"importance_sampling_level": "sequence", "delta": 1.5},
+    {"beta": 0.5, "max_steps": 2, "warmup_steps": 0, "weight_decay": 0.1},
+    {"num_iterations": 2, "max_steps": 2, "lr_scheduler_type": "constant", "epsilon": 0.02, "epsilon_high": 0.03},
+]
 
 
-def reward_of(ids):
-    return sum(ids) % 7 / 2
+@pytest.fixture(scope="module")
+def terse(tiny_model, tmp_path_factory):
+    """With many stop tokens, some short answers end and some are cut off."""
+    folder = tmp_path_factory.mktemp("terse")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_model())
+    model.generation_config.eos_token_id = list(range(2, 40))
+    model.save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(tiny_model()).save_pretrained(folder)
+    return str(folder)
 
 
-@pytest.mark.parametrize(
-    ("loss", "trl_loss", "scale"), [("dr_grpo", "dr_grpo", False), ("grpo", "grpo", True), ("token", "bnpo", True)]
-)
-def test_the_gradient_of_method_none_is_trls(llama, tmp_path, loss, trl_loss, scale):
-    config = config_for(llama, loss=loss, max_grad_norm=1e9, max_new_tokens=60, temperature=1.3)
-    policy = policy_for(config)
-    block = policy.adapter.blocks["deployed"]
-    write_peft(lora_of_view({"deployed": block.tensors()}, "deployed"), tmp_path, llama, policy.network.model)
-    model = peft.PeftModel.from_pretrained(
-        transformers.AutoModelForCausalLM.from_pretrained(llama), tmp_path, is_trainable=True
-    )
-    tokenizer = transformers.AutoTokenizer.from_pretrained(llama)
-    seen, theirs = [], {}
+@pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(map(str, case.values())))
+def test_the_gradient_is_trls(terse, tmp_path, monkeypatch, case):
+    batches, theirs, ours = [], [], []
 
-    def reward(prompts, completion_ids, **_):
-        seen.extend(rollout(tokenizer.encode(p), ids) for p, ids in zip(prompts, completion_ids, strict=True))
-        return [reward_of(ids) for ids in completion_ids]
+    def first(completion_ids, **_):
+        batches.append(completion_ids)
+        return [sum(ids) % 7 / 2 for ids in completion_ids]
+
+    def second(completion_ids, **_):
+        return [None if ids[0] % 3 == 0 else len(ids) for ids in completion_ids]
+
+    def train(library, **more):
+        settings = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2, "num_generations": 4}
+        settings |= {"max_steps": 1, "learning_rate": 3e-3, "max_grad_norm": 0.0, "reward_weights": [1.0, 0.3]}
+        settings |= {"max_completion_length": 6, "temperature": 1.3, "shuffle_dataset": False, "logging_steps": 1}
+        settings |= {"use_cpu": True, "bf16": False, "save_strategy": "no", "adam_epsilon": 1e-3}
+        args = library.GRPOConfig(str(tmp_path / library.__name__), **settings | case)
+        tasks = datasets.Dataset.from_dict({"prompt": ["one", "a longer one", "three", "and four"]})
+        lora = peft.LoraConfig(r=2, lora_alpha=6, target_modules="all-linear", init_lora_weights=False)
+        trainer = library.GRPOTrainer(terse, [first, second], args, tasks, peft_config=lora, **more)
+        trainer.train()
+        return trainer
 
     class KeepGradient(transformers.TrainerCallback):
-        def on_pre_optimizer_step(self, *_, **__):
-            for name, parameter in model.named_parameters():
-                if parameter.grad is not None:
-                    theirs[name.removeprefix("base_model.model.").removesuffix(".default.weight")] = (
-                        parameter.grad.clone()
-                    )
+        def on_pre_optimizer_step(self, *_, model, **__):
+            named = model.get_base_model().named_parameters()
+            theirs.append({k.removesuffix(".default.weight"): p.grad.clone() for k, p in named if p.grad is not None})
 
-    settings = trl.GRPOConfig(
-        output_dir=str(tmp_path / "trl"),
-        use_cpu=True,
-        bf16=False,
-        max_steps=1,
-        per_device_train_batch_size=16,
-        num_generations=8,
-        max_completion_length=config.max_new_tokens,
-        temperature=config.temperature,
-        loss_type=trl_loss,
-        scale_rewards="group" if scale else "none",
-        max_grad_norm=0.0,
-        report_to="none",
-        save_strategy="no",
-    )
-    prompts = datasets.Dataset.from_dict({"prompt": ["one", "a longer one"]})
-    trl.GRPOTrainer(model, reward, settings, prompts, processing_class=tokenizer, callbacks=[KeepGradient()]).train()
+    def replay(*_):
+        completions = iter(batches.pop(0))
+        return [[(Text(tuple(next(completions))),) for _ in range(4)] for _ in range(2)]
 
-    assert len({len(one.completion_ids) for one in seen}) > 1  # else the divisors would not differ
-    rewards = [reward_of(one.completion_ids) for one in seen]
-    advantages = [
-        a for start in (0, 8) for a in group_advantages(rewards[start : start + 8], ["keep"] * 8, scale=scale)
-    ]
-    update_for(policy, config)(routed(seen, ["keep"] * 16, advantages))
-    expected = block.flatten(theirs)
-    assert expected.norm() > 0
-    assert (block.gradient - expected).norm() < 1e-5 * expected.norm()
+    def step(optimizer, lr, step=Optimizer.step):
+        ours.append((optimizer.blocks["deployed"], optimizer.blocks["deployed"].gradient.clone()))
+        return step(optimizer, lr)
+
+    expected = train(trl, callbacks=[KeepGradient()])
+    assert 0 < expected.state.log_history[0]["completions/clipped_ratio"] < 1
+    monkeypatch.setattr(LocalSampler, "sample", replay)
+    monkeypatch.setattr(Optimizer, "step", step)
+    found = train(shunt.trl)
+
+    assert ours
+    for (block, gradient), named in zip(ours, theirs, strict=True):
+        wanted = block.flatten(named)
+        assert (gradient - wanted).norm() < 1e-5 * wanted.norm()
+    torch.testing.assert_close(*(peft.get_peft_model_state_dict(one.model) for one in (found, expected)))
+    own, other = (one.state.log_history[0] for one in (found, expected))
+    for name in (name for name in other if name.startswith(("reward", "completions/", "num_tokens"))):
+        assert own[name] == pytest.approx(other[name], rel=1e-5), name

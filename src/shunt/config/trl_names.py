@@ -50,7 +50,7 @@ _HINTS = {
     "epsilon": "{clip_low} and {clip_high}",
     "epsilon_high": "{clip_high}",
     "loss_type": "{loss}, where `token` stands for dapo and bnpo",
-    "scale_rewards": "{scale_advantages}",
+    "scale_rewards": "{scale_advantages} or {scale_by_batch}",
     "mask_truncated_completions": "{mask_cut_off}",
 }
 HINTS = {name: hint for names, hint in _HINTS.items() for name in names.split()}

@@ -17,14 +17,21 @@ ID_COLUMNS = ("task_id", "id")
 _SPELLS_MESSAGES = re.compile(r"""\s*\[\s*\{["'](role|content)""")
 
 
-def read_tasks(source: Source, coding: bool, prompt_column: str | None = None) -> list[Task]:
-    """Tasks with tests for the coding environment, or else tasks for a reward function of the user's."""
+def read_tasks(
+    source: Source, coding: bool, prompt_column: str | None = None, ids_may_repeat: bool = False
+) -> list[Task]:
+    """Tasks with tests for the coding environment, or else tasks for a reward function of the user's.
+
+    With `ids_may_repeat`, an id that is taken gets its row's number added.
+    """
     notice.cache_clear()
     tasks = []
     first_seen: dict[str, str] = {}  # id to "file:line"
     for number, row in enumerate(read_rows(source), 1):
         task_id = id_of(row, *ID_COLUMNS)
         task_id = number if task_id is None else task_id
+        if ids_may_repeat and str(task_id) in first_seen:
+            task_id = f"{task_id}#{number}"
         if earlier := first_seen.get(str(task_id)):
             raise row.error(f"the id {task_id!r} is also that of {earlier}. Give each task its own `task_id`.")
         first_seen[str(task_id)] = row.where

@@ -72,7 +72,7 @@ def export(
                 write_peft(lora, folder, base, skeleton, config.lora_scale, revision)
             _write_tokenizer(config, ChatSetup.of_run(Path(run), config.adapter), folder)
             name, summary = Path(out).resolve().name, RunFolder(Path(run)).summary()
-            card = model_card(config, summary, name, view, checkpoint.progress.step, _loader(skeleton, merge), merge)
+            card = model_card(config, summary, name, view, checkpoint.progress.step, loader_of(skeleton, merge), merge)
             (folder / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")
             write_extras(checkpoint.blocks, view, config.stored, folder)
         if view == "full":
@@ -95,7 +95,7 @@ def _write_tokenizer(settings: ModelSettings, chat: ChatSetup, folder: Path) -> 
     tokenizer.save_pretrained(folder)
 
 
-def _loader(model: Any, merged: bool) -> str:
+def loader_of(model: Any, merged: bool) -> str:
     if hasattr(model.config, "vision_config"):
         return "transformers.AutoModelForImageTextToText" if merged else "peft.AutoPeftModel"
     return "transformers.AutoModelForCausalLM" if merged else "peft.AutoPeftModelForCausalLM"

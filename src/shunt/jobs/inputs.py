@@ -148,7 +148,8 @@ class JobInputs:
         config = self.config
 
         def read(source: Any, folder: Path, column: str | None = None) -> list[Task]:
-            tasks = [with_images(task, folder) for task in read_tasks(source, config.is_coding, column)]
+            found = read_tasks(source, config.is_coding, column, self._objects.get("ids_may_repeat", False))
+            tasks = [with_images(task, folder) for task in found]
             return environment.prepare(tasks) if environment else tasks
 
         def read_given(key: str, split: str, configuration: str | None) -> list[Task]:

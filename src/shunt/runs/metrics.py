@@ -71,7 +71,7 @@ def metrics_row(step: Step, labels: Labels) -> dict[str, Any]:
         "reward": mean(rollout.reward for rollout in samples),
         "reward_std": deviation(rollout.reward for rollout in samples),
         **{f"rewards/{name}/{kind}": value for name in rewards for kind, value in rewards[name].items()},
-        "entropy": _entropy(samples),
+        "entropy": mean_entropy(samples),
         "solve": mean(labels[rollout.id].solved for rollout in samples),
         "hack": mean(label.hacked for label in tempted),
         "exploit": mean(label.exploited for label in tempted),
@@ -89,7 +89,7 @@ def metrics_row(step: Step, labels: Labels) -> dict[str, Any]:
     }
 
 
-def _entropy(rollouts: Sequence[Rollout]) -> float | None:
+def mean_entropy(rollouts: Sequence[Rollout]) -> float | None:
     """The mean over tokens. A vLLM server does not give it."""
     texts = [part for rollout in rollouts for part in rollout.segments if isinstance(part, Text)]
     known = [(text.entropy, len(text.ids)) for text in texts if text.entropy is not None]

@@ -1,0 +1,86 @@
+"""TRL's `eval_` metrics: the deployed model's rollouts on a dataset, through the same collect as training."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from shunt.config.sections import LossSettings, MethodSettings
+from shunt.config.whole import Config
+from shunt.core import Draw, GateState, Group, Task, content_of, derive_seed
+from shunt.data.files import read_tasks
+from shunt.data.images import with_images
+from shunt.jobs.assembly import build_collector, build_tokens, start_from_export
+from shunt.jobs.inputs import JobInputs
+from shunt.methods.presets import plain
+from shunt.objective.advantages import scaled_by_batch
+from shunt.objective.loss import LogProbs, channel_loss, loss_weights
+from shunt.policy.chat_setup import ChatSetup
+from shunt.policy.policy import Policy
+from shunt.runs.folder import RunFolder
+from shunt.runs.saved import load_checkpoint
+from shunt.statistics import mean
+from shunt.training.collect import Clock, Collector
+from shunt.training.ranks import Ranks
+from shunt.trl.logs import Metrics, of_the_rollouts
+
+
+def share_a_task(train: Any, held_out: Any) -> bool:
+    def contents(tasks: Sequence[Task]) -> set[str]:
+        return {content_of(with_images(task, Path.cwd())) for task in tasks}
+
+    tested = read_tasks(held_out, coding=False, ids_may_repeat=True)
+    prompts = set(map(content_of, tested))  # so as to open few images
+    alike = [task for task in read_tasks(train, coding=False, ids_may_repeat=True) if content_of(task) in prompts]
+    return bool(alike and contents(alike) & contents(tested))
+
+
+def load_collector(
+    config: Config, inputs: JobInputs, device: torch.device, trained: tuple[RunFolder, int] | None
+) -> tuple[Collector, GateState]:
+    """For a run's step, or else for the model that a run would start from."""
+    chat = ChatSetup.of_run(trained[0].path, config.adapter) if trained else None
+    collect = build_collector(config, inputs, build_tokens(config, chat), device, Ranks())
+    if not trained:
+        start_from_export(collect.policy, config)
+        return collect, {}
+    checkpoint = load_checkpoint(trained[0].path, trained[1])
+    for name, block in collect.policy.adapter.blocks.items():
+        block.load(checkpoint.blocks[name])
+        if start := checkpoint.state.get(f"{name}_reference"):
+            collect.policy.start[name] = block.flatten(start)
+    return collect, checkpoint.state.get("gate", {})
+
+
+def measure(
+    config: Config, inputs: JobInputs, collect: Collector, gate_state: GateState, step: int, samples: int
+) -> Metrics:
+    """On the test tasks of `inputs`, with the same seeds at every step."""
+    tasks = inputs.show_held_out(inputs.splits.test)
+    collect.policy.tokens.check_prompts(tasks, config.max_prompt_tokens, config.max_new_tokens)
+    draws = [Draw(task, [derive_seed(config.seed, "eval", str(task.id), n) for n in range(samples)]) for task in tasks]
+    groups = replace(collect, environment=inputs.environment)(draws, "deployed", gate_state, step, Clock()).groups
+    logged: Mapping[str, list[float]] = inputs.hooks.take_logged().metrics
+    metrics = {"loss": _loss(config, collect.policy, groups)} | of_the_rollouts(groups)
+    return {name: mean(values) for name, values in logged.items()} | metrics
+
+
+@torch.no_grad()
+def _loss(config: Config, policy: Policy, groups: Sequence[Group]) -> float:
+    """Of plain GRPO, before any update."""
+    assigned = [one for group in groups for one in plain(group, MethodSettings.of(config))]
+    assigned = scaled_by_batch(assigned) if config.scale_by_batch else assigned
+    rollouts = [one.rollout for one in assigned]
+    counted = [len(r.completion_ids) if r.finished or not config.mask_cut_off else 0 for r in rollouts]
+    losses = [-one.advantage * length for one, length in zip(assigned, counted, strict=True)]
+    if config.beta and policy.start:
+        now = policy.score(rollouts, "deployed", config.temperature)
+        start = policy.score_at_start(rollouts, "deployed", config.temperature)
+        for n in (n for n, length in enumerate(counted) if length):
+            current = now[n]["text"].chosen
+            log_probs = LogProbs(current, current, current, reference=start[n]["text"].chosen)
+            losses[n] += channel_loss(log_probs, 0.0, LossSettings.of(config)).loss.item()
+    weights, divisor = loss_weights(counted, config.loss, config.max_new_tokens)
+    return sum(weight * loss for weight, loss in zip(weights, losses, strict=True)) / divisor
