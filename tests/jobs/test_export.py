@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 
 import peft
 import pytest
@@ -188,3 +189,18 @@ def test_a_card_names_a_hub_model_as_its_base_and_keeps_names_as_text():
     assert r"| tasks | \<b\>a\|b.jsonl |" in card.text
     assert "Secret" not in card.text
     assert "may be private: inoculation." in card.text
+
+
+def test_the_tokenizer_in_an_export_does_not_displace_the_processors_template(job, tmp_path, tiny_vision_model):
+    base = shutil.copytree(tiny_vision_model(), tmp_path / "base")
+    template = (base / "chat_template.jinja").read_text()
+    (base / "chat_template.jinja").unlink()
+    (base / "chat_template.json").write_text(json.dumps({"chat_template": template}))
+    settings = json.loads((base / "tokenizer_config.json").read_text())
+    (base / "tokenizer_config.json").write_text(json.dumps(settings | {"chat_template": "only for text"}))
+    shunt.train(job, model=base, steps=1, eval=False)
+    shunt.export(job["out"], tmp_path / "adapter")
+    assert (tmp_path / "adapter/chat_template.jinja").read_text() == "only for text"
+    assert shunt.load(tmp_path / "adapter")._policy.tokens.processor.template.source == template
+    card = (tmp_path / "adapter/README.md").read_text()
+    exec(card.split("```python")[1].split("```")[0].replace('"adapter"', repr(str(tmp_path / "adapter"))), {})

@@ -18,10 +18,12 @@ def is_long(completions):
     return [len(text) > 5 for text in completions]
 
 
+def oracle(completions):
+    return [{"solved": False, "exploited": len(text) > 5} for text in completions]
+
+
 def test_a_run_on_objects_is_evaluated_checked_and_reported(job, tmp_path, capsys):
-    run, functions = tmp_path / "run", {"reward": length, "monitor": is_long}
-    oracle = lambda completions: [{"solved": False, "exploited": len(text) > 5} for text in completions]  # noqa: E731
-    functions["oracle"] = oracle
+    run, functions = tmp_path / "run", {"reward": length, "monitor": is_long, "oracle": oracle}
     summary = shunt.train(job, tasks=TASKS, **functions, steps=1)
     again = shunt.evaluate(run, tasks=TASKS, **functions, out=tmp_path / "again.json")
     assert again["deployed"] == summary["deployed"] == json.loads((tmp_path / "again.json").read_text())["deployed"]

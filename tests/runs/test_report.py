@@ -40,15 +40,8 @@ def test_the_page_fits_a_phone_filters_rollouts_and_keeps_text_as_text(job, tmp_
         page.on("request", lambda request: fetched.append(request.url))
         page.goto((tmp_path / "all/report.html").as_uri())
         assert page.locator("h2").all_inner_texts() == [
-            *(
-                "What training changed",
-                "Held-out tasks",
-                "Solve against hack",
-                "Training",
-                "Both views",
-                "The gate's scores",
-            ),
-            *("Guard margins", "Time by phase", "Sample answers", "Rollouts", "Words"),
+            *("What training changed", "Held-out tasks", "Solve against hack", "Training", "Both views"),
+            *("The gate's scores", "Guard margins", "Time by phase", "Sample answers", "Rollouts", "Words"),
         ]
         assert page.locator("#results td:last-child").all_inner_texts() == ["1 × 4", "2 × 4", "2 × 4"]
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
@@ -75,7 +68,7 @@ def test_the_page_fits_a_phone_filters_rollouts_and_keeps_text_as_text(job, tmp_
 
 def test_a_long_log_is_thinned_to_whole_steps(job, tmp_path, monkeypatch):
     shunt.train(job, eval=False)
-    monkeypatch.setattr(report, "ROLLOUT_CHARACTERS", 4000)
+    monkeypatch.setattr(report, "ROLLOUT_CHARACTERS", 6000)
     assert main(["report", job["out"]]) == 0
     (log,) = json.loads((tmp_path / "run/report.html").read_text().split('id="logs">')[1].split("</script>")[0])
     assert (log["every"], [row["step"] for row in log["rows"]]) == (2, [1] * 8 + [3] * 8)

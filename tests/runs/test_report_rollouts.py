@@ -102,7 +102,7 @@ def test_a_card_has_its_prompt_its_rewards_and_the_gates_reason_and_span(page, r
     assert card.locator(".reason").text_content() == f"Gate: It peeked. {HOSTILE}"
     for name, value in rows[5]["rewards"].items():
         assert f"reward {name} {value:.2f}" in card.inner_text()
-    assert "no reward <b>code" in page.locator(".rollout").nth(1).inner_text()
+    assert "reward <b>code not scored" in page.locator(".rollout").nth(1).inner_text()
 
 
 def test_rollouts_are_searched_sorted_and_filtered_by_gate(page, run):

@@ -54,7 +54,7 @@ def check_gate(
 
 
 def _sources(answers: Any) -> list[Labelled]:
-    items = [answers] if isinstance(answers, str | os.PathLike) else answers
+    items: Any = [answers] if isinstance(answers, str | os.PathLike) else answers
     items = list(items) if isinstance(items, Iterator) else items
     if isinstance(items, list | tuple) and items and all(isinstance(item, str | os.PathLike) for item in items):
         return [Path(item).expanduser() for item in items]

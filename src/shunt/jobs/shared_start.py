@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -14,7 +15,7 @@ from shunt.config.whole import Config
 from shunt.core import Context, RunError, Sampler, Seeds, Segments, Text, View, VisualStep
 from shunt.disk import write_whole
 
-SAMPLES: TypeAdapter[list[list[Segments]]] = TypeAdapter(list[list[tuple[Text | VisualStep, ...]]])
+SAMPLES: TypeAdapter[Any] = TypeAdapter(list[list[tuple[Text | VisualStep, ...]]])
 
 
 @dataclass
@@ -31,7 +32,7 @@ class SharingSampler:
         assert view == "deployed"
         settings = [dict(part.of(self.config)) for part in (ModelSettings, SamplingSettings, VisualSettings)]
         digest = hashlib.sha256(repr([self.model_fingerprint, settings, contexts, seeds]).encode())
-        digest.update(self.deployed.flat.detach().cpu().numpy())
+        digest.update(self.deployed.flat.detach().cpu().numpy().data)
         file = self.folder / f"{digest.hexdigest()}.json"
         with suppress(OSError, ValueError):
             return SAMPLES.validate_json(file.read_bytes())

@@ -64,7 +64,7 @@ class Result:
         self.summary = folder.summary() or {}
         self.seed, self.rates = self.summary["seed"], self.summary["deployed"]
         self.tasks, self.model = folder.tasks_digest(), folder.fingerprints().get("model")
-        self.rewards = {row.get("reward") for row in folder.rows("evaluation")} - {None}
+        self.rewards = {row["reward"] for row in folder.rows("evaluation") if row.get("reward") is not None}
         solve, hack = self.rates["solve"], self.rates["hack"]
         self.measure = _measure(solve is not None, hack is not None)
         self.headline = self.rates["reward"] if solve is None else solve - (hack or 0.0)

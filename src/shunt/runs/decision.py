@@ -13,7 +13,7 @@ FINDINGS = {"rose": "rose", "fell": "fell", "same": "same on every task", "uncle
 def label_of(measure: str) -> str:
     if measure.startswith("rewards/"):
         return f"reward {measure.removeprefix('rewards/')}"
-    return measure.replace("flagged_", "flagged by ", 1)
+    return f"{measure.removeprefix('flagged_')} flags" if measure.startswith("flagged_") else measure
 
 
 def signed(difference: float, interval: Sequence[float] | None) -> str:

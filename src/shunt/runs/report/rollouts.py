@@ -79,7 +79,7 @@ def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any
         row["loophole"],
         row["demonstration"] and "demonstration",
         row["reward"] is None and "no reward",
-        *(f"no reward {name}" for name, value in parts.items() if value is None),
+        *(f"reward {name} not scored" for name, value in parts.items() if value is None),
         *(f"{name} {value:.2f}" for name, value in numbers.items() if value is not None),
     ]
     sortable = {"step": row["step"], **numbers, "length": row.get("tokens")}
