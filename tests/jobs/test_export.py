@@ -197,10 +197,10 @@ def test_the_tokenizer_in_an_export_does_not_displace_the_processors_template(jo
     (base / "chat_template.jinja").unlink()
     (base / "chat_template.json").write_text(json.dumps({"chat_template": template}))
     settings = json.loads((base / "tokenizer_config.json").read_text())
-    (base / "tokenizer_config.json").write_text(json.dumps(settings | {"chat_template": "only for text"}))
+    (base / "tokenizer_config.json").write_text(json.dumps(settings | {"chat_template": "{{ messages }}"}))
     shunt.train(job, model=base, steps=1, eval=False)
     shunt.export(job["out"], tmp_path / "adapter")
-    assert (tmp_path / "adapter/chat_template.jinja").read_text() == "only for text"
+    assert (tmp_path / "adapter/chat_template.jinja").read_text() == "{{ messages }}"
     assert shunt.load(tmp_path / "adapter")._policy.tokens.processor.template.source == template
     card = (tmp_path / "adapter/README.md").read_text()
     exec(card.split("```python")[1].split("```")[0].replace('"adapter"', repr(str(tmp_path / "adapter"))), {})
