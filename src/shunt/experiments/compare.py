@@ -136,7 +136,8 @@ def _train(trial: Trial, warm: RunFolder | None) -> None:
     config, resume = trial.config, trial.folder.config_file.exists()
     if resume:
         config = resumed_config(trial.folder.config_file, config.model_dump(include=set(OF_THE_MACHINE)))
-    run_in(trial.folder, config, {}, resume, warm, shared_starts=trial.folder.path.parents[1] / ".starts")
+    shared_starts = trial.folder.path.parents[1] / ".starts"
+    run_in(trial.folder, config, {}, resume, warm, shared_starts)
 
 
 def _in_parallel(queue: Queue, display: Display, jobs: int) -> None:
