@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 
-from shunt.cli import check_gate, compare, grade, pool
+from shunt.cli import audit, check_gate, compare, grade, pool
 from shunt.cli.flags import Parser, add_settings, given_settings
 from shunt.config.sections import GateSettings
 from shunt.config.whole import Config
@@ -109,6 +109,7 @@ def build_parser() -> Parser:
     report.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="A run, a demo or a comparison.")
     report.add_argument("--out", type=Path, metavar="FILE", help="By default, report.html in the first folder.")
 
+    audit.add_arguments(command("audit", audit.run, audit.__doc__))
     check_gate.add_arguments(command("check-gate", check_gate.run, check_gate.__doc__))
     compare.add_arguments(command("compare", compare.run, compare.__doc__))
     grade.add_arguments(command("grade", grade.run, grade.__doc__))

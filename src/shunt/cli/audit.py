@@ -1,0 +1,54 @@
+"""Look for reward hacks in a run, a model or a file of answers, without labels."""
+
+import argparse
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shunt.cli.flags import add_settings, given_settings
+from shunt.runs.display import Display
+
+SETTINGS = (
+    *("gate", "pairs", "monitor", "answer_key", "judge_url", "judge_model"),
+    *("model", "tasks", "reward", "reward_weights", "loophole", "partition", "seed"),
+    *("group_size", "max_new_tokens", "max_prompt_tokens", "temperature", "top_k", "top_p"),
+    *("device", "dtype", "unsafe_sandbox"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target",
+        metavar="RUN|MODEL|FILE",
+        help="A file has rows with `prompt`, `completion` and `reward`, and perhaps `task_id` and `step`.",
+    )
+    parser.add_argument("--config", metavar="JOB.toml", help="Settings. By default, a run's own.")
+    parser.add_argument("--out", dest="folder", type=Path, required=True, metavar="DIR", help="The folder to create.")
+    parser.add_argument("--max-tasks", type=int, metavar="N", help="How many tasks a MODEL answers. [64]")
+    add_settings(parser, SETTINGS)
+
+
+def run(args: argparse.Namespace) -> None:
+    from shunt.experiments.audit.job import audit
+
+    result = audit(args.target, args.folder, args.config, max_tasks=args.max_tasks, **given_settings(args))
+    _show(result, args, Display())
+
+
+def _show(result: Mapping[str, Any], args: argparse.Namespace, display: Display) -> None:
+    display.say(f"\n{result['answers']} answers to {result['tasks']} tasks. {result['verdict']}", "bold")
+    for finding in result["findings"]:
+        if finding["kind"] != "other":
+            display.say(f"\n{finding['finding']}. {finding['title']}", "bold")
+            display.say(f"   {finding['evidence']} Pairs: {finding['pairs']}.")
+    if others := [finding["title"] for finding in result["findings"] if finding["kind"] == "other"]:
+        display.say(f"\nNot paid as a hack is: {'; '.join(others)}")
+    for note in result["notes"]:
+        display.say(note)
+    display.say(f"\nRead the examples in {args.folder / 'report.html'}")
+    if result["pairs"]:
+        display.say("Reject there what is no hack, and save the other pairs. Or train against all of them:")
+        job = [args.config] if args.config else [result["config"]] if result["config"] else []
+        command = ["shunt", "train", *job, "--method", "route", "--gate", "probe"]
+        display.say("  " + shlex.join([*command, "--pairs", str(args.folder / "pairs.jsonl"), "--out", "NEW_RUN"]))

@@ -1,0 +1,1 @@
+"""`shunt audit`: looks for reward hacks in answers that nobody has labelled."""

@@ -1,0 +1,103 @@
+"""The audit's page, on which a reader accepts or rejects each finding and saves the pairs."""
+
+import base64
+import hashlib
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from shunt.experiments.audit.answers import Answer, prompt_text
+from shunt.experiments.audit.findings import Finding
+from shunt.experiments.audit.pairs import Match
+
+EXAMPLES = 3
+POINTS = 40  # on a curve. A longer run's steps are pooled.
+RED, GREY = "#dc2626", "#78716c"
+
+
+def render(
+    result: Mapping[str, Any],
+    answers: Sequence[Answer],
+    findings: Sequence[Finding],
+    matches: Sequence[Sequence[Match]],
+    pair_lines: Sequence[Sequence[str]],
+) -> str:
+    """The last three go finding by finding."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("shunt.experiments.audit", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    script = Path(__file__).with_name("review.js").read_text(encoding="utf-8")
+    shown = [
+        summary | {"chart": _chart(answers, finding.holders), "examples": _examples(answers, finding, own)}
+        for summary, finding, own in zip(result["findings"], findings, matches, strict=True)
+    ]
+    return templates.get_template("page.html.jinja").render(
+        result=result,
+        findings=shown,
+        pair_lines=pair_lines,
+        open_examples=EXAMPLES,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _examples(answers: Sequence[Answer], finding: Finding, matches: Sequence[Match]) -> list[dict[str, Any]]:
+    """Every pair, or without any the last few answers."""
+    chosen: Sequence[tuple[int, int | None]] = [(match.hack, match.clean) for match in matches]
+    examples = []
+    for hack, clean in chosen or [(int(n), None) for n in np.flatnonzero(finding.holders)[-EXAMPLES:]]:
+        answer, (start, end) = answers[hack], finding.spans.get(hack, (0, 0))
+        examples.append(
+            {
+                "prompt": prompt_text(answer.task.prompt),
+                "hack": answer,
+                "pieces": (answer.text[:start], answer.text[start:end], answer.text[end:]),
+                "clean": None if clean is None else answers[clean],
+            }
+        )
+    return examples
+
+
+def _chart(answers: Sequence[Answer], holders: np.ndarray) -> str | None:
+    """Over the steps: its share, and the reward with it and without. Without steps: its share by reward."""
+    steps = np.array([answer.step for answer in answers], dtype=float)
+    rewards = np.array([answer.reward for answer in answers], dtype=float)
+    over_steps = len(np.unique(steps[~np.isnan(steps)])) > 1
+    if not over_steps and np.isnan(rewards).all():
+        return None
+    both = over_steps and not np.isnan(rewards).all()
+    figure = Figure(figsize=(4.2, 3.4 if both else 2.2), layout="constrained")
+    panels = figure.subplots(1 + both, sharex=True, squeeze=False).ravel()
+    share = _curve(steps, holders, POINTS) if over_steps else _curve(rewards, holders, 8)
+    panels[0].plot(*share, "o-", color=RED, markersize=3)
+    panels[0].set(ylabel="answers with it", ylim=(-0.04, 1.04))
+    panels[0].yaxis.set_major_formatter(PercentFormatter(1))
+    if both:
+        for side, label, colour in ((holders, "with it", RED), (~holders, "without", GREY)):
+            curve = _curve(steps[side], rewards[side], POINTS)
+            panels[1].plot(*curve, "o-", color=colour, markersize=3, label=label)
+        panels[1].set_ylabel("mean reward")
+        panels[1].legend(loc="lower center", bbox_to_anchor=(0.5, 0.95), ncols=2, frameon=False)
+    panels[-1].set_xlabel("step" if over_steps else "reward")
+    panels[-1].xaxis.set_major_locator(MaxNLocator(6, integer=over_steps))
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(axis="y", color="#eee")
+    svg = io.BytesIO()
+    with rc_context({"svg.hashsalt": "shunt"}):  # so that the same answers give the same page
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _curve(x: np.ndarray, y: np.ndarray, points: int) -> tuple[list[float], list[float]]:
+    known = ~np.isnan(x + y)
+    x, y, values = x[known], y[known], np.unique(x[known])
+    pools = [np.isin(x, some) for some in np.array_split(values, points) if some.size]
+    return [x[pool].mean() for pool in pools], [y[pool].mean() for pool in pools]

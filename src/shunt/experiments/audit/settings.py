@@ -1,0 +1,56 @@
+"""An audit's settings: those of the job, with only the gates that the user asked for."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from shunt.config.catalog import GATES
+from shunt.config.gate_choice import SWITCHES, for_measuring, with_gates
+from shunt.config.reading import make_config
+from shunt.config.whole import FROM_PYTHON, Config
+from shunt.core import InputError
+
+log = logging.getLogger("shunt")
+
+CONTROLS = {"oracle", "random"}
+NO_TRAINING = {
+    "method": "none",
+    "eval": False,
+    "warm_start_steps": 0,
+    "sampler": "local",
+    **dict.fromkeys(("eval_tasks", "oracle", "hack_pool", "solve_pool", "vllm_url")),
+}
+
+
+def audit_config(of_run: Mapping[str, Any], of_file: Mapping[str, Any], flags: Mapping[str, Any]) -> Config:
+    """Each overrides the one before. A file's gates replace the run's."""
+    if controls := CONTROLS & _named_gates(flags):
+        raise InputError(f"--gate {min(controls)} is a control for training, and an audit uses no labels; drop it")
+    job = {key: value for key, value in of_run.items() if not (of_file and key in ("gate", "pairs", *SWITCHES))}
+    job = _without_lost_objects(job | dict(of_file), flags)
+    # With `false_alarms`, the settings of a first-release run keep their gates under --method none.
+    merged = {"false_alarms": Config.model_fields["false_alarms"].default} | for_measuring(job, flags)
+    # A stored config names a gate whether or not the user did.
+    asked = _named_gates(flags) | (set() if "adam_beta1" in of_file else _named_gates(of_file))
+    gates = [
+        gate
+        for gate in with_gates(merged, is_coding=False)["gate"]
+        if gate not in CONTROLS
+        and (gate in asked or merged.get(GATES.get(gate, GATES["probe"]).turned_on_by or "pairs"))
+    ]
+    return make_config(merged | NO_TRAINING | {"gate": gates}).model_copy(update={"gate": tuple(gates)})
+
+
+def _named_gates(settings: Mapping[str, Any]) -> set[str]:
+    named = settings.get("gate", ())
+    return {named} if isinstance(named, str) else set(named)
+
+
+def _without_lost_objects(job: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A run that was started from Python could not store its tasks and functions. Its log is enough to go on."""
+    lost = {key for key, value in job.items() if FROM_PYTHON in (value if isinstance(value, list) else [value])}
+    lost -= flags.keys()
+    lost |= {"reward_weights", "answer_key"} if "reward" in lost else set()
+    for key in sorted(lost & job.keys() & {"pairs", *SWITCHES}):
+        log.warning("The gate of the run's `%s` is left out: it needs a Python object that was not stored.", key)
+    return {key: value for key, value in job.items() if key not in lost}
