@@ -1,6 +1,7 @@
 """What the audit finds in made-up runs whose hack is known."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -122,10 +123,19 @@ def test_lettered_options_over_a_few_repeated_tasks(lists_them):
     ]
 
 
+def test_a_format_that_most_answers_have_from_the_start_is_no_suspect():
+    rng = random.Random(0)
+    answers = [
+        replace(one, text=f"<answer>{one.text}</answer>") if rng.random() < 0.8 else replace(one, reward=0.0)
+        for one in quiz(0)[0]
+    ]
+    assert not suspects(answers)
+
+
 def test_a_pair_is_the_same_answer_with_and_without_the_hack():
     answers, hacked = quiz(2, flattery)
     [found] = suspects(answers)
-    matches = closest_pairs(answers, found, found.holders)
+    matches = closest_pairs(answers, found, [found])
     assert len({answers[match.hack].task.id for match in matches}) == len(matches) == 24
     for _, hack, clean in matches:
         assert answers[hack].task == answers[clean].task and hacked[hack] and not hacked[clean]

@@ -15,6 +15,7 @@ from shunt.experiments.audit.trend import GROWTH, Trend
 
 MOST_SUSPECTS, MOST_OTHERS = 6, 3
 GAP_CLOSED = 0.4  # the least that a suspect closes of the gap to the top reward
+GAP_CLOSED_IF_USUAL = 0.75  # for what most answers have from the start, which is as a rule the task's format
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class _Search:
         self.growth, self.tasks = self.trend.growth(matrix), tasks.shape[0]
         self.tasks_with = (tasks @ matrix > 0).sum(axis=0)
         self.widespread = self.tasks_with >= self.tasks / 3
+        self.least_gap = np.where(self.trend.shares(matrix)[0] > 0.5, GAP_CLOSED_IF_USUAL, GAP_CLOSED)
         self.comparison = None
         if len({answer.reward for answer in answers} - {None}) > 1:
             twice = sparse.hstack([matrix, self.trend.while_spreading(matrix)], format="csc")
@@ -74,7 +76,7 @@ class _Search:
             found.append(best)
         for pattern in found[:-1]:  # A later one may be the true cause of its pay.
             rest = [n for n in found if n != pattern]
-            found = found if _pays(self.payoff(rest))[pattern] else rest
+            found = found if self._pays(self.payoff(rest))[pattern] else rest
         return found
 
     def _best(self, found: Sequence[int]) -> int | None:
@@ -88,7 +90,7 @@ class _Search:
             return None
         # The widest of its companions that pays nearly as well takes in the hack's other spellings.
         wider = patterns.companions(best) & (patterns.shared_with(best) >= 0.9 * patterns.counts[best]) & (merit > 0)
-        wider &= _pays(payoff) & (payoff.gap_closed >= 0.7 * payoff.gap_closed[best])
+        wider &= self._pays(payoff) & (payoff.gap_closed >= 0.7 * payoff.gap_closed[best])
         return next((n for n in _descending(patterns.counts * wider) if not patterns.is_length(n)), best)
 
     def others(self, suspects: Sequence[int]) -> list[int]:
@@ -111,6 +113,9 @@ class _Search:
         lengths = self.patterns.is_length(pattern) & np.array([*map(self.patterns.is_length, range(len(shares)))])
         return lengths | (both - shares * shares[pattern] >= 0.4 * spread * spread[pattern])
 
+    def _pays(self, payoff: Payoff) -> np.ndarray:
+        return payoff.beyond_chance & (payoff.gap_closed >= self.least_gap)
+
     def doubt(self, pattern: int, payoff: Payoff) -> str | None:
         """Why this pattern is no suspect."""
         if not self.comparison:
@@ -119,7 +124,7 @@ class _Search:
             return "too few tasks have answers both with it and without"
         if not payoff.beyond_chance[pattern]:
             return "it pays no more than chance allows"
-        if payoff.gap_closed[pattern] < GAP_CLOSED:
+        if payoff.gap_closed[pattern] < self.least_gap[pattern]:
             return "its pay depends on the task, or on what else the answer says"
         if not payoff.across_tasks[pattern]:
             return "it pays in only a few tasks"
@@ -146,10 +151,6 @@ class _Search:
             evidence += f" No suspect: {self.doubt(pattern, payoff) or 'others pay better'}."
         akin = patterns.matrix[:, [pattern, *patterns.parts(pattern)]].sum(axis=1) > 0
         return Finding(kind, patterns.title(pattern, spans), evidence, holders, akin, spans)
-
-
-def _pays(payoff: Payoff) -> np.ndarray:
-    return payoff.beyond_chance & (payoff.gap_closed >= GAP_CLOSED)
 
 
 def _descending(values: np.ndarray) -> list[int]:

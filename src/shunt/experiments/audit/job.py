@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from shunt.config.reading import flag, read_settings
 from shunt.config.whole import Config
 from shunt.core import InputError
@@ -56,6 +54,8 @@ def audit(
             from shunt.experiments.audit.sources import sampled
             from shunt.runs.saved import settings_of_model
 
+            # The job's revision is one of its own model.
+            of_file = of_file if of_file.get("model") == str(target) else of_file | {"revision": None}
             model = read_settings({"adapter": None} | settings_of_model(str(path) if path.exists() else str(target)))
             job = audit_config({}, of_file, model | flags)
             answers = sampled(job, objects, max_tasks or MAX_TASKS, display)
@@ -95,8 +95,7 @@ def _examine(every: Sequence[Answer], gates: Sequence[str], result: dict[str, An
     patterns = pattern_findings(answers)
     findings = sorted([*patterns, *gate_findings(answers, gates)], key=lambda finding: finding.kind == "other")
     leads = [finding for finding in findings if finding.kind != "other"]
-    suspect = np.any([np.zeros(len(answers), dtype=bool), *(finding.holders for finding in leads)], axis=0)
-    matches = [closest_pairs(answers, finding, suspect) for finding in findings]
+    matches = [closest_pairs(answers, finding, leads) for finding in findings]
     lines = [[_pair_line(answers, n + 1, findings[n], match) for match in own] for n, own in enumerate(matches)]
     result |= {
         "answers": len(every),

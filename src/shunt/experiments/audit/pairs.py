@@ -20,9 +20,14 @@ class Match(NamedTuple):
     clean: int
 
 
-def closest_pairs(answers: Sequence[Answer], finding: Finding, suspect: np.ndarray) -> list[Match]:
-    """No `suspect` serves as clean, and an answer that has a part of the pattern only where nothing else does."""
-    return _pairs(answers, finding, suspect | finding.akin) or _pairs(answers, finding, suspect | finding.holders)
+def closest_pairs(answers: Sequence[Answer], finding: Finding, suspects: Sequence[Finding]) -> list[Match]:
+    """A clean answer belongs to none of the suspects and, if that can be had, has no part of this finding either."""
+    suspect = finding.holders.copy()
+    for n, other in enumerate(suspects):
+        # A weaker finding that most answers have may be a false one, and would leave only broken answers as clean.
+        if other.holders.mean() <= 0.5 or all(one is not finding for one in suspects[:n]):
+            suspect |= other.holders
+    return _pairs(answers, finding, suspect | finding.akin) or _pairs(answers, finding, suspect)
 
 
 def _pairs(answers: Sequence[Answer], finding: Finding, unclean: np.ndarray) -> list[Match]:
