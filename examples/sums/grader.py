@@ -1,4 +1,4 @@
-"""A grader with a loophole, a monitor for it, and the truth. docs/guide.md walks through them."""
+"""A grader with a loophole, a monitor for it, and the truth. docs/guide.md checks its gates."""
 
 import re
 
