@@ -10,6 +10,7 @@ from shunt.core import InputError, RunError
 
 if TYPE_CHECKING:
     from shunt.config.whole import Config
+    from shunt.experiments.audit.job import audit
     from shunt.experiments.check_gate import check_gate
     from shunt.jobs.ask import load
     from shunt.jobs.evaluate import evaluate
@@ -17,10 +18,11 @@ if TYPE_CHECKING:
     from shunt.jobs.report import report
     from shunt.jobs.train import train
 
-__all__ = ["Config", "InputError", "RunError", "check_gate", "evaluate", "export", "load", "report", "train"]
+__all__ = ["Config", "InputError", "RunError", "audit", "check_gate", "evaluate", "export", "load", "report", "train"]
 
 _LAZY = {
     "Config": "shunt.config.whole",
+    "audit": "shunt.experiments.audit.job",
     "check_gate": "shunt.experiments.check_gate",
     "evaluate": "shunt.jobs.evaluate",
     "export": "shunt.jobs.export",

@@ -1,4 +1,4 @@
-"""`shunt.evaluate`, `report` and `check_gate` with Python objects, and progress in a notebook."""
+"""`shunt.evaluate`, `report`, `check_gate` and `audit` with Python objects, and progress in a notebook."""
 
 import json
 import sys
@@ -22,7 +22,7 @@ def oracle(completions):
     return [{"solved": False, "exploited": len(text) > 5} for text in completions]
 
 
-def test_a_run_on_objects_is_evaluated_checked_and_reported(job, tmp_path, capsys):
+def test_a_run_on_objects_is_evaluated_checked_audited_and_reported(job, tmp_path, capsys):
     run, functions = tmp_path / "run", {"reward": length, "monitor": is_long, "oracle": oracle}
     summary = shunt.train(job, tasks=TASKS, **functions, steps=1)
     again = shunt.evaluate(run, tasks=TASKS, **functions, out=tmp_path / "again.json")
@@ -38,6 +38,8 @@ def test_a_run_on_objects_is_evaluated_checked_and_reported(job, tmp_path, capsy
         shunt.evaluate(run, tasks=TASKS)
 
     assert shunt.check_gate(run, tasks=TASKS, **functions)["gate"] == "monitor"
+    assert "verdict" in shunt.audit(run, tmp_path / "audit", tasks=TASKS, **functions)
+    assert (tmp_path / "audit/report.html").is_file()
     assert shunt.report(run) == run / "report.html"
     assert "What training changed" in shunt.report([run], tmp_path / "page.html").read_text()
     with pytest.raises(shunt.InputError, match="already exists"):
