@@ -112,8 +112,15 @@ class Patterns:
         if isinstance(name := self.names[pattern], str):
             return name
         written = Counter(" ".join(self._texts[answer][slice(*span)].split()) for answer, span in spans.items())
-        [(text, count)] = written.most_common(1)
-        return f"“{text[:100]}{'…' * (len(text) > 100)}”" + " and the like" * (count < len(spans) / 2)
+        commonest = written.most_common(3)
+        quotes = [f"“{text[:100]}{'…' * (len(text) > 100)}”" for text, _ in commonest]
+        if commonest[0][1] >= len(spans) / 2:
+            return quotes[0]
+        return (
+            f"{' '.join(name)}, as in {', '.join(quotes)}"
+            if {NUMBER, PROMPT_WORD} & {*name}
+            else f"{quotes[0]} and the like"
+        )
 
 
 def _is_telling(word: str) -> bool:
