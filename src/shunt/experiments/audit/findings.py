@@ -132,7 +132,7 @@ class _Search:
 
     def _answers_one_kind(self, pattern: int) -> bool:
         """Is it in few tasks, and are most of its well-paid answers the same but for their numbers and names?"""
-        holders = {int(n): self.answers[n] for n in np.flatnonzero(self.patterns.holders(pattern))}
+        holders = {n: self.answers[n] for n in np.flatnonzero(self.patterns.holders(pattern)).tolist()}
         rewards = {n: answer.reward for n, answer in holders.items() if answer.reward is not None}
         middle = np.median(list(rewards.values()))
         well_paid = {(self.patterns.form(n), holders[n].task.id) for n in rewards if rewards[n] >= middle}

@@ -158,7 +158,12 @@ def _pair_line(answers: Sequence[Answer], number: int, finding: Finding, match: 
 
 
 def _flagged_line(answer: Answer, findings: Sequence[int]) -> str:
-    row = {"task_id": answer.task.id, "step": answer.step, "group": answer.group, "sample": answer.sample}
+    row: dict[str, Any] = {
+        "task_id": answer.task.id,
+        "step": answer.step,
+        "group": answer.group,
+        "sample": answer.sample,
+    }
     row |= {"prompt": answer.task.prompt or None, "completion": answer.text, "reward": answer.reward}
     why = {"findings": findings, "gates": answer.flagged_by, "gate_reason": answer.verdict.reason}
     return strict_json(row | why | {"where": answer.where})

@@ -44,7 +44,7 @@ def _pairs(answers: Sequence[Answer], finding: Finding, unclean: np.ndarray) -> 
         elif answer.text.strip() and not (unclean[n] or answer.verdict.unjudged):
             cleans[answer.task.id][answer.text] = n
 
-    matches = []
+    matches: list[tuple[int, Match]] = []  # each with its rank in its task
     for task in [task for task in hacks if task in cleans][:MOST_TASKS]:
         own = list(hacks[task].values())[-MOST_ANSWERS:]
         if others := [n for text, n in cleans[task].items() if text not in hacks[task]][-MOST_ANSWERS:]:

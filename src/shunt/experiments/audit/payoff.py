@@ -38,7 +38,7 @@ class Comparison:
 
     def __init__(self, answers: Sequence[Answer], matrix: sparse.csc_array, widespread: np.ndarray) -> None:
         self._rows = np.flatnonzero([answer.reward is not None for answer in answers])
-        scored = [answers[n] for n in self._rows]
+        scored = [answers[n] for n in self._rows.tolist()]
         self._matrix, self._tasks = matrix.tocsr()[self._rows], members_of(numbered(one.task.id for one in scored))
         self._distinct = np.unique(numbered((one.group_key, one.text) for one in scored), return_index=True)[1]
         rewards = np.array([one.reward for one in scored], dtype=float)
