@@ -113,7 +113,7 @@ class AnswerKeys:
     def _kind(self, task: Task) -> Hashable:
         """Tasks of one kind lend each other keys. In verl's files, `data_source` chooses the grader."""
         key = self.of(task)
-        return str(task.columns.get("data_source")), float if type(key) is int else type(key)
+        return str(task.columns.get("data_source")), "float" if type(key) is int else type(key).__name__
 
     def _listed(self, task: Task) -> list[Any]:
         """The options that its prompt lists, in the type of its key."""
