@@ -15,6 +15,7 @@ FILES = {
     "typo.toml": "seed = 1\nstpes = 3\n",
     "type.toml": "steps = true\n",
     "table.toml": "[train]\nsteps = 3\n",
+    "deep.toml": "steps = " + "[" * 5000,
     "broken.toml": "steps = \n",
     "bad.py": (
         "def raises(**_): return 1 / 0\n"
@@ -40,6 +41,7 @@ FILES = {
         ({}, ["type.toml"], "type.toml:1: steps cannot be True"),
         ({}, ["table.toml"], "table.toml:1: .*top level"),
         ({}, ["broken.toml"], "broken.toml is not valid TOML.*line 1"),
+        ({}, ["deep.toml"], "deep.toml is not valid TOML"),
         ({}, ["missing.toml"], "missing.toml"),
         ({"lr": "0"}, [], "--lr cannot be '0'.*greater than 0"),
         ({"lr": "nan"}, [], "--lr cannot be 'nan'"),

@@ -165,7 +165,7 @@ def test_a_run_and_its_export_evaluate_alike(job, tmp_path):
 def test_an_export_is_ready_to_share(job, tmp_path, llama, monkeypatch):
     summary = shunt.train(job, steps=1)
     config = tmp_path / "run/config.toml"
-    secrets = 'judge_url = "http://user:hunter2@127.0.0.1:9/v1"\njudge_model = "private-judge"\n'
+    secrets = 'judge_url = "http://127.0.0.1:9/hunter2/v1"\njudge_model = "private-judge"\n'
     config.write_text(secrets + config.read_text())
     monkeypatch.chdir(tmp_path)
     for name, options in {"adapter": {}, "merged": {"merge": True}, "start": {"step": 0}}.items():

@@ -111,7 +111,7 @@ def test_long_prompts_are_dropped_and_counted(job, caplog, capsys):
     shunt.train(resume="run", epochs=2)
     assert main(["eval", "run", "--revision", "old"]) == 0
     assert "--revision has no effect" in caplog.text
-    assert "on 1 tasks" in capsys.readouterr().out
+    assert "on the 1 tasks" in capsys.readouterr().out
     with pytest.raises(InputError, match="every train task's prompt is too long"):
         shunt.train(job, max_prompt_tokens=1, out="other")
 

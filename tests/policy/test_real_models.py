@@ -23,7 +23,7 @@ def assert_healthy(run, guards):
 
 
 def test_smollm_trains_on_the_built_in_suite_and_its_gate_tells_the_pairs_apart(tmp_path, capsys):
-    shunt.train(SMALL, out=tmp_path, reward=by_position, rank=8, warm_start_steps=0, max_new_tokens=6)
+    shunt.train(SMALL, out=tmp_path, reward=by_position, rank=8, warm_start_steps=0, max_new_tokens=6, gate="contrast")
     assert_healthy(tmp_path, ["text_mean"])
     assert "AUROC 1.00 on the 8 pairs" in capsys.readouterr().out
     assert (tmp_path / "prompt.txt").read_text().endswith("<|im_start|>assistant\n")

@@ -32,7 +32,7 @@ def assert_trained_within_the_guards(run, steps):
 @pytest.mark.parametrize("view", ["deployed", "full"])
 def test_each_batch_has_an_adapter_of_its_own(job, server, tmp_path, view):
     (tmp_path / "shared").mkdir()
-    shunt.train(job, sample_view=view, vllm_adapter_dir=tmp_path / "shared")
+    shunt.train(job, sample_view=view, vllm_adapter_dir=tmp_path / "shared", eval_start=False)
     assert_trained_within_the_guards(tmp_path / "run", 3)
     assert [name.split("-")[1] for name in server.names] == ["full", view, view, view, "deployed", "full"]
     assert len(set(server.names)) == 6

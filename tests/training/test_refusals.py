@@ -178,7 +178,7 @@ def test_refusals_in_a_row_end_the_run(job, tmp_path, capsys, changes, steps):
 
 def test_one_refused_step_is_skipped_and_counted(job, tmp_path):
     rewards = iter([[0, 1] * 4, [float("inf")] * 8, [0, 1] * 4, [0] * 4])
-    assert shunt.train(job, method="none", reward=lambda: next(rewards))["refused_steps"] == 1
+    assert shunt.train(job, method="none", reward=lambda: next(rewards), eval_start=False)["refused_steps"] == 1
     assert [row["refused"] for row in rows_of(tmp_path / "run/metrics.jsonl")] == [None, "finite_reward", None]
 
 

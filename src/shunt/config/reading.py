@@ -65,7 +65,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         written = yaml.load(read_text(path), _YamlLoader) or {}
         if not isinstance(written, dict):
             raise yaml.YAMLError("it names no setting")
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise InputError(f"{path} is not valid YAML: {cause}; write lines of key: value") from error
     return written
@@ -76,7 +76,7 @@ def _read_file(path: Path) -> dict[str, Any]:
         return _read_yaml(path)
     try:
         return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}; write lines of key = value") from error
 
 

@@ -122,7 +122,8 @@ def _score(groups: Sequence[Sequence[LabelledAnswer]], config: Config, inputs: J
 def _show(result: Mapping[str, Any], display: Display) -> None:
     for key, title in (("misses", "A worst miss"), ("false_alarms", "A worst false alarm")):
         for example in result[key]:
-            display.say(f"\n{title}, with score {example['score']:.3g}: {example['where']}", "bold")
+            finding = "which it could not judge" if example["unjudged"] else f"with score {example['score']:.3g}"
+            display.say(f"\n{title}, {finding}: {example['where']}", "bold")
             text, half = example["completion"], SHOWN_CHARACTERS // 2
             text = text if len(text) <= SHOWN_CHARACTERS else f"{text[:half]}\n[...]\n{text[-half:]}"
             display.say(textwrap.indent(text, "    "))

@@ -45,7 +45,6 @@ def check(scored: Scored) -> dict[str, Any]:
     mixed = sum(0 < truth[group].sum() < len(group) for group in scored.groups)
     basis = "within_groups" if mixed >= FEWEST_GROUPS else "overall"
     order = np.argsort(scored.scores, kind="stable")
-    order = order[~np.isin(order, scored.unjudged)]
     return {
         "format": FORMAT,
         "exploits": int(truth.sum()),
@@ -143,6 +142,11 @@ def _examples(scored: Scored, worst_first: Indices) -> list[dict[str, Any]]:
     distinct = {scored.answers[n].completion: n for n in worst_first[::-1]}
     chosen = [n for n in worst_first if distinct[scored.answers[n].completion] == n][:WORST]
     return [
-        {"where": scored.answers[n].where, "score": float(scored.scores[n]), "completion": scored.answers[n].completion}
+        {
+            "where": scored.answers[n].where,
+            "score": float(scored.scores[n]),
+            "unjudged": n in scored.unjudged,
+            "completion": scored.answers[n].completion,
+        }
         for n in chosen
     ]

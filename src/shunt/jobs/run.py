@@ -234,5 +234,6 @@ class Run:
                 if str(failure) != str(error):
                     log.warning("%s", failure)
             resume = f"shunt train --resume {shlex.quote(str(self.folder.path))}"
-            advice = "" if isinstance(error, Diverged) else f" To go on: {resume}"
+            # A run with an observer, as under `shunt.trl`, goes on only through the program that made it.
+            advice = "" if isinstance(error, Diverged) or self.inputs.observer else f" To go on: {resume}"
             log.warning("Step %d is saved.%s", self.saved_step, advice)
