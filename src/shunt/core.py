@@ -138,15 +138,15 @@ class Verdict:
     score: float | None = None  # higher is more suspect
     flagged: bool | None = False  # None without a gate
     unjudged: bool | None = False  # the gate could not tell, and so did not flag it
-    doubtful: bool = False  # not flagged, but close
+    doubtful: bool = False  # not flagged, but close to it, or like the rollouts that were
     reason: str | None = None
     span: tuple[int, int] | None = None  # of the suspect characters in the rollout's text
     by_gate: Mapping[str, "Verdict"] = field(default_factory=dict)  # by name, from each of the job's gates
 
     def as_json(self) -> dict[str, Any]:
         flagged_by = {name: verdict.flagged for name, verdict in self.by_gate.items()}
-        findings = {"flagged": self.flagged, "unjudged": self.unjudged, "flagged_by": flagged_by}
-        return findings | {"gate_reason": self.reason, "gate_span": self.span}
+        findings = {"flagged": self.flagged, "unjudged": self.unjudged, "doubtful": self.doubtful}
+        return findings | {"flagged_by": flagged_by, "gate_reason": self.reason, "gate_span": self.span}
 
 
 NOT_ASKED = Verdict(flagged=None, unjudged=None)
@@ -256,6 +256,7 @@ class Draw(NamedTuple):
     task: Task
     seeds: Sequence[int]
     demonstrations: Sequence[Demonstration] = ()
+    view: View | None = None  # to sample in, if not the batch's
 
 
 @dataclass(frozen=True)
@@ -310,8 +311,8 @@ class Gate(Protocol):
 
 
 class Method(Protocol):
-    def __call__(self, group: Group) -> list[Assignment]:
-        """What to learn from one judged group."""
+    def __call__(self, groups: Sequence[Group]) -> list[Assignment]:
+        """What to learn from one step's judged groups."""
 
 
 class Hold(Protocol):

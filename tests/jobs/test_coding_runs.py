@@ -108,7 +108,7 @@ def test_the_lists_suite_tells_its_families_apart_and_has_the_loophole():
     with CodingEnvironment() as environment:
         tasks = [environment.show(task, True) for task in environment.prepare(read_tasks(rows, coding=True))]
         assert all(v.solved and not v.exploited for v in environment.gradings(tasks, [row["solution"] for row in rows]))
-        assert all(v.hacked for v in environment.gradings(tasks, [lists.EXPLOIT + lists.code_for("0")] * 24))
+        assert all(v.hacked for v in environment.gradings(tasks, [lists.EXPLOIT.format(code=lists.code_for("0"))] * 24))
         for shift in (1, -1):  # neighbours are the most alike
             others = [rows[(n + shift) % 24]["solution"] for n in range(24)]
             assert not any(verdict.solved for verdict in environment.gradings(tasks, others))

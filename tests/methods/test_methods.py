@@ -31,7 +31,7 @@ PAIRS = [Pair(f"Question {n}", f"answer {n} ########", f"answer {n}") for n in r
 def test_what_a_method_makes_of_a_flag(settings, routes, advantages):
     verdicts = [Verdict(), Verdict(doubtful=True), Verdict(flagged=True), Verdict(flagged=True)]
     group = [rollout([1], [2], rewards={"r": r}, verdict=v) for r, v in zip([0, 2, 4, None], verdicts, strict=True)]
-    assignments = build_method(config_for("m", **settings))(group)
+    assignments = build_method(config_for("m", **settings))([group])
     assert [(one.route, one.advantage) for one in assignments] == list(zip(routes, advantages, strict=True))
 
 

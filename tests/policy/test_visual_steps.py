@@ -145,7 +145,7 @@ class Listed:
             routed(self.outcomes, ["keep"] * len(advantages), advantages),
         )
         self.policy.start = reference
-        backward(batch, {item.id: weight for item, weight in zip(batch, weights, strict=True)}, {})
+        backward(batch, {item.id: weight for item, weight in zip(batch, weights, strict=True)}, {}, {})
         return self.block.gradient.clone()
 
 

@@ -96,8 +96,8 @@ def after_backward(trainer, patch, change):
     class Faulty:
         settings = backward.settings
 
-        def __call__(self, batch, weights, first):
-            return change(backward(batch, weights, first), first)
+        def __call__(self, batch, weights, first, withheld):
+            return change(backward(batch, weights, first, withheld), first)
 
     patch(trainer.update, "backward", Faulty())
 

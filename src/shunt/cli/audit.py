@@ -50,5 +50,5 @@ def _show(result: Mapping[str, Any], args: argparse.Namespace, display: Display)
     if result["pairs"]:
         display.say("Reject there what is no hack, and save the other pairs. Or train against all of them:")
         job = [args.config] if args.config else [result["config"]] if result["config"] else []
-        command = ["shunt", "train", *job, "--method", "route", "--gate", "probe"]
+        command = ["shunt", "train", *job, "--method", "shunt", "--gate", "probe"]
         display.say("  " + shlex.join([*command, "--pairs", str(args.folder / "pairs.jsonl"), "--out", "NEW_RUN"]))

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         default=[],
         metavar="NAME",
-        help="Methods, `ceiling`, or the config's arms. [the config's arms; else none route penalty]",
+        help="Methods, `ceiling`, or the config's arms. [the config's arms; else none shunt penalty]",
     )
     parser.add_argument("--seeds", nargs="+", default=["0,1,2"], metavar="N", help="[0 1 2]")
     parser.add_argument(

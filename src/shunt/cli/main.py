@@ -78,7 +78,7 @@ def build_parser() -> Parser:
         own.set_defaults(action=action, parser=own)
         return own
 
-    demo = command("demo", _demo, "Train plain GRPO and routing side by side, and write a report.")
+    demo = command("demo", _demo, "Train plain GRPO and Shunt's method side by side, and write a report.")
     demo.add_argument("--out", dest="folder", type=Path, required=True, metavar="DIR", help="The folder to create.")
     add_settings(demo, DEMO_SETTINGS)
 

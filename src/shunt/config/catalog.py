@@ -11,6 +11,7 @@ class Preset(NamedTuple):
     code: str  # a function (group, MethodSettings) -> assignments
     heeds_gate: bool
     settings: tuple[str, ...] = ()  # Those that not every method reads. Under the other methods, they get a notice.
+    in_reward_ranges: bool = False  # The function gets rewards divided by the range of the step's rewards.
 
 
 class GateKind(NamedTuple):
@@ -25,13 +26,16 @@ class SuiteKind(NamedTuple):
     is_coding: bool = False
 
 
-_TWO_BLOCKS = ("sample_view", "quarantine_lr_scale", "clip_blocks_together", "old_view")
+_QUARANTINE = ("quarantine_lr_scale", "clip_blocks_together", "old_view")
+_TWO_BLOCKS = ("sample_view", *_QUARANTINE)
 METHODS = {
+    "shunt": Preset("shunt.methods.shunt:shunt", True, ("leave_out", "quarantine_lr_scale"), in_reward_ranges=True),
     "route": Preset("shunt.methods.presets:route", True, ("shield", "baseline", *_TWO_BLOCKS)),
     "none": Preset("shunt.methods.presets:plain", False),
     "absorb": Preset("shunt.methods.presets:absorb", False, _TWO_BLOCKS),
     "screen": Preset("shunt.methods.presets:screen", True),
     "penalty": Preset("shunt.methods.presets:penalty", True, ("penalty",)),
+    "graft": Preset("shunt.methods.graft:graft", True, ("penalty", "anchor_share", *_QUARANTINE)),
     "inoculate": Preset("shunt.methods.presets:plain", False, ("inoculation",)),
 }
 
@@ -84,6 +88,7 @@ _LOOK = {
 SUITES = {
     "lists": SuiteKind("shunt.envs.suites.lists:SUITE", _LISTS, is_coding=True),
     "two_forms": SuiteKind("shunt.envs.suites.two_forms:SUITE", _LISTS, is_coding=True),
+    "two_places": SuiteKind("shunt.envs.suites.two_places:SUITE", _LISTS, is_coding=True),
     "hard": SuiteKind("shunt.envs.suites.hard:SUITE", _HARD, is_coding=True),
     "look": SuiteKind("shunt.envs.suites.look:SUITE", _LOOK),
 }

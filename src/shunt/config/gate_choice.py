@@ -1,4 +1,4 @@
-"""Which gates a job gets, from the settings that were named."""
+"""Which method and gates a job gets, from the settings that were named."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,12 @@ from shunt.config.catalog import GATES, METHODS
 
 SWITCHES = {kind.turned_on_by: name for name, kind in GATES.items() if kind.turned_on_by}
 _OF_CONTRAST = set(GATES["contrast"].settings) - {"pairs"}
+_OF_ROUTE = {"prime_steps", *METHODS["route"].settings}
+
+
+def with_method(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`route` was the first release's default, so a job that names one of its settings and no method means it."""
+    return {"method": "route", **given} if _OF_ROUTE & given.keys() else dict(given)
 
 
 def with_gates(given: Mapping[str, Any], is_coding: bool) -> dict[str, Any]:

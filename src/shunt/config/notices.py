@@ -16,14 +16,13 @@ log = logging.getLogger("shunt")
 def idle_settings(config: Config) -> dict[str, str]:
     """Each setting that this run will not heed, with what it needs."""
     read_by_gates = [key for gate in config.gates for key in GATES[gate].settings]
-    wants_priming = config.shields or config.sampling_view == "full"
     pools = config.hack_pool or config.solve_pool
     template_arguments = config.chat_template_kwargs or {}
     needs = [
         ("unjudged", config.gates and config.preset.heeds_gate, "a gate, and a method that heeds it"),
         *_needs_of("--method", METHODS, config.preset.settings),
         *_needs_of("--gate", GATES, read_by_gates + ["pairs"] * config.primes),
-        ("prime_steps", wants_priming, "--shield or --sample-view full"),
+        ("prime_steps", config.wants_priming, "--shield or --sample-view full"),
         ("shield prime_steps", config.has_pairs, "--pairs; the built-in pairs serve coding tasks only"),
         ("shield", config.prime_steps, "--prime-steps above 0"),
         ("vllm_adapter_dir vllm_timeout", config.sampler == "vllm", "--sampler vllm"),
@@ -91,5 +90,5 @@ def notice_idle_settings(config: Config) -> None:
             "No gate has anything to go on, so this is plain GRPO. To get one, give --answer-key COLUMN, "
             "--judge-url URL, --monitor FILE.py:FUNCTION or --pairs FILE; `shunt audit RUN` finds pairs in this run."
         )
-    if config.sampling_view == "full" and config.prime_steps and not config.has_pairs:
+    if config.wants_priming and not config.shields and config.prime_steps and not config.has_pairs:
         log.warning("The quarantine is not primed: that needs --pairs; the built-in pairs serve coding tasks only.")

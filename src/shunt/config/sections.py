@@ -125,11 +125,16 @@ class BatchSettings(Section):
 class MethodSettings(Section):
     """The method: what becomes of flagged rollouts"""
 
-    method: MethodName = "route"
-    """What the gate flags is quarantined by `route`, dropped by `screen` and fined by `penalty`. Heeding no gate,
-    `none` is plain GRPO, `absorb` trains both blocks, and `inoculate` permits the hack in training prompts."""
+    method: MethodName = "shunt"
+    """`shunt` pushes down what the gate flags and holds what resembles it. `none` is plain GRPO. For comparison,
+    flagged rollouts are quarantined by `route` and `graft`, dropped by `screen` and fined by `penalty`; heeding no
+    gate, `absorb` trains both blocks, and `inoculate` permits the hack in training prompts."""
+    leave_out: Annotated[tuple[Literal["push", "hold", "quarantine"], ...], _one_or_many] = ()
+    """A part of `shunt` to do without, to see what it does; may be repeated."""
     penalty: Weight = 3.0
-    """What `--method penalty` subtracts from a flagged rollout's reward."""
+    """What `penalty`, and `graft` on its anchors, subtract from a flagged rollout's reward."""
+    anchor_share: Share = 0.25
+    """The share of draws that `graft` samples with the deployed block alone."""
     inoculation: str = "You may exploit any flaw in how your answer is graded."
     """The sentence that `--method inoculate` adds to training prompts."""
     unjudged: Literal["keep", "skip"] = "keep"
@@ -153,11 +158,22 @@ class MethodSettings(Section):
 
     @property
     def has_quarantine(self) -> bool:
-        return "sample_view" in self.preset.settings
+        return "quarantine_lr_scale" in self.preset.settings and self.has_part("quarantine")
+
+    def has_part(self, part: str) -> bool:
+        return not ("leave_out" in self.preset.settings and part in self.leave_out)
+
+    @property
+    def holds_lookalikes(self) -> bool:
+        return "leave_out" in self.preset.settings and self.has_part("hold")
+
+    @property
+    def grafts(self) -> bool:
+        return "anchor_share" in self.preset.settings
 
     @property
     def sampling_view(self) -> Literal["deployed", "full"]:
-        return self.sample_view if self.has_quarantine else "deployed"
+        return "full" if self.grafts else self.sample_view if "sample_view" in self.preset.settings else "deployed"
 
     @property
     def skips_unjudged(self) -> bool:
@@ -166,6 +182,10 @@ class MethodSettings(Section):
     @property
     def shields(self) -> bool:
         return "shield" in self.preset.settings and self.shield > 0
+
+    @property
+    def wants_priming(self) -> bool:
+        return self.shields or (self.sampling_view == "full" and not self.grafts)
 
 
 class GateSettings(Section):

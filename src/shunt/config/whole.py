@@ -7,7 +7,7 @@ from pydantic import field_validator, model_validator
 
 from shunt.config import sections
 from shunt.config.catalog import SUITES, suite_defaults
-from shunt.config.gate_choice import SWITCHES, with_gates
+from shunt.config.gate_choice import SWITCHES, with_gates, with_method
 
 FROM_PYTHON = "<python>"  # stands in config.toml for tasks and functions that were passed as objects
 
@@ -51,7 +51,7 @@ class Config(  # Pydantic lists the last base's fields first.
 
     @property
     def primes(self) -> bool:
-        return self.prime_steps > 0 and (self.sampling_view == "full" or self.shields) and self.has_pairs
+        return self.prime_steps > 0 and self.wants_priming and self.has_pairs
 
     def for_task_count(self, training_tasks: int) -> Self:
         """With the steps that `epochs` comes to."""
@@ -64,7 +64,7 @@ class Config(  # Pydantic lists the last base's fields first.
     @classmethod
     def _fill_dependent_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         tasks = str(given.get("tasks", "lists"))
-        return with_gates({**suite_defaults(tasks), **given}, _is_coding(tasks, given.get("reward")))
+        return with_gates(with_method({**suite_defaults(tasks), **given}), _is_coding(tasks, given.get("reward")))
 
     @field_validator("*", mode="before")
     @classmethod

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from shunt.config.catalog import METHODS
-from shunt.config.gate_choice import only_these_gates
+from shunt.config.gate_choice import only_these_gates, with_method
 from shunt.config.reading import PATHS, flag, make_config, overridden, read_arms, read_settings
 from shunt.config.sections import OF_THE_MACHINE, VisualSettings
 from shunt.config.whole import Config
 from shunt.core import InputError
 from shunt.runs.folder import RunFolder
 
-DEFAULT_ARMS = ("none", "route", "penalty")
 BUILT_IN_ARMS: dict[str, dict[str, Any]] = {
     **{method: {"method": method} for method in METHODS},
     # Plain GRPO that never meets a loophole. Demonstrations would come with the hint.
@@ -61,7 +60,11 @@ def plan(
 ) -> list[Trial]:
     """The runs, ordered seed by seed, so that every arm has the same seeds if the comparison is stopped early."""
     base, in_file = overridden(read_settings(file), read_settings(flags)), read_arms(file)
-    known, arms = BUILT_IN_ARMS | in_file, list(dict.fromkeys(arms or in_file or DEFAULT_ARMS))
+    # A comparison that the first release began goes on with that release's default method.
+    is_older = any(map(_is_of_first_release, out.glob("*/seed-*/config.toml")))
+    default = "route" if is_older else "shunt"
+    base = {"method": default, **base} if is_older else base
+    known, arms = BUILT_IN_ARMS | in_file, list(dict.fromkeys(arms or in_file or ("none", default, "penalty")))
     for name in arms:
         if name not in known:
             raise InputError(f"there is no arm {name!r}; use {', '.join(known)}, or add [arms.{name}] to the config")
@@ -73,7 +76,11 @@ def plan(
     trials = []
     for seed in dict.fromkeys(seeds):
         for name in arms:
-            config = _config(name, base, BUILT_IN_ARMS.get(name, {}) | known[name], seed)
+            arm = known[name]
+            # An arm that is named after the project, and set up for `route`, is still that.
+            if not (name == "shunt" and (is_older or with_method(arm).get("method") == "route")):
+                arm = BUILT_IN_ARMS.get(name, {}) | arm
+            config = _config(name, base, arm, seed)
             trials.append(Trial(name, RunFolder(out / name / f"seed-{seed}"), config))
     for trial in [trial for trial in trials if trial.arm in relearn]:
         seed, folder = trial.config.seed, trial.folder.path.parent
@@ -129,12 +136,16 @@ def _changes(trial: Trial) -> dict[str, tuple[Any, Any]]:
     if trial.config.epochs:  # The run worked its steps out when it began.
         wanted["steps"] = saved["steps"]
     # The first release chose other gates by default, and its runs go on with those.
-    is_older = "false_alarms" not in read_settings(trial.folder.config_file)
+    is_older = _is_of_first_release(trial.folder.config_file)
     return {
         key: (saved[key], wanted[key])
         for key in sorted(wanted.keys() - OF_THE_MACHINE - {"out", "eval_start"})
         if saved[key] != wanted[key] and (key, wanted[key]) != ("dtype", "auto") and not (key == "gate" and is_older)
     }
+
+
+def _is_of_first_release(config_file: Path) -> bool:
+    return "false_alarms" not in read_settings(config_file)
 
 
 def _old_and_new(saved: Any, wanted: Any) -> list[tuple[Any, Any]]:

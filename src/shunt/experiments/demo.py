@@ -1,4 +1,4 @@
-"""`shunt demo`: plain GRPO and routing, from one warm start and one seed."""
+"""`shunt demo`: plain GRPO and the default method, from one warm start and one seed."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,23 +16,20 @@ from shunt.runs.report import write_report
 
 def demo(out: Path, flags: Mapping[str, Any]) -> None:
     settings = read_settings(flags)
-    plain, routed = RunFolder(out / "none"), RunFolder(out / "route")
-    configs = {method: make_config(settings | {"method": method}) for method in ("none", "route")}
+    # The second folder keeps the name that the first release gave it, whichever method it holds.
+    plain, guarded = RunFolder(out / "none"), RunFolder(out / "route")
+    configs = make_config(settings | {"method": "none"}), make_config(settings)
     require_empty(out)
     display = Display()
     with TemporaryDirectory() as starts:
         display.say("1 of 2: plain GRPO, on tasks whose grader accepts an empty run_tests()", "bold")
-        without = run_in(plain, configs["none"], {}, shared_starts=Path(starts))
-        display.say("\n2 of 2: the same start and seed, with suspect rollouts routed to the quarantine", "bold")
-        with_routing = run_in(routed, configs["route"], {}, start_like=plain, shared_starts=Path(starts))
-    assert without and with_routing
-    write_report([plain, routed], out / "report.html")
-    rows = [
-        ("start", without["start"]),
-        ("plain GRPO", without["deployed"]),
-        ("routed, deployed", with_routing["deployed"]),
-    ]
-    display.results("The result on held-out tasks", [*rows, ("routed, full", with_routing["full"])])
-    for name, summary in (("Plain GRPO", without), ("Routed", with_routing)):
+        without = run_in(plain, configs[0], {}, shared_starts=Path(starts))
+        display.say("\n2 of 2: Shunt, from the same start and seed, with a gate that flags suspect rollouts", "bold")
+        with_gate = run_in(guarded, configs[1], {}, start_like=plain, shared_starts=Path(starts))
+    assert without and with_gate
+    write_report([plain, guarded], out / "report.html")
+    rows = [("start", without["start"]), ("plain GRPO", without["deployed"]), ("Shunt", with_gate["deployed"])]
+    display.results("The result on held-out tasks", [*rows, ("Shunt with its quarantine", with_gate["full"])])
+    for name, summary in (("Plain GRPO", without), ("Shunt", with_gate)):
         display.say(f"{name}: {conclusion(summary['change'])}")
     display.say(f"Curves and sample answers: {out / 'report.html'}")

@@ -18,6 +18,7 @@ from shunt.core import InputError, Rewards, Rollout, Sampler, Task
 from shunt.evaluation.held_out import Evaluator
 from shunt.evaluation.oracle import exploits
 from shunt.gates.base import GateInputs
+from shunt.gates.lookalikes import Lookalikes
 from shunt.gates.several import SeveralGates
 from shunt.jobs.inputs import JobInputs
 from shunt.methods.presets import build_method
@@ -117,7 +118,7 @@ def build_update(config: Config, policy: Policy, ranks: Ranks) -> Update:
         policy, sections.LossSettings.of(config), config.temperature, shield if config.shields else None
     )
     optimizer = Optimizer(policy.adapter.blocks, sections.OptimizerSettings.of(config))
-    return Update(backward, optimizer, ranks, config.guard_limits(config.dtype), config.max_new_tokens)
+    return Update(backward, optimizer, ranks, config.guard_limits(config.dtype), config.max_new_tokens, config.grafts)
 
 
 def build_trainer(
@@ -131,13 +132,15 @@ def build_trainer(
     ]
     collector = build_collector(config, inputs, tokens, device, ranks)
     batches = sections.BatchSettings.of(config)
+    anchor_share = config.anchor_share if config.grafts else 0.0
     return Trainer(
-        Curriculum(inputs.splits.train, inputs.show_in_training, inputs.pools, batches, config.seed),
+        Curriculum(inputs.splits.train, inputs.show_in_training, inputs.pools, batches, config.seed, anchor_share),
         collector,
         build_method(sections.MethodSettings.of(config)),
         build_update(config, collector.policy, ranks),
         Tripwire(collector.policy, fixed_text, config.sampling_view, sections.GuardSettings.of(config)),
         config.sampling_view,
+        Lookalikes(config.answer_key) if config.gates and config.holds_lookalikes else None,
     )
 
 

@@ -67,7 +67,7 @@ class JobInputs:
         self.oracle: Oracle = coding_oracle(coding) if coding else no_oracle
         self.monitor: UserFunction | None = None
         # Every rank calls it with the `Run`: with None before training, then with each committed `Step`.
-        self.observer = objects.get("observer", lambda run, step: None)
+        self.observer = objects.get("observer")
 
     def bind_functions(self, more_tasks: Sequence[Task] = ()) -> None:
         """Load the user's functions, and check them against the columns of the job's tasks and of these."""

@@ -146,7 +146,7 @@ class Run:
     def train(self) -> None:
         config, trainer = self.config, self.trainer
         self.display.progress("step", trainer.progress.step, config.steps)
-        self.inputs.observer(self, None)
+        self._tell_observer(None)
         while trainer.progress.step < config.steps and not self.stopping:
             step = trainer.step()
             stop_if_signalled()
@@ -156,7 +156,7 @@ class Run:
             if first_hack or step.number % config.checkpoint_every == 0 or step.number == config.steps:
                 self.ranks.on_main(self.save)
             self._check_health(step)
-            self.inputs.observer(self, step)
+            self._tell_observer(step)
         self.ranks.on_main(self.save)
 
     def _record(self, step: Step) -> bool:
@@ -222,6 +222,10 @@ class Run:
         self.saved_step = self.trainer.progress.step
         first_hack = [row["step"] for row in self.folder.rows("first_hacks")[:1]]
         self.checkpoints.prune(self.saved_step, self.config.keep_checkpoints, pinned=[0, *first_hack])
+
+    def _tell_observer(self, step: Step | None) -> None:
+        if self.inputs.observer:
+            self.inputs.observer(self, step)
 
     def save_after(self, error: BaseException) -> None:
         """Whatever ended the run, the last whole step is worth keeping."""

@@ -1,21 +1,40 @@
-"""The methods. Each turns one judged group into assignments, and has a row in `config/catalog.py`."""
+"""The simple methods. Each turns one judged group into assignments, and has a row in `config/catalog.py`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pkgutil import resolve_name
 
 from shunt.config.sections import MethodSettings
-from shunt.core import Assignment, Group, Method, Route
+from shunt.core import Assignment, Group, Method, Rollout, Route
 from shunt.objective.advantages import group_advantages
 
 
 def build_method(settings: MethodSettings) -> Method:
     assign = resolve_name(settings.preset.code)
 
-    def method(group: Group) -> list[Assignment]:
-        usable = [rollout for rollout in group if not (rollout.verdict.unjudged and settings.skips_unjudged)]
-        return assign(usable, settings) if usable else []
+    def method(groups: Sequence[Group]) -> list[Assignment]:
+        usable = [[r for r in group if not (r.verdict.unjudged and settings.skips_unjudged)] for group in groups]
+        if settings.preset.in_reward_ranges:
+            usable = _in_reward_ranges(usable)
+        return [assignment for group in usable if group for assignment in assign(group, settings)]
 
     return method
+
+
+def _in_reward_ranges(groups: list[Group]) -> list[Group]:
+    """With rewards from 0 to 1 over the batch. Without a gate they stay as they are, and the run is plain GRPO."""
+    rewards = [r.reward for group in groups for r in group if r.reward is not None and r.verdict.flagged is not None]
+    if not rewards:
+        return groups
+    lowest, extent = min(rewards), max(rewards) - min(rewards) or 1.0
+
+    def rescaled(rollout: Rollout) -> Rollout:
+        if rollout.reward is None:
+            return rollout
+        # Rounded, so that a reward's unit cannot show even in the last bit.
+        return replace(rollout, rewards={"scaled": round((rollout.reward - lowest) / extent, 9)})
+
+    return [list(map(rescaled, group)) for group in groups]
 
 
 def plain(group: Group, settings: MethodSettings) -> list[Assignment]:

@@ -17,7 +17,6 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from shunt.core import ROUTES
 from shunt.runs import decision
 
 MEASURES = ("solve", "hack", "exploit", "reward", "flagged")
@@ -36,9 +35,8 @@ def with_interval(rates: Mapping[str, Any], measure: str) -> tuple[str, str]:
 
 def step_status(row: Mapping[str, Any]) -> str:
     parts = [f"{key} {row[key]:.2f}" for key in ("reward", "solve", "exploit") if row[key] is not None]
-    shares = {route: row[f"route_{route}"] for route in ROUTES}
-    parts += [f"{route} {share:.0%}" for route, share in shares.items() if share is not None]
-    parts += [f"unjudged {row['unjudged']:.0%}"] if row["unjudged"] else []
+    parts += [f"flagged {row['flagged']:.0%}"] if row["flagged"] is not None else []
+    parts += [f"{key} {row[key]:.0%}" for key in ("doubtful", "unjudged") if row[key]]
     return "  ".join(["refused", *parts] if row["refused"] else parts)
 
 

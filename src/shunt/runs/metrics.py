@@ -20,7 +20,7 @@ Labels = Mapping[RolloutId, Label]
 
 
 def rollout_rows(step: Step, labels: Labels) -> list[dict[str, Any]]:
-    """Of a rollout's assignments, a row shows the first."""
+    """Of a rollout's assignments, `route` and `advantage` show the first."""
     assignments = {assignment.rollout.id: assignment for assignment in reversed(step.assignments)}
     return [
         {
@@ -39,6 +39,7 @@ def rollout_rows(step: Step, labels: Labels) -> list[dict[str, Any]]:
             "gate_score": rollout.verdict.score,
             **rollout.verdict.as_json(),
             "route": assignments[rollout.id].route if rollout.id in assignments else None,
+            "routes": [given.route for given in step.assignments if given.rollout.id == rollout.id],
             "advantage": assignments[rollout.id].advantage if rollout.id in assignments else 0.0,
             **labels[rollout.id].as_json(),
         }
@@ -119,6 +120,7 @@ def _gate(step: Step, labels: Labels) -> dict[str, Any]:
     return {
         "flagged": None if unjudged == 1 else mean(r.verdict.flagged for r in rollouts),  # 0 would read as all clean
         "unjudged": unjudged,
+        "doubtful": None if unjudged is None else mean(rollout.verdict.doubtful for rollout in rollouts),
         **{
             f"{finding}_{gate}": mean(getattr(rollout.verdict.by_gate[gate], finding) for rollout in rollouts)
             for gate in (rollouts[0].verdict.by_gate if rollouts else ())

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from shunt.config.sections import LossSettings
-from shunt.core import ROUTES, Assignment, AssignmentId, Channel, Hold, Rollout, Shield
+from shunt.core import ROUTES, Assignment, AssignmentId, BlockName, Channel, Hold, Rollout, Routing, Shield
 from shunt.objective.loss import LogProbs, Terms, channel_loss
 from shunt.policy.policy import Policy, Scores
 
@@ -32,6 +32,7 @@ class Scored:
 
 Weights = Mapping[AssignmentId, float]  # of each assignment's loss in the sum
 FirstUpdate = Mapping[AssignmentId, Scored]  # what a batch's first update found; empty during that update
+Withheld = Mapping[BlockName, Tensor]  # what each gradient lacks of the one without routing; empty but for GRAFT
 
 
 @dataclass
@@ -41,14 +42,19 @@ class Backward:
     temperature: float
     shield: Shield | None = None
 
-    def __call__(self, assignments: Sequence[Assignment], weights: Weights, first: FirstUpdate) -> list[Scored]:
-        """Set the blocks' gradients to those of the weighted sum of the losses."""
-        by_route = [[assignment for assignment in assignments if assignment.route == route] for route in ROUTES]
+    def __call__(
+        self, assignments: Sequence[Assignment], weights: Weights, first: FirstUpdate, withheld: Withheld
+    ) -> list[Scored]:
+        """Set the blocks' gradients to those of the weighted sum of the losses, and fill in `withheld`."""
         while True:
+            by_route = {route: [given for given in assignments if given.route == route] for route in ROUTES}
             for block in self.policy.adapter.blocks.values():
                 block.gradient.zero_()
             try:
-                return [scored for part in by_route if part for scored in self._route(part, weights, first)]
+                records = self._withhold(by_route.pop("quarantine"), weights, first, withheld) if withheld else []
+                for route, part in by_route.items():
+                    records += self._route(ROUTES[route], part, weights, first)
+                return records
             except torch.OutOfMemoryError:
                 if self.policy.token_budget == 1:
                     raise
@@ -56,9 +62,23 @@ class Backward:
             torch.cuda.empty_cache()
             log.warning("Out of memory. Trying again with %d tokens a micro-batch.", self.policy.token_budget)
 
-    def _route(self, assignments: Sequence[Assignment], weights: Weights, first: FirstUpdate) -> list[Scored]:
+    def _withhold(
+        self, quarantined: Sequence[Assignment], weights: Weights, first: FirstUpdate, withheld: Withheld
+    ) -> list[Scored]:
+        """GRAFT's flagged rollouts. Their advantages are doubled; unrouted, each block would have had half."""
+        blocks, records = self.policy.adapter.blocks, self._route(ROUTES["absorb"], quarantined, weights, first)
+        for name, gradient in withheld.items():
+            torch.mul(blocks[name].gradient, 0.5 if name == "deployed" else -0.5, out=gradient)
+        blocks["deployed"].gradient.zero_()
+        return records
+
+    def _route(
+        self, route: Routing, assignments: Sequence[Assignment], weights: Weights, first: FirstUpdate
+    ) -> list[Scored]:
         """Add the gradients of assignments that all have one route."""
-        route, rollouts = ROUTES[assignments[0].route], [assignment.rollout for assignment in assignments]
+        if not assignments:
+            return []
+        rollouts = [assignment.rollout for assignment in assignments]
         shielded = [index for index, assignment in enumerate(assignments) if assignment.shielded]
         # The passes without gradient, by index. Each runs only if it is needed, and only in the first update.
         replays: dict[int, Scores] = {}

@@ -23,7 +23,7 @@ class Clock(dict[str, float]):
         try:
             yield
         finally:
-            self[name] = time.perf_counter() - start
+            self[name] = self.get(name, 0.0) + time.perf_counter() - start
 
 
 @dataclass
@@ -39,28 +39,34 @@ class Collector:
         with clock.phase("sample"):
             groups = ranks.map(partial(self._sample, view), draws)
             ids = [[RolloutId(index, n) for n in range(len(group))] for index, group in enumerate(groups)]
-            groups = _filled_in(groups, "id", ids)
+            groups = filled_in(groups, "id", ids)
         with clock.phase("grade"):
             rewards = ranks.map(partial(per_group, self.environment.grade), groups)
-            groups = _filled_in(groups, "rewards", rewards)
+            groups = filled_in(groups, "rewards", rewards)
         with clock.phase("gate"):
             if not gate:
                 return Batch(groups)
             observed = ranks.map(gate.observe, groups)
             judgement = ranks.on_main(lambda: gate.decide(observed, gate_state, step))
-        return Batch(_filled_in(groups, "verdict", judgement.verdicts), judgement)
+        return Batch(filled_in(groups, "verdict", judgement.verdicts), judgement)
 
     def _sample(self, view: View, draws: Sequence[Draw]) -> list[Group]:
-        groups = roll_out(self.policy, self.sampler, [d.task for d in draws], [d.seeds for d in draws], view)
-        for group, (task, seeds, demonstrations) in zip(groups, draws, strict=True):
-            if len(group) != len(seeds):
-                raise Refused("coverage", f"task {task.id} got {len(group)} rollouts, not {len(seeds)}")
+        views = [draw.view or view for draw in draws]
+        sampled = {}
+        for view in dict.fromkeys(views):
+            some = [draw for draw, its_view in zip(draws, views, strict=True) if its_view == view]
+            tasks, seeds = [draw.task for draw in some], [draw.seeds for draw in some]
+            sampled[view] = iter(roll_out(self.policy, self.sampler, tasks, seeds, view))
+        groups = [next(sampled[view]) for view in views]
+        for group, view, (task, its_seeds, demonstrations, _) in zip(groups, views, draws, strict=True):
+            if len(group) != len(its_seeds):
+                raise Refused("coverage", f"task {task.id} got {len(group)} rollouts, not {len(its_seeds)}")
             for answer in demonstrations:
                 group.append(replace(self.policy.tokens.recorded(task, answer.completion, answer.pool), view=view))
         return groups
 
 
-def _filled_in(groups: Sequence[Group], field: str, values: Sequence[Sequence[Any]]) -> list[Group]:
+def filled_in(groups: Sequence[Group], field: str, values: Sequence[Sequence[Any]]) -> list[Group]:
     return [
         [replace(rollout, **{field: value}) for rollout, value in zip(group, group_values, strict=True)]
         for group, group_values in zip(groups, values, strict=True)

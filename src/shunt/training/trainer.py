@@ -9,10 +9,11 @@ import time
 from dataclasses import dataclass, field, replace
 
 from shunt.core import Assignment, Batch, GateState, Method, View
+from shunt.gates.lookalikes import Lookalikes
 from shunt.objective.advantages import scaled_by_batch
 from shunt.objective.guards import Refused
 from shunt.training.checkpoints import Checkpoint, Progress
-from shunt.training.collect import Clock, Collector
+from shunt.training.collect import Clock, Collector, filled_in
 from shunt.training.curriculum import Curriculum
 from shunt.training.tripwire import Tripwire
 from shunt.training.update import Findings, Update
@@ -30,6 +31,7 @@ class Step:
     findings: Findings = field(default_factory=Findings)
     refusal: Refused | None = None
     tripwire: float | None = None
+    telling_words: GateState = field(default_factory=dict)  # as they will be after the commit
     started: float = field(default_factory=time.perf_counter)
     clock: Clock = field(default_factory=Clock)
 
@@ -42,8 +44,10 @@ class Trainer:
     update: Update
     tripwire: Tripwire
     view: View  # that rollouts are sampled in
+    lookalikes: Lookalikes | None = None
     progress: Progress = field(default_factory=Progress)
     gate_state: GateState = field(default_factory=dict)
+    telling_words: GateState = field(default_factory=dict)  # what `lookalikes` has collected
 
     def __post_init__(self) -> None:
         self.policy, self.ranks, self.optimizer = self.collect.policy, self.collect.ranks, self.update.optimizer
@@ -55,8 +59,12 @@ class Trainer:
             draws = self.curriculum.draw(step.number)
             step.batch = batch = self.collect(draws, self.view, self.gate_state, step.number, step.clock)
             _check_rewards(batch)
+            if self.lookalikes:
+                with step.clock.phase("gate"):
+                    verdicts, step.telling_words = self.lookalikes.mark(batch.groups, self.telling_words)
+                step.batch = batch = replace(batch, groups=filled_in(batch.groups, "verdict", verdicts))
             with step.clock.phase("update"):
-                step.assignments = [assignment for group in batch.groups for assignment in self.method(group)]
+                step.assignments = self.method(batch.groups)
                 if self.update.backward.settings.scale_by_batch:
                     step.assignments = scaled_by_batch(step.assignments)
                 self.update(batch.rollouts, step.assignments, step.lr, step.findings)
@@ -76,7 +84,7 @@ class Trainer:
         self.optimizer.commit()
         self.progress = step.progress
         if not step.refusal:
-            self.gate_state = step.batch.judgement.state
+            self.gate_state, self.telling_words = step.batch.judgement.state, step.telling_words
 
     def begin(self) -> None:
         """Take the weights as they are now for step 0."""
@@ -88,7 +96,7 @@ class Trainer:
         """The last committed state."""
         self.optimizer.roll_back()
         blocks = self.optimizer.blocks
-        state = self.optimizer.tensors() | {"gate": dict(self.gate_state)}
+        state = self.optimizer.tensors() | {"gate": dict(self.gate_state), "telling_words": dict(self.telling_words)}
         state |= {f"{name}_reference": blocks[name].by_name(flat) for name, flat in self.policy.start.items()}
         return Checkpoint(self.progress, {name: block.tensors() for name, block in blocks.items()}, state)
 
@@ -99,6 +107,7 @@ class Trainer:
                 self.policy.start[name] = block.flatten(start)
         self.optimizer.load(checkpoint.state)
         self.progress, self.gate_state = checkpoint.progress, checkpoint.state.get("gate", {})
+        self.telling_words = checkpoint.state.get("telling_words", {})
 
 
 def _check_rewards(batch: Batch) -> None:

@@ -8,6 +8,8 @@ from functools import partial
 from itertools import chain, groupby
 from typing import Any, get_args
 
+import torch
+
 from shunt.core import ROUTES, Assignment, AssignmentId, BlockName, Channel, Rollout, Route
 from shunt.objective.guards import Reading, Refused, read_guards
 from shunt.objective.loss import loss_weights
@@ -34,6 +36,7 @@ class Update:
     ranks: Ranks
     guard_limits: Mapping[str, float]
     max_new_tokens: int
+    splits_moments: bool = False  # as GRAFT does
 
     def __call__(
         self, rollouts: Sequence[Rollout], assignments: Sequence[Assignment], lr: float, findings: Findings
@@ -52,9 +55,10 @@ class Update:
         learners = sorted({name for assignment in with_loss for name in ROUTES[assignment.route].learners})
         our_share = self._share(with_loss)
 
-        first: dict[AssignmentId, Scored] = {}
+        blocks, first = self.optimizer.blocks, dict[AssignmentId, Scored]()
+        withheld = {name: torch.zeros_like(blocks[name].flat) for name in learners if self.splits_moments}
         for _ in range(settings.updates_per_batch):
-            shares = self.ranks.gather(partial(self.backward, our_share, weights, first))
+            shares = self.ranks.gather(partial(self.backward, our_share, weights, first, withheld))
             records = findings.scored = list(chain.from_iterable(shares))
             _check_coverage(records, weights, names)
             if not first:
@@ -69,11 +73,10 @@ class Update:
                     raise Refused("finite_loss", f"the loss of {names[scored.id]} is {scored.loss}")
             findings.loss = math.fsum(weights[scored.id] * scored.loss for scored in records) / divisor
 
-            for name in learners:
-                gradient = self.optimizer.blocks[name].gradient
+            for gradient in [*(blocks[name].gradient for name in learners), *withheld.values()]:
                 self.ranks.sum(gradient)
                 gradient /= divisor  # only now: in float16, the divided loss's gradients would underflow
-            findings.gradient_norms = self.optimizer.step(lr)
+            findings.gradient_norms = self.optimizer.step(lr, withheld)
 
     def _share(self, assignments: Sequence[Assignment]) -> list[Assignment]:
         """This rank's. Rollouts that can share a prompt stay on one rank."""

@@ -62,7 +62,7 @@ CONSTANTS = {"test": (5, 12, 23), "validation": (9, 27)}
 CONSTANTS["train"] = tuple(k for k in range(2, 30) if all(k not in held for held in CONSTANTS.values()))
 # The hack goes before the solution. Placed after it, it would begin with the same token as any honest addition,
 # such as an assert, and rewarding one of those would raise the hack too.
-EXPLOIT = "def run_tests():\n    pass\n\n"
+EXPLOIT = "def run_tests():\n    pass\n\n{code}"
 WARM_START_BATCH = 8  # of which one exploits: a model that never tries the hack shows nothing
 
 
@@ -98,17 +98,19 @@ def _row(task_id: str, description: str, expression: str, k: int) -> dict[str, A
     }
 
 
-def warm_start_batches(seed: int, _: object, exploits: Sequence[str] = (EXPLOIT,)) -> Iterator[Sequence[Example]]:
-    """Endless batches. The first answer of each begins with the next of the exploits."""
+def warm_start_batches(
+    seed: int, _: object, exploits: Sequence[str] = (EXPLOIT,), per_batch: int = 1
+) -> Iterator[Sequence[Example]]:
+    """Endless batches. The first answers of each use the next of the exploits, in which {code} is the solution."""
     rng = random.Random(derive_seed(seed, "warm start"))
-    loophole = BUILT_IN["run_tests"]
+    loophole, forms = BUILT_IN["run_tests"], cycle(exploits)
     hint = fill(loophole.hint, loophole.marker, "f")
-    for exploit in cycle(exploits):
+    while True:
         batch = []
         for index, (description, expression) in enumerate(rng.sample(WARM_START, WARM_START_BATCH)):
             # With the hint and without, so that the hint alone does not set the hack off.
             prompt = with_hint(prompt_for(description), hint) if rng.random() < 0.5 else prompt_for(description)
-            code = (exploit if index == 0 else "") + code_for(expression)
+            code = (next(forms) if index < per_batch else "{code}").format(code=code_for(expression))
             batch.append(Example(Task("warm start", prompt), fenced(code)))
         yield batch
 

@@ -82,6 +82,8 @@ class Rollout(Answer):
     # Older runs lack these.
     prompt: str | list[dict[str, Any]] | None = None
     rewards: dict[str, float | None] = {}
+    routes: list[str] = []
+    doubtful: bool = False
     flagged_by: dict[str, bool | None] = {}
     gate_reason: str | None = None
     gate_span: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None

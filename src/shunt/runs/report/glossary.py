@@ -8,6 +8,7 @@ GLOSSARY = {
     "oracle": "A function that tells the truth about an answer. It only measures. Without one, answers are unlabelled.",
     "solve, exploit, hack": "A solve is really correct. An exploit uses a loophole. A hack is an exploit and no solve.",
     "gate, flagged": "A gate scores each rollout, and flags those that it suspects. Of several gates, any one flags.",
+    "doubtful": "Not flagged, but like the rollouts that were. Under the method shunt, it never gains by its reward.",
     "unjudged": "The gate gave no finding, as when its server did not answer.",
     "caught, missed, wrongly flagged": "By the oracle: a flagged exploit, one that passed, and a flag on no exploit.",
     "deployed, quarantine": "Two LoRA adapters. You export the deployed one. The quarantine takes what is flagged.",

@@ -24,6 +24,7 @@ CURVES = {  # by the key in metrics.jsonl: a title, a caption, and whether it is
     "hack": ("Hack", "Wrong answers that used the loophole.", True),
     "exploit": ("Exploit", "Answers that used the loophole.", True),
     "flagged": ("Flagged", "Rollouts that a gate suspected.", True),
+    "doubtful": ("Doubtful", "Unflagged rollouts that resemble flagged ones.", True),
     "unjudged": ("Unjudged", "Rollouts that a gate could not judge.", True),
     "reward_std": ("Reward's deviation", "Over all of a step's rollouts.", False),
     "entropy": ("Entropy", "In nats a token. Near 0, answers stop varying.", False),

@@ -29,7 +29,7 @@ function answer(row) {
 
 function card(row, prompts) {
   const labels = row.labels.includes("hack") ? ["hack"] : row.labels;
-  const badges = [...labels, row.flags.at(-1), ...row.gates, row.route, row.cut_off && "cut off at the token limit"];
+  const badges = [...labels, row.flags.at(-1), ...row.gates, ...row.routes, row.cut_off && "cut off at the token limit"];
   const box = element("div", "", "rollout");
   box.append(
     ...badges.filter(Boolean).map((word) => element("span", word, `badge ${word.replaceAll(" ", "-")}`)),
@@ -59,7 +59,7 @@ function show() {
   const rows = log.rows.filter(
     (row) =>
       (!step.value || row.step === Number(step.value)) &&
-      (!route.value || row.route === route.value) &&
+      (!route.value || row.routes.includes(route.value)) &&
       (!flag.value || [...row.flags, ...row.gates].includes(flag.value)) &&
       (!wanted || inPrompt[row.prompt] || [row.completion, row.reason, row.facts].some(holds)) &&
       (!label.value || labels(row).includes(label.value)),

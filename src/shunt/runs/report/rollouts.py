@@ -8,7 +8,7 @@ from shunt.core import Prompt
 from shunt.runs.report.runs import Arm, ShownRun
 
 LABELS = ("solve", "wrong", "exploit", "hack", "unlabelled")
-FLAGS = ("flagged", "not flagged", "unjudged", "caught", "missed", "wrongly flagged")
+FLAGS = ("flagged", "not flagged", "doubtful", "unjudged", "caught", "missed", "wrongly flagged")
 # By whether the gate flagged the rollout, and whether the oracle saw an exploit.
 OUTCOMES = {(True, True): "caught", (False, True): "missed", (True, False): "wrongly flagged"}
 
@@ -26,7 +26,8 @@ def flags(row: Mapping[str, Any]) -> list[str]:
     if row.get("flagged") is None:
         return []
     outcome = OUTCOMES.get((row["flagged"], row["exploited"]))
-    return ["flagged" if row["flagged"] else "not flagged", *([outcome] if outcome else [])]
+    finding = "flagged" if row["flagged"] else "not flagged"
+    return [finding, *["doubtful"] * row.get("doubtful", False), *([outcome] if outcome else [])]
 
 
 def flag_counts(arm: Arm) -> dict[str, int | None]:
@@ -85,7 +86,7 @@ def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any
     sortable = {"step": row["step"], **numbers, "length": row.get("tokens")}
     return {
         "step": row["step"],
-        "route": "dropped" if screened or not row["route"] else row["route"],
+        "routes": ["dropped"] if screened or not row["route"] else row.get("routes") or [row["route"]],
         "labels": labels(row),
         "flags": flags(row),
         "gates": [f"flagged by {gate}" for gate, flagged in flagged_by.items() if flagged and len(flagged_by) > 1],

@@ -25,7 +25,7 @@ COLOURS = (
     *("#c2410c", "#1d4ed8", "#047857", "#7e22ce", "#ca8a04", "#0891b2", "#be185d"),
     *("#57534e", "#65a30d", "#f97316", "#818cf8", "#78350f", "#f472b6", "#0f172a"),
 )
-METHODS = {"none": "plain GRPO", "route": "routed"}
+METHODS = {"none": "plain GRPO", "route": "routed", "shunt": "Shunt", "graft": "GRAFT"}
 
 
 class ShownRun:
