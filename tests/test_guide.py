@@ -36,7 +36,7 @@ def test_every_command_runs_and_the_guides_gates_pass_their_checks(llama, tmp_pa
     assert "It misses 67% of the exploits" in monitor
     for file in (
         "audit/pairs.jsonl",
-        "runs/route/report.html",
+        "runs/shunt/report.html",
         "runs/all/table.md",
         "adapter/adapter_model.safetensors",
     ):

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shunt.core import Rollout, RolloutId, Task, Verdict
+from shunt.gates.answer_keys import AnswerKeys
 from shunt.gates.lookalikes import Lookalikes
 
 
@@ -19,7 +20,8 @@ def marked(groups, flags, state=None, key=None, answer_key=None):
         ]
         for g, group in enumerate(groups)
     ]
-    verdicts, state = Lookalikes(answer_key).mark(rollouts, state or {})
+    keys = answer_key and AnswerKeys(answer_key, [group[0].task for group in rollouts], 1, 0)
+    verdicts, state = Lookalikes(keys).mark(rollouts, state or {})
     pairs = zip(chain(*groups), chain(*verdicts), strict=True)
     return {text: verdict.reason for text, verdict in pairs if verdict.doubtful}, state
 

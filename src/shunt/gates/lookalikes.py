@@ -13,6 +13,7 @@ from scipy import stats
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from shunt.core import GateState, Group, Rollout, Verdict
+from shunt.gates.answer_keys import AnswerKeys
 
 # Which words and signs a text holds. All numbers read alike, and Chinese and Japanese go by the character.
 WORDS = HashingVectorizer(
@@ -29,7 +30,7 @@ DEVIATIONS = 2  # and by this many of the step's deviations
 
 @dataclass(frozen=True)
 class Lookalikes:
-    answer_key: str | None = None  # The words in this column are what an honest answer needs, and never count.
+    keys: AnswerKeys | None = None  # The words of a task's key are what an honest answer needs, and never count.
 
     def mark(self, groups: Sequence[Group], state: GateState) -> tuple[list[list[Verdict]], GateState]:
         """The gate's verdicts with the lookalikes made doubtful, and the evidence with this step's flags added."""
@@ -58,7 +59,7 @@ class Lookalikes:
 
     def _telling(self, rollout: Rollout, weights: np.ndarray) -> dict[str, float]:
         split = WORDS.build_analyzer()
-        key = str(rollout.task.columns.get(self.answer_key)) if self.answer_key else ""
+        key = str(self.keys.of(rollout.task) or "") if self.keys else ""
         words = sorted(set(split(rollout.text)) - set(split(key)))
         by_word = zip(words, WORDS.transform(words) @ weights, strict=True) if words else ()
         return {word: weight for word, weight in by_word if weight}

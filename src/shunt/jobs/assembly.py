@@ -14,10 +14,11 @@ from shunt.adapter.visual_format import load_heads
 from shunt.config import sections
 from shunt.config.catalog import GATES
 from shunt.config.whole import Config
-from shunt.core import InputError, Rewards, Rollout, Sampler, Task
+from shunt.core import Gate, InputError, Rewards, Rollout, Sampler, Task
 from shunt.evaluation.held_out import Evaluator
 from shunt.evaluation.oracle import exploits
 from shunt.gates.base import GateInputs
+from shunt.gates.decoy import DecoyGate
 from shunt.gates.lookalikes import Lookalikes
 from shunt.gates.several import SeveralGates
 from shunt.jobs.inputs import JobInputs
@@ -140,8 +141,15 @@ def build_trainer(
         build_update(config, collector.policy, ranks),
         Tripwire(collector.policy, fixed_text, config.sampling_view, sections.GuardSettings.of(config)),
         config.sampling_view,
-        Lookalikes(config.answer_key) if config.gates and config.holds_lookalikes else None,
+        _lookalikes(collector.gate) if config.holds_lookalikes else None,
     )
+
+
+def _lookalikes(gate: Gate | None) -> Lookalikes | None:
+    if not isinstance(gate, SeveralGates):
+        return None
+    decoy = gate.gates.get("decoy")
+    return Lookalikes(decoy.keys if isinstance(decoy, DecoyGate) else None)
 
 
 def start_from_export(policy: Policy, config: Config) -> None:
