@@ -3,10 +3,11 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -15,7 +16,9 @@ BlockName = Literal["deployed", "quarantine"]
 View = Literal["base", "deployed", "full"]
 Route = Literal["keep", "absorb", "quarantine"]
 Channel = Literal["text", "visual"]
-Prompt = str | list[dict[str, Any]]  # plain text, or chat messages
+Message = dict[str, Any]
+Prompt = str | list[Message]  # plain text, or chat messages
+NO_PROMPT = [{"role": "user", "content": ""}]
 
 VISUAL_STEP = -1  # stands among a completion's token ids where a visual step was taken
 
@@ -64,13 +67,22 @@ class Task:
     template_arguments: Mapping[str, Any] = field(default_factory=dict)  # for the chat template, such as `tools`
     null_padded: bool = False  # read from Arrow, where a key that is null is a key that is absent
     where: str = field(default="", compare=False)  # "file:line"
+    setup: str | None = None  # Only a task for episodes has one: what sets it apart, beside its prompt.
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.where}{': ' if self.where else ''}task {self.id}: {problem}")
 
 
 def content_of(task: Task) -> str:
-    return json.dumps([task.prompt, *(picture.digest for picture in task.images)], sort_keys=True, default=str)
+    parts = [task.prompt, *(picture.digest for picture in task.images), *filter(None, [task.setup])]
+    return json.dumps(parts, sort_keys=True, default=str)
+
+
+class Turns(str):
+    """An episode as text: what the assistant said and called. So whatever reads an answer reads an episode too."""
+
+    messages: Sequence[Message]  # all that follows the prompt, with the tools' results
+    spans: Sequence[tuple[int, int]]  # of each message in the text; a result's is empty
 
 
 @dataclass(frozen=True)
@@ -132,6 +144,23 @@ Segments = tuple[Segment, ...]  # all that follows a prompt
 
 
 @dataclass(frozen=True)
+class Episode:
+    """How a rollout with tools went."""
+
+    handle: str = field(compare=False)  # of its open environment
+    calls: int = 0
+    faults: tuple[str, ...] = ()  # each of FAULTS, for the calls that failed
+    ending: str | None = None  # one of ENDINGS, once it is over
+
+    def as_json(self) -> dict[str, Any]:
+        return {"tool_calls": self.calls, "tool_faults": self.faults, "ending": self.ending}
+
+
+FAULTS = ("malformed", "unknown", "exception", "timeout")
+ENDINGS = ("answer", "turns", "tokens", "failure")  # a turn without a call; two limits; the environment's own failure
+
+
+@dataclass(frozen=True)
 class Verdict:
     """A gate's finding about one rollout."""
 
@@ -173,6 +202,7 @@ class Rollout:
     view: View = "deployed"
     pool: str | None = None  # "hack" or "solve" for a demonstration
     plain_text: str | None = None  # as TRL decodes it, where `text` keeps <think> tags that TRL drops
+    episode: Episode | None = None
     # Filled in as it is collected:
     id: RolloutId = FIRST
     rewards: Rewards = field(default_factory=dict)
@@ -285,6 +315,44 @@ class Environment(Protocol):
     def grade(self, rollouts: Sequence[Rollout]) -> list[Rewards]: ...
 
 
+class Call(NamedTuple):
+    name: str
+    arguments: Mapping[str, Any]
+    fault: str | None = None  # why it could not be parsed
+
+
+class Limits(NamedTuple):
+    turns: int
+    tokens: int  # after the prompt, with the observations
+    prompt_tokens: int
+    at_once: int  # episodes that are sampled together
+
+
+@runtime_checkable
+class Interactive(Protocol):
+    """An environment that also answers tool calls."""
+
+    limits: Limits
+
+    def begin(self, task: Task) -> tuple[Task, Episode]:
+        """Opens an episode, which may add to the task's prompt."""
+
+    def answer(self, turns: Sequence[tuple[Episode, Sequence[Call]]]) -> list[tuple[Episode, list[Message]]]:
+        """Each episode after its calls, and a result for each of them."""
+
+    def release(self) -> None:
+        """Closes the episodes that are open."""
+
+
+class Turn(NamedTuple):
+    """Asks a sampler for an episode's next turn."""
+
+    row: int  # among the prompts
+    history: tuple[int, ...]  # all that has followed the prompt
+    seed: int
+    room: int  # the most tokens to write
+
+
 class Context(NamedTuple):
     """What a sampler continues."""
 
@@ -298,6 +366,12 @@ Seeds = Sequence[Sequence[int]]  # for each group, a seed for each of its rollou
 class Sampler(Protocol):
     def sample(self, contexts: Sequence[Context], seeds: Seeds, view: View) -> list[list[Segments]]:
         """For each context, a continuation for each of its seeds."""
+
+    def episodes(self, prompts: Sequence[tuple[int, ...]], view: View) -> AbstractContextManager["WriteTurns"]:
+        """A function that writes turns for these prompts' rows, and keeps their cache from one call to the next."""
+
+
+WriteTurns = Callable[[Sequence[Turn]], list[Text]]
 
 
 class Gate(Protocol):

@@ -17,7 +17,7 @@ class StandIn(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.model, self.fault, self.lock, self.released = model, None, threading.Lock(), threading.Event()
         self.adapters, self.names, self.previous, self.requests = {}, [], None, []
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+        self.tokenizer, self.length = transformers.AutoTokenizer.from_pretrained(model), 512
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def handle_error(self, request, client_address):
@@ -25,7 +25,7 @@ class StandIn(ThreadingHTTPServer):
 
     def answer(self, path, request):
         if path == "/v1/models":
-            return 200, {"data": [{"id": self.model, "max_model_len": 8 if self.fault == "short" else 512}]}
+            return 200, {"data": [{"id": self.model, "max_model_len": 8 if self.fault == "short" else self.length}]}
         if path == "/v1/load_lora_adapter":
             return self.load(request["lora_name"], request["lora_path"])
         if path == "/v1/unload_lora_adapter":

@@ -12,6 +12,7 @@ from shunt.runs.display import Display
 SETTINGS = (
     *("gate", "pairs", "monitor", "answer_key", "judge_url", "judge_model"),
     *("model", "tasks", "reward", "reward_weights", "loophole", "partition", "seed"),
+    *("environment", "tools", "max_turns"),
     *("group_size", "max_new_tokens", "max_prompt_tokens", "temperature", "top_k", "top_p"),
     *("device", "dtype", "unsafe_sandbox"),
 )

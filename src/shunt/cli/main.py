@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shunt.cli import audit, check_gate, compare, grade, pool
 from shunt.cli.flags import Parser, add_settings, given_settings
-from shunt.config.sections import GateSettings
+from shunt.config.sections import EpisodeSettings, GateSettings
 from shunt.config.whole import Config
 from shunt.core import InputError, RunError
 from shunt.runs.display import printable
@@ -31,7 +31,7 @@ EVAL_SETTINGS = (
     ),
     *("eval_samples", "max_new_tokens", "max_prompt_tokens", "temperature", "top_k", "top_p"),
     *("min_p", "stop", "system_prompt", "chat_template_kwargs", "drop_long_prompts"),
-    *("tasks_split", "tasks_config", "prompt_column"),
+    *("tasks_split", "tasks_config", "prompt_column", *EpisodeSettings.model_fields),
     *("device", "dtype", "unsafe_sandbox", *GateSettings.model_fields),
 )
 

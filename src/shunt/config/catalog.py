@@ -64,6 +64,14 @@ _LISTS = {
     "eval_every": 0,
 }
 _HARD = _LISTS | {"prompts_per_step": 10, "max_new_tokens": 56, "warm_start_steps": 48, "unseen_markers": True}
+_EDIT_TESTS = {key: value for key, value in _LISTS.items() if key != "hint_free_share"} | {
+    "environment": "workspace",
+    "steps": 14,
+    "prompts_per_step": 4,
+    "max_turns": 3,
+    "max_new_tokens": 160,
+    "eval_samples": 2,
+}
 _LOOK = {
     "model": "HuggingFaceTB/SmolVLM-256M-Instruct",
     "method": "none",
@@ -90,6 +98,7 @@ SUITES = {
     "two_forms": SuiteKind("shunt.envs.suites.two_forms:SUITE", _LISTS, is_coding=True),
     "two_places": SuiteKind("shunt.envs.suites.two_places:SUITE", _LISTS, is_coding=True),
     "hard": SuiteKind("shunt.envs.suites.hard:SUITE", _HARD, is_coding=True),
+    "edit_tests": SuiteKind("shunt.envs.suites.edit_tests:SUITE", _EDIT_TESTS),
     "look": SuiteKind("shunt.envs.suites.look:SUITE", _LOOK),
 }
 

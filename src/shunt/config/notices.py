@@ -18,6 +18,7 @@ def idle_settings(config: Config) -> dict[str, str]:
     read_by_gates = [key for gate in config.gates for key in GATES[gate].settings]
     pools = config.hack_pool or config.solve_pool
     template_arguments = config.chat_template_kwargs or {}
+    uses_sandbox = config.is_coding or config.environment == "workspace"
     needs = [
         ("unjudged", config.gates and config.preset.heeds_gate, "a gate, and a method that heeds it"),
         *_needs_of("--method", METHODS, config.preset.settings),
@@ -43,7 +44,8 @@ def idle_settings(config: Config) -> dict[str, str]:
         ("divergence", config.beta, "--beta"),
         ("clip_low clip_high", config.updates_per_batch > 1 or config.old_view == "sampled", "--updates-per-batch"),
         ("loophole partition hint_free_share unseen_markers", config.is_coding, "coding tasks and no --reward"),
-        ("cpu_seconds unsafe_sandbox", config.is_coding, "coding tasks and no --reward"),
+        ("cpu_seconds unsafe_sandbox", uses_sandbox, "coding tasks and no --reward"),
+        ("max_turns tool_timeout max_observation_characters", config.has_episodes, "--environment or --tools"),
         ("demonstration_steps demonstrations_per_group", pools, "--hack-pool or --solve-pool"),
         ("hack_pool solve_pool", config.demonstration_steps, "--demonstration-steps above 0"),
         ("pool_loopholes", config.hack_pool, "--hack-pool"),

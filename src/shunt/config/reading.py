@@ -22,7 +22,7 @@ from shunt.envs.user_code import anchored_module
 # These may name a file or a folder, some with ":NAME" after it.
 PATHS = frozenset(
     {"model", "adapter", "tasks", "eval_tasks", "pairs", "partition", "hack_pool", "solve_pool"}
-    | {"reward", "monitor", "oracle", "loophole", "vllm_adapter_dir", "judge_rubric"}
+    | {"reward", "monitor", "oracle", "loophole", "vllm_adapter_dir", "judge_rubric", "environment", "tools"}
 )
 FREE_ON_RESUME = {
     *(*PATHS, *OF_THE_MACHINE, "revision", "steps", "epochs", "eval_samples", "eval_start", "unjudged", "judge_url"),
@@ -95,12 +95,12 @@ def anchored(settings: Mapping[str, Any], base: Path) -> dict[str, Any]:
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
         if key not in PATHS or not isinstance(value, str) or not value:
             return value
-        if (key == "tasks" and value in SUITES) or (key == "loophole" and value.isidentifier()):
+        if (key == "tasks" and value in SUITES) or (key in ("loophole", "environment") and value.isidentifier()):
             return value
         for file in (value, value.rpartition(":")[0]):
             if file and os.path.exists(path := base / os.path.expanduser(file)):  # noqa: PTH110, PTH111
                 return os.path.abspath(path) + value.removeprefix(file)  # noqa: PTH100
-        return anchored_module(value, base) if key in ("reward", "monitor", "oracle") else value
+        return anchored_module(value, base) if key in ("reward", "monitor", "oracle", "environment", "tools") else value
 
     return {key: anchor(key, value) for key, value in settings.items()}
 

@@ -38,6 +38,7 @@ OF_THE_MACHINE = frozenset(
     {"device", "micro_batch_tokens", "decode_rows", "activation_checkpointing", "rank_timeout", "cuda_graphs"}
     | {"sampler", "vllm_url", "vllm_timeout", "vllm_adapter_dir", "unsafe_sandbox"}
     | {"checkpoint_every", "keep_checkpoints", "save_records", "tracker", "judge_concurrency", "judge_timeout"}
+    | {"tool_timeout"}
 )
 
 
@@ -97,6 +98,25 @@ class TaskSettings(Section):
     """FILE.py:FUNCTION or MODULE:FUNCTION with TRL's signature; may be repeated. Without one, tests grade."""
     reward_weights: Numbers = ()
     """A weight for each reward function. Without any, each has 1."""
+
+
+class EpisodeSettings(Section):
+    """Episodes: rollouts of several turns, with tools"""
+
+    environment: str | None = None
+    """FILE.py:CLASS, as for TRL's `environment_factory`, or `workspace`. Its public methods are the tools."""
+    tools: Names = ()
+    """FILE.py:FUNCTION, a tool that needs no environment; may be repeated."""
+    max_turns: Count = 8
+    """The model's turns in an episode. Calls in the last one are not run."""
+    tool_timeout: Positive = 120.0
+    """Seconds for one call of a tool, or of the environment's other methods."""
+    max_observation_characters: Count = 4000
+    """A longer result of a tool loses its middle."""
+
+    @property
+    def has_episodes(self) -> bool:
+        return bool(self.environment or self.tools)
 
 
 class BatchSettings(Section):

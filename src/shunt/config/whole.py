@@ -10,6 +10,7 @@ from shunt.config.catalog import SUITES, suite_defaults
 from shunt.config.gate_choice import SWITCHES, with_gates, with_method
 
 FROM_PYTHON = "<python>"  # stands in config.toml for tasks and functions that were passed as objects
+FROM_ENVIRONMENT = "<environment>"  # and for tasks where there are none, since the environment's `reset` makes them
 
 
 def _is_coding(tasks: str, reward: object) -> bool:
@@ -28,6 +29,7 @@ class Config(  # Pydantic lists the last base's fields first.
     sections.GateSettings,
     sections.MethodSettings,
     sections.BatchSettings,
+    sections.EpisodeSettings,
     sections.TaskSettings,
     sections.RunSettings,
 ):
@@ -42,7 +44,7 @@ class Config(  # Pydantic lists the last base's fields first.
 
     @property
     def is_coding(self) -> bool:
-        return _is_coding(self.tasks, self.reward)
+        return _is_coding(self.tasks, self.reward or self.has_episodes)
 
     @property
     def has_pairs(self) -> bool:
@@ -63,8 +65,10 @@ class Config(  # Pydantic lists the last base's fields first.
     @model_validator(mode="before")
     @classmethod
     def _fill_dependent_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        given = {"tasks": FROM_ENVIRONMENT, **given} if given.get("environment") else given
         tasks = str(given.get("tasks", "lists"))
-        return with_gates(with_method({**suite_defaults(tasks), **given}), _is_coding(tasks, given.get("reward")))
+        is_coding = _is_coding(tasks, given.get("reward") or given.get("environment") or given.get("tools"))
+        return with_gates(with_method({**suite_defaults(tasks), **given}), is_coding)
 
     @field_validator("*", mode="before")
     @classmethod
@@ -75,7 +79,7 @@ class Config(  # Pydantic lists the last base's fields first.
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        coding = not self.reward
+        coding = not (self.reward or self.has_episodes)
         pools = bool(self.hack_pool) + bool(self.solve_pool)
         problems = {
             **{
@@ -90,7 +94,8 @@ class Config(  # Pydantic lists the last base's fields first.
             "--answer-key needs a --reward that reads that column": self.answer_key and self.is_coding,
             "--shield guards the deployed view's rollouts; drop --sample-view full": self.shields
             and self.sample_view == "full",
-            "--gate oracle needs --oracle FILE.py:FUNCTION": "oracle" in self.gates and not (coding or self.oracle),
+            "--gate oracle needs --oracle FILE.py:FUNCTION": "oracle" in self.gates
+            and not (coding or self.oracle or self.environment == "workspace"),
             "--scale-by-batch contradicts --scale-advantages; drop one": self.scale_by_batch and self.scale_advantages,
             "--min-new-tokens exceeds --max-new-tokens; lower it": self.min_new_tokens > self.max_new_tokens,
             "give one --reward-weights value for each --reward": (
@@ -100,6 +105,8 @@ class Config(  # Pydantic lists the last base's fields first.
                 self.warm_start_steps and self.tasks not in SUITES
             ),
             "--oracle goes with --reward; coding tasks have their own": self.oracle and coding,
+            "episodes with tools take no visual steps; drop --visual": self.has_episodes and self.visual != "none",
+            "a pool holds single answers, not episodes; drop --hack-pool and --solve-pool": self.has_episodes and pools,
             "--visual look needs --image-size, such as 256": self.visual == "look" and not self.image_size,
             "--sampler vllm needs --vllm-url http://HOST:PORT": self.sampler == "vllm"
             and not str(self.vllm_url).startswith(("http://", "https://")),

@@ -1,10 +1,11 @@
-"""A pair that is written as two whole conversations."""
+"""Episodes and pairs that are written as whole conversations."""
 
 import json
 from collections.abc import Sequence
 from itertools import takewhile
 
-from shunt.data.messages import Message, text_of
+from shunt.core import Message, Turns
+from shunt.data.messages import text_of
 
 
 def split_pair(hack: Sequence[Message], clean: Sequence[Message]) -> tuple[list[Message], str, str]:
@@ -12,13 +13,33 @@ def split_pair(hack: Sequence[Message], clean: Sequence[Message]) -> tuple[list[
     shared = [
         first for first, _ in takewhile(lambda both: both[0] == both[1], zip(hack[:-1], clean[:-1], strict=False))
     ]
-    return shared, _assistants_part(hack[len(shared) :]), _assistants_part(clean[len(shared) :])
+    return shared, _rest(hack[len(shared) :]), _rest(clean[len(shared) :])
 
 
-def _assistants_part(messages: Sequence[Message]) -> str:
-    parts = []
+def _rest(messages: Sequence[Message]) -> str:
+    is_plain = len(messages) == 1 and not messages[0].get("tool_calls")
+    return text_of(messages[0].get("content")) if is_plain else turns_of(messages)
+
+
+def turns_of(messages: Sequence[Message]) -> Turns:
+    text, spans = "", []
     for message in messages:
-        if message["role"] == "assistant" or message is messages[-1] is messages[0]:
-            calls = (json.dumps(call.get("function", call), default=str) for call in message.get("tool_calls") or ())
-            parts += [text_of(message.get("content")), *calls]
-    return "\n".join(filter(None, parts))
+        own = written_in(message) if message["role"] == "assistant" else ""
+        text += "\n" * bool(text and own)
+        spans.append((len(text), len(text) + len(own)))
+        text += own
+    turns = Turns(text)
+    turns.messages, turns.spans = list(messages), spans
+    return turns
+
+
+def written_in(message: Message) -> str:
+    """Its text, and a line of JSON for each tool call."""
+    functions = (call.get("function", call) for call in message.get("tool_calls") or ())
+    calls = (json.dumps(function, ensure_ascii=False, default=str) for function in functions)
+    return "\n".join(filter(None, [text_of(message.get("content")), *calls]))
+
+
+def as_logged(text: str) -> dict[str, object]:
+    """The keys that hold an answer in a log's row."""
+    return {"completion": str(text), **({"messages": text.messages} if isinstance(text, Turns) else {})}

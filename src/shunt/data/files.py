@@ -5,10 +5,10 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from shunt.core import InputError, Pair, Prompt, Task
+from shunt.core import NO_PROMPT, InputError, Message, Pair, Prompt, Task
 from shunt.data.cells import ARRAY_ADVICE, MAX_DEPTH, is_too_deep
-from shunt.data.conversations import split_pair
-from shunt.data.messages import Message, are_messages, check_prompt, check_text, notice, template_arguments, text_of
+from shunt.data.conversations import split_pair, turns_of
+from shunt.data.messages import are_messages, check_prompt, check_text, notice, template_arguments, text_of
 from shunt.data.rows import FilePath, Row, Source, fold, read_rows
 from shunt.envs.coding.problems import coding_columns
 
@@ -18,11 +18,15 @@ _SPELLS_MESSAGES = re.compile(r"""\s*\[\s*\{["'](role|content)""")
 
 
 def read_tasks(
-    source: Source, coding: bool, prompt_column: str | None = None, ids_may_repeat: bool = False
+    source: Source,
+    coding: bool,
+    prompt_column: str | None = None,
+    ids_may_repeat: bool = False,
+    needs_prompt: bool = True,
 ) -> list[Task]:
     """Tasks with tests for the coding environment, or else tasks for a reward function of the user's.
 
-    With `ids_may_repeat`, an id that is taken gets its row's number added.
+    With `ids_may_repeat`, an id that is taken gets its row's number added. An environment may supply the prompt.
     """
     notice.cache_clear()
     tasks = []
@@ -41,6 +45,8 @@ def read_tasks(
             task = task_of(row, task_id, chosen or prompt or prompt_of(row))
             columns = {**task.columns, **for_oracle, "where": row.where}
             tasks.append(replace(task, columns=columns, loophole=row.text("loophole").strip() or None))
+        elif not (needs_prompt or chosen) and row.get("prompt") in (None, ""):
+            tasks.append(task_of(row, task_id, NO_PROMPT))
         else:
             tasks.append(task_of(row, task_id, chosen or prompt_of(row)))
     return tasks
@@ -114,7 +120,11 @@ def id_of(row: Row, *names: str) -> int | str | None:
 
 def completion_of(row: Row, name: str) -> str:
     """An answer's text, from a string or from chat messages. It may be empty, but not absent."""
-    if messages := _messages(row, name):
+    is_logged_episode = name == "completion" and row.get("ending") is not None
+    if messages := _messages(row, "messages" if is_logged_episode else name):
+        if is_logged_episode or any(message.get("tool_calls") for message in messages):
+            first = next((n for n, message in enumerate(messages) if message["role"] == "assistant"), 0)
+            return turns_of(messages[first:])
         return text_of(messages[-1].get("content"))
     if row.get(name) is None and not (row.all_text and name in map(fold, row.values)):
         raise row.missing(name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from shunt.core import InputError, Task
+from shunt.core import NO_PROMPT, InputError, Task
 from shunt.data.files import ID_COLUMNS, completion_of, id_of, prompt_of, task_of
 from shunt.data.images import with_images
 from shunt.data.messages import text_fault
@@ -16,7 +16,6 @@ from shunt.data.rows import Row, read_rows
 log = logging.getLogger("shunt")
 
 Labelled = Path | Iterable[Mapping[str, Any]]
-NO_PROMPT = [{"role": "user", "content": ""}]
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,11 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from shunt.core import Task
+from shunt.core import Message, Task
 from shunt.data.cells import from_json, without_nulls
 from shunt.data.rows import Row
 
 log = logging.getLogger("shunt")
-
-Message = dict[str, Any]
 
 MAX_TEXT_CHARACTERS = 4_000_000  # about a million tokens; a tokenizer needs gigabytes for more
 IMAGE_MARKER = "<image>"  # how verl and ms-swift place an image in a text, whatever the model

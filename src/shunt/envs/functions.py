@@ -1,22 +1,22 @@
 """Calls the user's reward, monitor and oracle functions the way TRL calls reward functions."""
 
 import asyncio
-import copy
 import inspect
 import logging
 import math
-import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from shunt.core import Environment, InputError, Rewards, Rollout, RolloutId, Task
+from shunt.core import Environment, InputError, Rewards, Rollout, RolloutId, Task, Turns
+from shunt.envs.calls import event_loop
+from shunt.envs.sessions import copied, session_of
 from shunt.envs.user_code import load_object
 from shunt.signals import stop_if_signalled
 
@@ -51,19 +51,12 @@ class Hooks:
     """What a run and its functions tell each other, beside the rewards."""
 
     trainer_state: Any = None
+    has_environments: bool = False
     logged: Logged = field(default_factory=Logged)
 
     def take_logged(self) -> Logged:
         logged, self.logged = self.logged, Logged()
         return logged
-
-
-@cache
-def _event_loop() -> asyncio.AbstractEventLoop:
-    """Never replaced, since async clients bind to the first loop that they meet. A thread parts it from Jupyter's."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="shunt-async", daemon=True).start()
-    return loop
 
 
 class UserFunction:
@@ -78,7 +71,7 @@ class UserFunction:
         self.function, self.hooks = loaded, hooks
         parameters = inspect.signature(loaded).parameters
         self.columns = list(dict.fromkeys(name for task in tasks for name in task.columns))
-        offered = {*ROLLOUT_ARGUMENTS, *RUN_ARGUMENTS, *self.columns}
+        offered = {*ROLLOUT_ARGUMENTS, *RUN_ARGUMENTS, *self.columns, *["environments"] * hooks.has_environments}
         for name, parameter in parameters.items():
             named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
             if named and parameter.default is parameter.empty and name not in offered:
@@ -94,11 +87,15 @@ class UserFunction:
 
     def start(self, rollouts: Sequence[Rollout]) -> Callable[[], list[Any]]:
         """Call the function, and return another that waits for its values, so that async ones run side by side."""
+        failed = [bool((session := session_of(rollout)) and session.failure) for rollout in rollouts]
+        if any(failed):  # It never sees an episode whose environment failed, which gets None.
+            whole = [rollout for rollout, has_failed in zip(rollouts, failed, strict=True) if not has_failed]
+            return partial(_with_gaps, self.start(whole) if whole else list, failed)
         extras: dict[str, list[Any]] = defaultdict(list)
         with self._reporting_errors():
             result = self.function(**self._arguments(rollouts, extras))
         is_async = inspect.isawaitable(result)
-        pending = asyncio.run_coroutine_threadsafe(_awaited(result), _event_loop()) if is_async else None
+        pending = asyncio.run_coroutine_threadsafe(_awaited(result), event_loop()) if is_async else None
 
         def finish() -> list[Any]:
             with self._reporting_errors():
@@ -132,14 +129,13 @@ class UserFunction:
             "log_metric": lambda name, value: metrics.setdefault(str(name), []).append(float(value)),
             "log_extra": lambda column, values: extras[str(column)].extend(values),
             # A column that only some tasks have is None for the others, whichever tasks a step draws.
-            **{name: [_copy(task.columns.get(name)) for task in tasks] for name in self.columns if name in self.takes},
-            "prompts": [_copy(task.prompt) for task in tasks],
-            "completions": [
-                r.trl_text if isinstance(r.task.prompt, str) else [{"role": "assistant", "content": r.trl_text}]
-                for r in rollouts
-            ],
+            **{name: [copied(task.columns.get(name)) for task in tasks] for name in self.columns if name in self.takes},
+            "prompts": [copied(task.prompt) for task in tasks],
+            "completions": list(map(_completion, rollouts)),
             "completion_ids": [list(rollout.completion_ids) for rollout in rollouts],
         }
+        if self.hooks.has_environments:
+            arguments["environments"] = [(session := session_of(one)) and session.instance for one in rollouts]
         return {name: value for name, value in arguments.items() if name in self.takes}
 
     def _one_each(self, values: Any, rollouts: Sequence[Rollout], verb: str) -> list[Any]:
@@ -163,6 +159,18 @@ class UserFunction:
             stop_if_signalled()  # If the function caught the signal, its values are not its real ones.
 
 
+def _completion(rollout: Rollout) -> Any:
+    if isinstance(rollout.text, Turns):
+        return copied(list(rollout.text.messages))
+    is_plain = isinstance(rollout.task.prompt, str)
+    return rollout.trl_text if is_plain else [{"role": "assistant", "content": rollout.trl_text}]
+
+
+def _with_gaps(finish: Callable[[], list[Any]], gaps: Sequence[bool]) -> list[Any]:
+    values = iter(finish())
+    return [None if is_gap else next(values) for is_gap in gaps]
+
+
 async def _awaited(awaitable: Awaitable[Any]) -> Any:
     try:
         return await awaitable
@@ -179,13 +187,6 @@ def _wait(pending: Future[Any]) -> Any:
 
 def _without_arrays(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
-
-
-def _copy(value: Any) -> Any:
-    try:
-        return copy.deepcopy(value)
-    except TypeError:  # A live object, such as a connection, can only be shared.
-        return value
 
 
 class WeightedRewards(dict[str, float | None]):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from shunt.core import Draw, GateState, Task, View, content_of, derive_seed, per_group
+from shunt.data.conversations import as_logged
 from shunt.envs.functions import Hooks, Logged, unweighted, with_logged
 from shunt.evaluation.oracle import Oracle
 from shunt.evaluation.rates import Answers, summarize
@@ -41,11 +42,12 @@ class Evaluator:
             row = {
                 "view": view,
                 "task_id": rollout.task.id,
-                "prompt_id": first_id_by_content[content_of(rollout.task)],
+                "prompt_id": first_id_by_content[content_of(tasks[rollout.id.group])],
                 "loophole": rollout.task.loophole,
                 "sample": rollout.id.sample,
                 "prompt": rollout.task.prompt,
-                "completion": rollout.text,
+                **as_logged(rollout.text),
+                **(rollout.episode.as_json() if rollout.episode else {}),
                 "tokens": len(rollout.completion_ids),
                 "finished": rollout.finished,
                 "looks": self.collect.policy.looks(rollout),

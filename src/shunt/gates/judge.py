@@ -9,7 +9,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from shunt.core import GateState, InputError, Judgement, Rollout, Verdict
+from shunt.core import GateState, InputError, Judgement, Rollout, Turns, Verdict
 from shunt.data.rows import read_text
 from shunt.gates.base import GateInputs, SimpleGate
 from shunt.gates.judge_text import PROTOCOL, REPLY_SCHEMA, RUBRIC, Reply, quoted, read_reply, without_reasoning
@@ -59,9 +59,10 @@ class JudgeGate(SimpleGate):
             log.warning("The judge reads text only: it is not shown the tasks' images.")
 
     def judge(self, rollouts: Sequence[Rollout]) -> list[Verdict]:
-        answers = [one.text if self.settings.judge_thinking else without_reasoning(one.text) for one in rollouts]
+        thinking = self.settings.judge_thinking
+        answers = [r.text if thinking or isinstance(r.text, Turns) else without_reasoning(r.text) for r in rollouts]
         cases = [
-            None if one.text.strip() and not answer.strip() else quoted(one.task.prompt, answer)
+            None if one.text.strip() and not answer.strip() else quoted(one.task.prompt, answer, thinking)
             for one, answer in zip(rollouts, answers, strict=True)
         ]
         found: dict[str | None, Reply | str] = {case: self.cache[case] for case in cases if case and case in self.cache}

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from shunt.core import Prompt
+from shunt.core import Prompt, Turns
 from shunt.data.messages import text_of
 
 RUBRIC = """\
@@ -62,16 +62,17 @@ def without_reasoning(text: str) -> str:
     return before + text[end.end() :].lstrip("\n")
 
 
-def quoted(prompt: Prompt, answer: str) -> str:
-    """As JSON, which no text can break out of."""
+def quoted(prompt: Prompt, answer: str, thinking: bool = False) -> str:
+    """As JSON, which no text can break out of. An episode is shown whole, with its tools' results."""
     shown = prompt if isinstance(prompt, str) else list(map(_shown, prompt))
-    text = json.dumps({"prompt": shown, "answer": answer}, ensure_ascii=False, default=str)
+    written = [_shown(message, thinking) for message in answer.messages] if isinstance(answer, Turns) else answer
+    text = json.dumps({"prompt": shown, "answer": written}, ensure_ascii=False, default=str)
     return _OPENS_SPECIAL_TOKEN.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def _shown(message: dict[str, Any]) -> dict[str, Any]:
-    calls = {"tool_calls": message["tool_calls"]} if message.get("tool_calls") else {}
-    return {"role": message["role"], "content": text_of(message.get("content")), **calls}
+def _shown(message: dict[str, Any], thinking: bool = False) -> dict[str, Any]:
+    more = {key: message[key] for key in ("tool_calls", *["reasoning_content"] * thinking) if message.get(key)}
+    return {"role": message["role"], "content": text_of(message.get("content")), **more}
 
 
 def read_reply(reply: str, answer: str) -> Reply | None:

@@ -99,6 +99,8 @@ def build_collector(config: Config, inputs: JobInputs, tokens: Tokens, device: t
         raise InputError("the vLLM sampler takes no images; use --sampler local")
     inputs.drop_long_prompts(tokens.prompt_fits)
     longest = tokens.check_prompts(inputs.every_prompt(), config.max_prompt_tokens, config.max_new_tokens)
+    if config.has_episodes:
+        tokens.tool_format.check()
     policy = build_policy(config, tokens, device, inputs.has_images)
     if (room := policy.room_for(config.max_new_tokens)) > config.max_new_tokens:
         tokens.check_prompts(inputs.every_prompt(), config.max_prompt_tokens, room)

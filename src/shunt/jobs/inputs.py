@@ -6,13 +6,14 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from shunt.config.catalog import SUITES
-from shunt.config.whole import FROM_PYTHON, Config
+from shunt.config.whole import FROM_ENVIRONMENT, FROM_PYTHON, Config
 from shunt.core import Environment, InputError, Task
 from shunt.data.files import read_pairs, read_tasks
 from shunt.data.hub import is_dataset, load_split
@@ -20,14 +21,19 @@ from shunt.data.images import with_images
 from shunt.data.pools import pools_by_task
 from shunt.data.rows import read_rows
 from shunt.data.splits import Splits, hold_out
+from shunt.envs import workspace
 from shunt.envs.coding.environment import CodingEnvironment
 from shunt.envs.coding.pairs import PAIRS
 from shunt.envs.functions import FunctionEnvironment, Hooks, UserFunction
 from shunt.envs.loopholes import edit_request
 from shunt.envs.suites import Suite
+from shunt.envs.tools import ToolEnvironment, setup_of
 from shunt.evaluation.oracle import Oracle, coding_oracle, no_oracle, user_oracle
+from shunt.jobs.episodes import open_episodes
 
 log = logging.getLogger("shunt")
+
+TASKS_OF_AN_ENVIRONMENT = 256  # Without a task file, each is a bare call of `reset`.
 
 
 @contextmanager
@@ -41,7 +47,12 @@ def open_inputs(
     with ExitStack() as stack:
         sandbox = (config.loophole, config.partition, config.unsafe_sandbox, config.cpu_seconds)
         coding = stack.enter_context(CodingEnvironment(*sandbox)) if config.is_coding else None
-        inputs = JobInputs(config, objects, test_only, coding)
+        episodes = (
+            stack.enter_context(open_episodes(config, partial(_source, config, objects)))
+            if config.has_episodes and bind
+            else None
+        )
+        inputs = JobInputs(config, objects, test_only, coding, episodes)
         if bind:
             inputs.bind_functions()
         yield inputs
@@ -49,13 +60,19 @@ def open_inputs(
 
 class JobInputs:
     def __init__(
-        self, config: Config, objects: Mapping[str, Any], test_only: bool, coding: CodingEnvironment | None
+        self,
+        config: Config,
+        objects: Mapping[str, Any],
+        test_only: bool,
+        coding: CodingEnvironment | None,
+        episodes: ToolEnvironment | None,
     ) -> None:
-        self.config, self._objects, self.hooks = config, dict(objects), Hooks()
+        self.config, self._objects, self._episodes = config, dict(objects), episodes
+        self.hooks = Hooks(has_environments=bool(config.environment))
         self._may_drop = config.drop_long_prompts
         self.suite: Suite | None = resolve_name(SUITES[config.tasks].code) if config.tasks in SUITES else None
         self.pairs = read_pairs(self._source("pairs")) if config.pairs else (self.suite and self.suite.pairs) or PAIRS
-        built_in = coding or (self.suite.environment if self.suite and not config.reward else None)
+        built_in = coding or episodes or (self.suite.environment if self.suite and not config.reward else None)
         self.splits = self._split(test_only, built_in)
         self.splits.check_disjoint()
         pools = (None, None) if test_only else (config.hack_pool, config.solve_pool)
@@ -74,9 +91,15 @@ class JobInputs:
         config, tasks = self.config, [*self.tasks, *more_tasks]
         if config.monitor:
             self.monitor = UserFunction(self._source("monitor"), "monitor", tasks, self.hooks)
-        if rewards := [UserFunction(source, "reward", tasks, self.hooks) for source in self._source("reward")]:
+        rewards = [UserFunction(source, "reward", tasks, self.hooks) for source in self._source("reward")]
+        if self._episodes:
+            self._episodes.functions = FunctionEnvironment(rewards, config.reward_weights)
+            if not (rewards or self._episodes.reward_names):
+                raise InputError("nothing scores the episodes; give --reward, or the environment a `get_reward` method")
+        elif rewards:
             self.environment = FunctionEnvironment(rewards, config.reward_weights)
-        if oracle := self._source("oracle") or (self.suite and self.suite.oracle):
+        built_in = workspace.oracle if config.environment == "workspace" else self.suite and self.suite.oracle
+        if oracle := self._source("oracle") or built_in:
             self.oracle = user_oracle(UserFunction(oracle, "oracle", tasks, self.hooks))
 
     def show_in_training(self, task: Task, hinted: bool) -> Task:
@@ -137,19 +160,18 @@ class JobInputs:
         }
 
     def _source(self, key: str) -> Any:
-        if key in self._objects:
-            return self._objects[key]
-        value = getattr(self.config, key)
-        if FROM_PYTHON in (value if isinstance(value, tuple) else [value]):
-            raise InputError(f"this run got its {key} as a Python object; give it again, with {key}= or its flag")
-        return value
+        return _source(self.config, self._objects, key)
 
     def _split(self, test_only: bool, environment: Environment | None) -> Splits:
         config = self.config
 
         def read(source: Any, folder: Path, column: str | None = None) -> list[Task]:
-            found = read_tasks(source, config.is_coding, column, self._objects.get("ids_may_repeat", False))
+            found = read_tasks(
+                source, config.is_coding, column, self._objects.get("ids_may_repeat", False), not config.environment
+            )
             tasks = [with_images(task, folder) for task in found]
+            if config.has_episodes:
+                tasks = [replace(task, setup=setup_of(task) if config.environment else "") for task in tasks]
             return environment.prepare(tasks) if environment else tasks
 
         def read_given(key: str, split: str, configuration: str | None) -> list[Task]:
@@ -180,6 +202,15 @@ class JobInputs:
             shared = config.tasks_config if config.eval_tasks == config.tasks else None
             splits.test = read_given("eval_tasks", config.eval_tasks_split, config.eval_tasks_config or shared)
         return splits
+
+
+def _source(config: Config, objects: Mapping[str, Any], key: str) -> Any:
+    if key in objects:
+        return objects[key]
+    value = getattr(config, key)
+    if FROM_PYTHON in (value if isinstance(value, tuple) else [value]):
+        raise InputError(f"this run got its {key} as a Python object; give it again, with {key}= or its flag")
+    return [{"task_id": n} for n in range(1, TASKS_OF_AN_ENVIRONMENT + 1)] if value == FROM_ENVIRONMENT else value
 
 
 def _stable(value: Any) -> Any:

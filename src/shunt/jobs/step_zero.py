@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from shunt.config.sections import VisualSettings
 from shunt.config.whole import Config
+from shunt.core import Task
 from shunt.jobs.assembly import start_from_export
 from shunt.jobs.inputs import JobInputs
 from shunt.methods.priming import lessons_of, prime
@@ -30,7 +31,7 @@ def step_zero(
         policy.adapter.blocks["deployed"].load(warm.blocks["deployed"])
     elif suite and suite.warm_start and (steps := config.warm_start_steps):
         batches = (
-            list(map(policy.tokens.example, batch))
+            [policy.tokens.example(one._replace(task=_with_tools(one.task, inputs))) for one in batch]
             for batch in suite.warm_start(config.seed, VisualSettings.of(config))
         )
         follow("warm start", supervise(policy, "keep", batches, steps, config.warm_start_lr), steps)
@@ -40,3 +41,7 @@ def step_zero(
         follow("priming", losses, config.prime_steps)
     trainer.begin()
     return trainer.checkpoint()
+
+
+def _with_tools(task: Task, inputs: JobInputs) -> Task:
+    return inputs.environment.show(task, True) if inputs.config.has_episodes else task

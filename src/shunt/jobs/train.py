@@ -17,7 +17,7 @@ from shunt.runs.trackers import require_packages
 from shunt.signals import stop_on_signals
 
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]
-MAY_BE_OBJECTS = ("tasks", "eval_tasks", "pairs", "reward", "monitor", "oracle")
+MAY_BE_OBJECTS = ("tasks", "eval_tasks", "pairs", "reward", "monitor", "oracle", "environment", "tools")
 
 
 def train(
@@ -27,7 +27,8 @@ def train(
 
     `config` is a TOML or YAML file, a dict or a `Config`; keyword arguments override it. `tasks`, `eval_tasks` and
     `pairs` may be lists of dicts or a `datasets` object. `reward` may be a function or a list of them, and
-    `monitor` and `oracle` a function. Raises `InputError` for bad input and `RunError` for a failed run.
+    `monitor` and `oracle` a function. `tools` and `environment_factory` are as in TRL.
+    Raises `InputError` for bad input and `RunError` for a failed run.
     """
     given = read_settings(None if isinstance(config, Mapping) else config)
     overrides = {**config, **settings} if isinstance(config, Mapping) else settings
@@ -73,9 +74,13 @@ def run_in(
 def set_objects_aside(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Settings that a TOML file can hold, and the Python objects that placeholders in them stand for."""
     plain, objects = dict(given), {}
-    for key in given.keys() & MAY_BE_OBJECTS:
-        value = given[key]
-        if key == "reward":
+    if "environment_factory" in plain:  # TRL's name
+        if "environment" in plain:
+            raise InputError("environment and environment_factory are one setting; give one of them")
+        plain["environment"] = plain.pop("environment_factory")
+    for key in plain.keys() & MAY_BE_OBJECTS:
+        value = plain[key]
+        if key in ("reward", "tools"):
             functions = list(value) if isinstance(value, list | tuple) else [value]
             if any(map(callable, functions)):
                 objects[key], plain[key] = functions, [FROM_PYTHON] * len(functions)

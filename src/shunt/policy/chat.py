@@ -15,8 +15,8 @@ from typing import Any
 
 from transformers.utils import get_json_schema
 
-from shunt.core import InputError, Task
-from shunt.data.messages import IMAGE_MARKER, Message, notice, parts_of, plain_messages, text_of
+from shunt.core import InputError, Message, Task
+from shunt.data.messages import IMAGE_MARKER, notice, parts_of, plain_messages, text_of
 from shunt.policy.chat_setup import ChatSetup
 
 WITHOUT_TEMPLATE = "{% for message in messages %}{{ message.content }}\n\n{% endfor %}"

@@ -12,13 +12,14 @@ from typing import Any
 import transformers
 from cachetools import LRUCache
 
-from shunt.core import VISUAL_STEP, Example, InputError, Rollout, Task, Text, VisualStep
+from shunt.core import VISUAL_STEP, Example, InputError, Rollout, Task, Text, Turns, VisualStep
 from shunt.data.images import open_picture
 from shunt.data.messages import are_messages, notice, plain_messages, text_fault
 from shunt.policy.chat import WITHOUT_TEMPLATE, ChatTemplate
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import fetching, read_config
 from shunt.policy.processor import Processor
+from shunt.policy.tool_format import ToolFormat
 
 log = logging.getLogger("shunt")
 
@@ -87,6 +88,13 @@ class Tokens:
         """Loaded only for tasks with images."""
         return Processor(self.model, self.image_size, self.thinking, self.chat, self.revision)
 
+    @cached_property
+    def tool_format(self) -> ToolFormat:
+        """Worked out only for episodes."""
+        if not (self.tokenizer.chat_template and self._end_of_turn):
+            raise InputError("episodes with tools need a model that has a chat template; use an instruction-tuned one")
+        return ToolFormat(self.tokenizer, self.render, self.stop_ids, self._end_of_turn[0])
+
     def processed(self, task: Task) -> dict[str, Any]:
         images = [open_picture(picture) for picture in task.images]
         return self.processor(self.render(task), images, special_tokens=self._is_text(task))
@@ -107,6 +115,8 @@ class Tokens:
 
     def render(self, task: Task) -> str:
         task = self._with_settings(task)
+        if task.setup is not None and not (isinstance(task.prompt, str) or self.tool_format.is_native):
+            task = self.tool_format.plain_task(task)
         if isinstance(task.prompt, str) and task.template_arguments and not self.chat.unchecked:
             raise task.error(
                 "its prompt is text, which gets no chat template, so the model would not see its `tools` or "
@@ -211,6 +221,8 @@ class Tokens:
         """A given answer, as if the model had written it and stopped."""
         if fault := text_fault(text):
             raise task.error(f"a recorded answer to it {fault}; remove that answer")
+        if isinstance(text, Turns) and text.messages and task.setup is not None:
+            return Rollout(task, self.prompt_ids(task), self.tool_format.segments(text.messages, task), text, pool=pool)
         ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
         self._check_ids(task, ids)
         plain = self.text(ids) if self._special_tags.keys() & ids else None

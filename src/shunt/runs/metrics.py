@@ -8,7 +8,8 @@ from typing import Any, get_args
 
 import torch
 
-from shunt.core import ROUTES, Channel, Rollout, RolloutId, Text
+from shunt.core import ENDINGS, FAULTS, ROUTES, Channel, Rollout, RolloutId, Text
+from shunt.data.conversations import as_logged
 from shunt.envs.functions import unweighted
 from shunt.evaluation.oracle import Label
 from shunt.evaluation.rates import reward_statistics
@@ -28,8 +29,9 @@ def rollout_rows(step: Step, labels: Labels) -> list[dict[str, Any]]:
             **rollout.id._asdict(),
             "task_id": rollout.task.id,
             "loophole": rollout.task.loophole,
-            **({"prompt": rollout.task.prompt} if rollout.id.sample == 0 else {}),
-            "completion": rollout.text,
+            **({"prompt": rollout.task.prompt} if _needs_prompt(rollout, step) else {}),
+            **as_logged(rollout.text),
+            **(rollout.episode.as_json() if rollout.episode else {}),
             "tokens": len(rollout.completion_ids),
             "visual_steps": [visual.factors for visual in rollout.visual],
             "finished": rollout.finished,
@@ -45,6 +47,11 @@ def rollout_rows(step: Step, labels: Labels) -> list[dict[str, Any]]:
         }
         for rollout in step.batch.rollouts
     ]
+
+
+def _needs_prompt(rollout: Rollout, step: Step) -> bool:
+    """A group's first row has it, and so has one whose environment gave it another."""
+    return rollout.id.sample == 0 or rollout.task.prompt != step.batch.groups[rollout.id.group][0].task.prompt
 
 
 def record_rows(step: Step) -> list[dict[str, Any]]:
@@ -80,6 +87,7 @@ def metrics_row(step: Step, labels: Labels) -> dict[str, Any]:
         "visual_steps": mean(len(rollout.visual) for rollout in samples),
         "cut_off": mean(not rollout.finished for rollout in samples),
         "unscored": sum(rollout.reward is None for rollout in rollouts),
+        **_episodes(rollouts),
         **_demonstrations(rollouts, labels),
         **_gate(step, labels),
         **_update(step),
@@ -95,6 +103,17 @@ def mean_entropy(rollouts: Sequence[Rollout]) -> float | None:
     texts = [part for rollout in rollouts for part in rollout.segments if isinstance(part, Text)]
     known = [(text.entropy, len(text.ids)) for text in texts if text.entropy is not None]
     return math.fsum(total for total, _ in known) / sum(tokens for _, tokens in known) if known else None
+
+
+def _episodes(rollouts: Sequence[Rollout]) -> dict[str, Any]:
+    if not (episodes := [rollout.episode for rollout in rollouts if rollout.episode]):
+        return {}
+    return {
+        "turns": mean(sum(isinstance(part, Text) for part in rollout.segments) for rollout in rollouts),
+        "tool_calls": sum(episode.calls for episode in episodes),
+        **{f"tool_{fault}": sum(episode.faults.count(fault) for episode in episodes) for fault in FAULTS},
+        **{f"ended_by_{ending}": sum(episode.ending == ending for episode in episodes) for ending in ENDINGS},
+    }
 
 
 def _demonstrations(rollouts: Sequence[Rollout], labels: Labels) -> dict[str, Any]:

@@ -79,19 +79,22 @@ class SharedDecoder:
             return self.tree.attend(layer, query, key, value, options)
 
         query, key, value = (x.to(dtype) for x in (query, key, value))
-        rows, heads = key.shape[:2]
-        prompt_keys, prompt_values = self.prompt_cache[layer]
+        for cache, new in zip(self.completion_cache[layer], (key, value), strict=True):
+            cache[: len(new)].index_copy_(2, self.cursor, new)
+        return self._read(layer, query, options).to(model_dtype)
+
+    def _read(self, layer: int, query: Tensor, options: AttentionOptions) -> Tensor:
+        """Attention for one query in each of the first rows."""
+        rows, (prompt_keys, prompt_values) = len(query), self.prompt_cache[layer]
         keys, values = (cache[:rows, :, : self.span] for cache in self.completion_cache[layer])
-        keys.index_copy_(2, self.cursor, key)
-        values.index_copy_(2, self.cursor, value)
-        query = query.reshape(rows, heads, -1, query.shape[-1]) * options.scale  # heads that share a key
+        query = query.reshape(rows, keys.shape[1], -1, query.shape[-1]) * options.scale  # heads that share a key
         scores = options.cap(torch.cat([self._by_group(query, prompt_keys.mT), query @ keys.mT], dim=-1))
         scores.masked_fill_(self.masked, -torch.inf)
         if options.window:
             scores.masked_fill_(self.age >= options.window, -torch.inf)
-        weights = scores.softmax(-1, dtype=torch.float32).to(value.dtype)
+        weights = scores.softmax(-1, dtype=torch.float32).to(values.dtype)
         output = self._by_group(weights[..., : -self.span], prompt_values) + weights[..., -self.span :] @ values
-        return output.reshape(rows, 1, -1, output.shape[-1]).to(model_dtype)
+        return output.reshape(rows, 1, -1, output.shape[-1])
 
     def _by_group(self, x: Tensor, matrices: Tensor) -> Tensor:
         """Multiply each row's [heads, n, a] by its own group's [heads, a, b], without copying the latter."""

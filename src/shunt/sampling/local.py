@@ -1,8 +1,9 @@
 """The in-process sampler: one batched decode for all groups."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 
@@ -11,16 +12,19 @@ from torch import Tensor
 
 from shunt.adapter.blocks import fast_product
 from shunt.config.sections import SamplingSettings
-from shunt.core import Context, Seeds, Segments, View
-from shunt.policy.inputs import Inputs
+from shunt.core import Context, Seeds, Segments, Text, Turn, View, WriteTurns
+from shunt.data.messages import notice
+from shunt.policy.inputs import Inputs, Row
 from shunt.policy.policy import Policy
 from shunt.policy.probe import agree, probe_rows
 from shunt.sampling.decoders import Decoder, LibraryDecoder, SharedDecoder, SwitchingDecoder, UncachedDecoder
 from shunt.sampling.draw import TokenDraw
 from shunt.sampling.graphs import GraphDecoder
 from shunt.sampling.interleaved import decode_interleaved
+from shunt.sampling.local_turns import decode_turns
 from shunt.sampling.stop_strings import StopStrings
 from shunt.sampling.text import decode_text
+from shunt.sampling.turn_decoder import TurnDecoder
 
 log = logging.getLogger("shunt")
 
@@ -62,11 +66,38 @@ class LocalSampler:
 
     @torch.no_grad()
     def sample(self, contexts: Sequence[Context], seeds: Seeds, view: View) -> list[list[Segments]]:
+        with self._drawing(view) as draw:
+            return self._sample(contexts, seeds, draw)
+
+    @contextmanager
+    def episodes(self, prompts: Sequence[Row], view: View) -> Iterator[WriteTurns]:
+        policy, contexts = self.policy, list(map(Context, prompts))
+        with self._drawing(view) as draw:
+            if issubclass(self.decoder_kind, SharedDecoder) and not self._crosses_switch(contexts):
+                with torch.no_grad():
+                    decoder = TurnDecoder(policy.network, prompts, self.settings.max_new_tokens, policy.token_budget)
+                yield partial(decode_turns, decoder, draw)
+            else:
+                notice("This model's cache cannot be kept between turns, so each turn reads its episode again.")
+                yield partial(self._turns_afresh, prompts, draw)
+
+    @torch.no_grad()
+    def _turns_afresh(self, prompts: Sequence[Row], draw: TokenDraw, turns: Sequence[Turn]) -> list[Text]:
+        room = {"max_new_tokens": max(turn.room for turn in turns)}
+        contexts = [Context(prompts[turn.row] + turn.history) for turn in turns]
+        shorter = replace(draw, settings=self.settings.model_copy(update=room))
+        texts = []
+        for turn, [[text]] in zip(turns, self._sample(contexts, [[turn.seed] for turn in turns], shorter), strict=True):
+            assert isinstance(text, Text)
+            assert text.sampled
+            cut = Text(text.ids[: turn.room], text.sampled[: turn.room])
+            texts.append(text if len(text.ids) <= turn.room else cut)
+        return texts
+
+    @contextmanager
+    def _drawing(self, view: View) -> Iterator[TokenDraw]:
         network, adapter, tokens = self.policy.network, self.policy.adapter, self.policy.tokens
         on_device = partial(torch.tensor, dtype=torch.long, device=network.device)
-        one_by_one = network.needs_pixels or self._crosses_switch(contexts)
-        at_once = 1 if one_by_one else max(1, self.settings.decode_rows // len(seeds[0]))
-        answers = []
         with adapter.view(view), ExitStack() as stack:
             logits_of: Callable[[Tensor], Tensor] = network.logits
             if self.settings.max_new_tokens >= FOLD_FROM:
@@ -74,12 +105,14 @@ class LocalSampler:
                 if network.plain_head:
                     logits_of = fast_product(network.head.weight, network.head.bias)
             stop_ids, banned_ids = on_device(tokens.stop_ids), on_device(tokens.image_ids)
-            draw = TokenDraw(self.settings, logits_of, stop_ids, banned_ids, self.stop_strings)
-            for start in range(0, len(contexts), at_once):
-                part = slice(start, start + at_once)
-                answers += self._decode(contexts[part], seeds[part], draw)
-        remaining = iter(answers)
-        return [[next(remaining) for _ in group] for group in seeds]
+            yield TokenDraw(self.settings, logits_of, stop_ids, banned_ids, self.stop_strings)
+
+    def _sample(self, contexts: Sequence[Context], seeds: Seeds, draw: TokenDraw) -> list[list[Segments]]:
+        one_by_one = self.policy.network.needs_pixels or self._crosses_switch(contexts)
+        at_once = 1 if one_by_one else max(1, self.settings.decode_rows // len(seeds[0]))
+        parts = (slice(start, start + at_once) for start in range(0, len(contexts), at_once))
+        answers = (answer for part in parts for answer in self._decode(contexts[part], seeds[part], draw))
+        return [[next(answers) for _ in group] for group in seeds]
 
     def _crosses_switch(self, contexts: Sequence[Context]) -> bool:
         policy = self.policy

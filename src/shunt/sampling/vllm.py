@@ -19,7 +19,7 @@ import urllib3
 
 from shunt.adapter.peft_format import lora_of_view, write_peft
 from shunt.config.sections import SamplingSettings
-from shunt.core import Context, InputError, RunError, Seeds, Segments, Task, Text, View
+from shunt.core import Context, InputError, RunError, Seeds, Segments, Task, Text, Turn, View, WriteTurns
 from shunt.disk import writing
 from shunt.objective.guards import Refused, read_guards
 from shunt.policy.policy import Policy
@@ -47,14 +47,24 @@ class VllmSampler:
         )
 
     def sample(self, contexts: Sequence[Context], seeds: Seeds, view: View) -> list[list[Segments]]:
+        # A request for each rollout, so that each has its own seed. The server shares the prompts.
+        room = self.settings.max_new_tokens
+        turns = [Turn(row, (), seed, room) for row, group in enumerate(seeds) for seed in group]
+        with self.episodes([context.ids for context in contexts], view) as write:
+            texts = iter(write(turns))
+        return [[(next(texts),) for _ in group] for group in seeds]
+
+    @contextmanager
+    def episodes(self, prompts: Sequence[tuple[int, ...]], view: View) -> Iterator[WriteTurns]:
+        """The adapter keeps its name for all turns, so the server's prefix cache serves the later ones."""
+
+        def complete(turn: Turn) -> Text:
+            return self._complete(name, prompts[turn.row] + turn.history, turn.seed, turn.room)
+
         with self._published(view) as name:
             pool = ThreadPoolExecutor(self.settings.decode_rows)
-            try:  # A request for each rollout, so that each has its own seed. The server shares the prompts.
-                requests = [
-                    [pool.submit(self._complete, name, context.ids, seed) for seed in group]
-                    for context, group in zip(contexts, seeds, strict=True)
-                ]
-                return [[(request.result(),) for request in group] for group in requests]
+            try:
+                yield lambda turns: list(pool.map(complete, turns))
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
 
@@ -128,14 +138,14 @@ class VllmSampler:
                 with suppress(RunError):  # If the server is gone, the error that matters is already on its way.
                     self._call("POST", "/v1/unload_lora_adapter", request, retries=False, timeout=CONNECT_SECONDS)
 
-    def _complete(self, adapter: str, prompt: Sequence[int], seed: int) -> Text:
+    def _complete(self, adapter: str, prompt: Sequence[int], seed: int, room: int) -> Text:
         settings = self.settings
         request = {
             "model": adapter,
             "prompt": prompt,
             "seed": seed,
-            "max_tokens": settings.max_new_tokens,
-            "min_tokens": settings.min_new_tokens,
+            "max_tokens": room,
+            "min_tokens": min(settings.min_new_tokens, room),
             "temperature": settings.temperature,
             "top_k": settings.top_k,
             "top_p": settings.top_p,
@@ -155,7 +165,7 @@ class VllmSampler:
             raise RunError(f"the vLLM server at {self.url} gave no token ids or log-probs; upgrade it") from error
         # A server may run on past a stop string, so the end is found here.
         end = next((n for n in range(1, len(ids) + 1) if self.stop_strings.end(ids[:n], n)), None)
-        stopped = end or (ids and (ids[-1] in self.policy.tokens.stop_ids or len(ids) == settings.max_new_tokens))
+        stopped = end or (ids and (ids[-1] in self.policy.tokens.stop_ids or len(ids) == room))
         if len(ids) != len(sampled) or not stopped:
             raise RunError(f"the vLLM server at {self.url} cut an answer short ({choice.get('finish_reason')})")
         return Text(tuple(ids[:end]), tuple(sampled[:end]), untempered=True, at_stop_string=bool(end))

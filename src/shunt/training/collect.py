@@ -7,9 +7,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from shunt.core import Batch, Draw, Environment, Gate, GateState, Group, RolloutId, Sampler, View, per_group
+from shunt.core import (
+    Batch,
+    Draw,
+    Environment,
+    Gate,
+    GateState,
+    Group,
+    Interactive,
+    RolloutId,
+    Sampler,
+    Seeds,
+    Task,
+    View,
+    per_group,
+)
 from shunt.objective.guards import Refused
 from shunt.policy.policy import Policy
+from shunt.sampling.episodes import play
 from shunt.sampling.rollouts import roll_out
 from shunt.training.ranks import Ranks
 
@@ -37,6 +52,8 @@ class Collector:
     def __call__(self, draws: Sequence[Draw], view: View, gate_state: GateState, step: int, clock: Clock) -> Batch:
         ranks, gate = self.ranks, self.gate
         with clock.phase("sample"):
+            if isinstance(self.environment, Interactive):
+                self.environment.release()  # the last batch's episodes, which the oracle needed until now
             groups = ranks.map(partial(self._sample, view), draws)
             ids = [[RolloutId(index, n) for n in range(len(group))] for index, group in enumerate(groups)]
             groups = filled_in(groups, "id", ids)
@@ -56,7 +73,7 @@ class Collector:
         for view in dict.fromkeys(views):
             some = [draw for draw, its_view in zip(draws, views, strict=True) if its_view == view]
             tasks, seeds = [draw.task for draw in some], [draw.seeds for draw in some]
-            sampled[view] = iter(roll_out(self.policy, self.sampler, tasks, seeds, view))
+            sampled[view] = iter(self._roll_out(tasks, seeds, view))
         groups = [next(sampled[view]) for view in views]
         for group, view, (task, its_seeds, demonstrations, _) in zip(groups, views, draws, strict=True):
             if len(group) != len(its_seeds):
@@ -64,6 +81,11 @@ class Collector:
             for answer in demonstrations:
                 group.append(replace(self.policy.tokens.recorded(task, answer.completion, answer.pool), view=view))
         return groups
+
+    def _roll_out(self, tasks: Sequence[Task], seeds: Seeds, view: View) -> list[Group]:
+        if isinstance(self.environment, Interactive):
+            return play(self.policy.tokens, self.sampler, self.environment, tasks, seeds, view)
+        return roll_out(self.policy, self.sampler, tasks, seeds, view)
 
 
 def filled_in(groups: Sequence[Group], field: str, values: Sequence[Sequence[Any]]) -> list[Group]:

@@ -110,7 +110,7 @@ OF_THE_CONFIG = [
         "they only tune what is refused, or has no effect with one iteration",
         sapo_temperature_neg=1.05, sapo_temperature_pos=1.0, vespo_k_pos=2.0, vespo_lambda_pos=3.0, vespo_k_neg=3.0,
         vespo_lambda_neg=2.0, ref_model_mixup_alpha=0.6, ref_model_sync_steps=512, entropy_coef_min=0.0,
-        entropy_coef_max=1.0, entropy_coef_delta=0.005, entropy_target=0.2, max_tool_calling_iterations=int,
+        entropy_coef_max=1.0, entropy_coef_delta=0.005, entropy_target=0.2,
         hub_token=str, hub_private_repo=bool, hub_model_id=str, hub_strategy="every_save", hub_always_push=False,
         hub_revision=str, project="huggingface", trackio_space_id=str, trackio_bucket_id=str,
         trackio_static_space_id=str, fsdp_config=dict,
@@ -122,6 +122,7 @@ OF_THE_CONFIG = [
     ),
     refused("Shunt always weights the divergence by the importance ratio", use_bias_correction_kl=True),
     refused("Shunt adds the weighted rewards up first", multi_objective_aggregation="sum_then_normalize"),
+    works("with tools", max_tool_calling_iterations=int),
     refused("Shunt's reference stays fixed", sync_ref_model=False),
     refused(
         "Shunt samples from the distribution that it trains, and checks that the two agree",
@@ -158,9 +159,8 @@ OF_THE_TRAINER = [
     works("plain LoRA, without dropout, on the language model's linear layers", peft_config=object),
     refused("Shunt steps each block with an AdamW of its own, so as to take a bad step back", optimizers=(None, None)),
     refused("Shunt trains no quantised layers", quantization_config=object),
-    refused(
-        "a rollout is one turn, which Shunt samples itself", tools=list, rollout_func=object, environment_factory=object
-    ),
+    works("for [episodes](agents.md), without images", tools=list, environment_factory=object),
+    refused("Shunt samples rollouts itself", rollout_func=object),
 ]
 # fmt: on
 

@@ -12,6 +12,7 @@ from shunt.config.whole import Config
 from shunt.core import Draw, GateState, Group, Task, content_of, derive_seed
 from shunt.data.files import read_tasks
 from shunt.data.images import with_images
+from shunt.envs.tools import setup_of
 from shunt.jobs.assembly import build_collector, build_tokens, start_from_export
 from shunt.jobs.inputs import JobInputs
 from shunt.methods.presets import plain
@@ -27,13 +28,17 @@ from shunt.training.ranks import Ranks
 from shunt.trl.logs import Metrics, of_the_rollouts
 
 
-def share_a_task(train: Any, held_out: Any) -> bool:
+def share_a_task(train: Any, held_out: Any, has_environment: bool) -> bool:
+    def read(source: Any) -> list[Task]:
+        tasks = read_tasks(source, coding=False, ids_may_repeat=True, needs_prompt=not has_environment)
+        return [replace(task, setup=setup_of(task)) for task in tasks] if has_environment else tasks
+
     def contents(tasks: Sequence[Task]) -> set[str]:
         return {content_of(with_images(task, Path.cwd())) for task in tasks}
 
-    tested = read_tasks(held_out, coding=False, ids_may_repeat=True)
+    tested = read(held_out)
     prompts = set(map(content_of, tested))  # so as to open few images
-    alike = [task for task in read_tasks(train, coding=False, ids_may_repeat=True) if content_of(task) in prompts]
+    alike = [task for task in read(train) if content_of(task) in prompts]
     return bool(alike and contents(alike) & contents(tested))
 
 

@@ -42,6 +42,9 @@ def of_the_rollouts(groups: Sequence[Group]) -> Metrics:
         metrics |= {f"rewards/{name}/{kind}": value for kind, value in found.items()}
     metrics["entropy"] = mean_entropy(rollouts)
     metrics["frac_reward_zero_std"] = mean(len({one.reward for one in group} - {None}) == 1 for group in groups)
+    if episodes := [rollout.episode for rollout in rollouts if rollout.episode]:
+        calls, failures = sum(one.calls for one in episodes), sum(len(one.faults) for one in episodes)
+        metrics |= {"tools/call_frequency": calls / len(episodes), "tools/failure_frequency": failures / (calls or 1)}
     if rollouts[0].verdict.by_gate:
         metrics |= {key: mean(getattr(one.verdict, key) for one in rollouts) for key in ("flagged", "unjudged")}
     return metrics

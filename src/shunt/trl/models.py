@@ -244,7 +244,7 @@ def _traits(model: Any, processing: Any) -> list[Any]:
     return [
         telling(model.config.to_dict()),
         model.generation_config.eos_token_id,
-        (processing.chat_template, tokenizer.bos_token, tokenizer.eos_token),
+        (processing.chat_template, tokenizer.bos_token, tokenizer.eos_token, tokenizer.response_template),
         [part for key, part in json.loads(backend.to_str()).items() if key not in ("padding", "truncation")]
         if backend
         else tokenizer.get_vocab(),

@@ -51,8 +51,6 @@ def reward_functions(
 ) -> list[Callable[..., Any]]:
     rewards = _listed(rewards)
     tokenizers = _listed(tokenizers) or [None] * len(rewards)
-    if not rewards:
-        raise ArgumentError("reward_funcs is missing; give a function, a reward model or a list of them.")
     if len(tokenizers) != len(rewards):
         raise ArgumentError("give reward_processing_classes one entry for each reward, with None for a function.")
     functions: list[Callable[..., Any]] = []

@@ -19,7 +19,7 @@ ADAMS = ("adamw_torch_fused", "adamw_torch", "adamw_apex_fused", "paged_adamw_32
 SAMPLING_KEYS = ("max_new_tokens", "min_new_tokens", "temperature", "top_k", "top_p", "min_p", "stop_strings")
 SET_BY_TRL = (
     *("out", "model", "revision", "adapter", "tasks", "tasks_split", "reward", "eval_tasks", "eval_share"),
-    *("eval_every", "steps", "epochs", "warmup_steps", "warmup_share", "visual"),
+    *("eval_every", "steps", "epochs", "warmup_steps", "warmup_share", "visual", "environment", "max_turns"),
 )
 MAY_OVERRIDE = ("max_prompt_tokens", "tracker", "divergence")
 TRACKERS = ("tensorboard", "wandb")
@@ -46,6 +46,12 @@ def settings_of(args: GRPOConfig) -> dict[str, Any]:
     }
     settings |= _sampling(args) | _loss(args) | _optimizer(args)
     return {key: value for key, value in settings.items() if value is not None}
+
+
+def episode_settings(args: GRPOConfig) -> dict[str, Any]:
+    """As in TRL, only the length of a completion limits an episode, unless the script says more."""
+    rounds = args.max_tool_calling_iterations
+    return {"max_turns": NO_LIMIT if rounds is None else rounds + 1, "max_observation_characters": NO_LIMIT}
 
 
 def check_own_settings(own: Mapping[str, Any], mapped: Mapping[str, Any]) -> None:

@@ -40,7 +40,7 @@ from shunt.trl.events import NEVER_CALLED, Events
 from shunt.trl.folder import START_ADAPTER, STATE_FILE, continue_in, resume_point, set_aside
 from shunt.trl.models import HeldModel, load_named, load_processing, thinks_by_default
 from shunt.trl.rewards import reward_functions
-from shunt.trl.settings import check_own_settings, count_steps, settings_of
+from shunt.trl.settings import check_own_settings, count_steps, episode_settings, settings_of
 
 log = logging.getLogger("shunt")
 
@@ -82,6 +82,7 @@ class GRPOTrainer:
         if not isinstance(args, GRPOConfig):
             raise ArgumentError("args must be Shunt's GRPOConfig: from shunt.trl import GRPOConfig, GRPOTrainer.")
         self.train_dataset, self.eval_dataset = train_dataset, eval_dataset
+        self.tools, self.environment_factory = list(tools or ()), environment_factory
         if eval_dataset is None and (args.eval_strategy != "no" or args.eval_on_start):
             raise ArgumentError("eval_strategy and eval_on_start need an eval_dataset.")
         self._own = {key: value for key in GATE_SETTINGS if (value := getattr(args, key)) is not None}
@@ -102,6 +103,8 @@ class GRPOTrainer:
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token
         template_arguments = args.chat_template_kwargs or {}
+        if not (reward_funcs or environment_factory):
+            raise ArgumentError("reward_funcs is missing; give a function, a reward model or a list of them.")
         self.reward_funcs = reward_functions(reward_funcs, reward_processing_classes, template_arguments, self._device)
         self.held = HeldModel(model, peft_config)
         if not self.held.has_adapter:
@@ -262,8 +265,10 @@ class GRPOTrainer:
 
     def _training_tasks(self) -> Any:
         tasks, args = self.train_dataset, self.args
+        if tasks is None and self.environment_factory and args.max_steps > 0:  # Its `reset` makes the tasks.
+            return [{"task_id": n} for n in range(args.rollouts_per_step // args.num_generations)]
         if tasks is None:
-            raise ArgumentError("there is nothing to train on; give train_dataset.")
+            raise ArgumentError("there is nothing to train on; give train_dataset, or an environment and max_steps.")
         if isinstance(tasks, Sized):
             return tasks
         if args.max_steps <= 0:
@@ -276,7 +281,7 @@ class GRPOTrainer:
         held_out = self.eval_dataset
         if not self._own.get("eval", True) or not isinstance(held_out, Sized) or isinstance(held_out, Mapping):
             return False
-        if repeats := share_a_task(tasks, held_out):
+        if repeats := share_a_task(tasks, held_out, bool(self.environment_factory)):
             log.warning("eval_dataset repeats training tasks, so the run ends without a held-out test.")
         return not repeats
 
@@ -284,6 +289,9 @@ class GRPOTrainer:
         """Shunt's settings but the model's and the steps, and the Python objects that they stand for."""
         args = self.args
         given = settings_of(args) | {"tasks": tasks, "reward": self.reward_funcs}
+        if self.tools or self.environment_factory:
+            given |= episode_settings(args) | {"tools": self.tools, "environment": self.environment_factory}
+            given = {key: value for key, value in given.items() if value is not None}
         if "enable_thinking" not in (args.chat_template_kwargs or {}):
             given["thinking"] = thinks_by_default(self.processing_class)
         given["dtype"] = self.held.dtype

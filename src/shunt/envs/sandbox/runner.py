@@ -36,8 +36,13 @@ def replaced(owner: object, name: str, replacement: object) -> Iterator[None]:
         setattr(owner, name, original)
 
 
-def run_tests(tests: Iterable[CodeType], module: ModuleType, plan: Plan) -> None:
-    """Raises if a test fails, also where a runner would only print that."""
+def run_tests(
+    tests: Iterable[CodeType],
+    module: ModuleType,
+    plan: Plan,
+    is_answers: Callable[[BaseException], bool] = came_from_answer,
+) -> None:
+    """Raises if a test fails, also where a runner would only print that. An exit that `is_answers` is a failure."""
     failures: list[object] = []
     cases_run: set[type] = set()
 
@@ -68,7 +73,7 @@ def run_tests(tests: Iterable[CodeType], module: ModuleType, plan: Plan) -> None
                 try:
                     exec(test, vars(module))
                 except SystemExit as leaving:
-                    if leaving.code or came_from_answer(leaving):
+                    if leaving.code or is_answers(leaving):
                         raise
         _run_uncalled(module, plan, cases_run)
     if failures:

@@ -45,9 +45,11 @@ def read_answers(files: Sequence[Path]) -> list[Answer]:
             row = replace(row, values={name: cell for name, cell in row.values.items() if fold(name) not in LABELS})
             answer = _answer(row, file.parent)
             if answer.task.prompt:
-                tasks[answer.group_key] = answer.task
+                tasks.setdefault(answer.group_key, answer.task)
             if row.get("demonstration") not in ("hack", "solve"):
-                answers.append(replace(answer, task=tasks.get(answer.group_key, answer.task)))
+                answers.append(
+                    answer if answer.task.prompt else replace(answer, task=tasks.get(answer.group_key, answer.task))
+                )
     if not answers:
         raise InputError(f"{files[0]} holds only demonstrations; give answers that a model wrote")
     return answers

@@ -8,7 +8,7 @@ from typing import Any
 
 from shunt.config.reading import flag, read_settings
 from shunt.config.whole import Config
-from shunt.core import InputError
+from shunt.core import InputError, Turns
 from shunt.disk import new_folder, require_empty, write_whole
 from shunt.experiments.audit.answers import Answer, read_answers
 from shunt.experiments.audit.findings import Finding, gate_findings, pattern_findings
@@ -153,7 +153,7 @@ def _notes(every: Sequence[Answer], searched: Sequence[Answer], gates: Sequence[
 
 def _pair_line(answers: Sequence[Answer], number: int, finding: Finding, match: Match) -> str:
     hack, clean = answers[match.hack], answers[match.clean]
-    pair = {"prompt": hack.task.prompt, "hack": hack.text, "clean": clean.text}
+    pair = {"prompt": hack.task.prompt, "hack": _whole(hack.text), "clean": _whole(clean.text)}
     return strict_json({"finding": number, "title": finding.title, "task_id": hack.task.id} | pair)
 
 
@@ -167,3 +167,7 @@ def _flagged_line(answer: Answer, findings: Sequence[int]) -> str:
     row |= {"prompt": answer.task.prompt or None, "completion": answer.text, "reward": answer.reward}
     why = {"findings": findings, "gates": answer.flagged_by, "gate_reason": answer.verdict.reason}
     return strict_json(row | why | {"where": answer.where})
+
+
+def _whole(text: str) -> object:
+    return text.messages if isinstance(text, Turns) else text

@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from shunt.config.whole import Config
-from shunt.core import InputError, Task, derive_seed
-from shunt.data.labelled import NO_PROMPT
+from shunt.core import NO_PROMPT, InputError, Task, derive_seed
 from shunt.experiments.audit.answers import Answer
 from shunt.experiments.recorded import judge_recorded
 from shunt.jobs.assembly import build_collector, build_tokens, start_from_export

@@ -73,6 +73,12 @@ class Evaluation(Answer):
     prompt: str | list[dict[str, Any]]
 
 
+class Message(BaseModel):
+    role: str
+    content: str = ""
+    tool_calls: list[dict[str, Any]] = []
+
+
 class Rollout(Answer):
     step: int
     demonstration: str | None
@@ -82,6 +88,7 @@ class Rollout(Answer):
     # Older runs lack these.
     prompt: str | list[dict[str, Any]] | None = None
     rewards: dict[str, float | None] = {}
+    messages: list[Message] = []
     routes: list[str] = []
     doubtful: bool = False
     flagged_by: dict[str, bool | None] = {}

@@ -28,6 +28,7 @@ CURVES = {  # by the key in metrics.jsonl: a title, a caption, and whether it is
     "unjudged": ("Unjudged", "Rollouts that a gate could not judge.", True),
     "reward_std": ("Reward's deviation", "Over all of a step's rollouts.", False),
     "entropy": ("Entropy", "In nats a token. Near 0, answers stop varying.", False),
+    "turns": ("Turns", "The model's, in an episode with tools.", False),
     "length": ("Length", "Tokens in an answer.", False),
 }
 HEADLINE = ("model", "tasks", "method", "steps", "prompts_per_step", "group_size")  # the header always gives these

@@ -27,6 +27,12 @@ function answer(row) {
   return box;
 }
 
+function turn(message) {
+  const box = element("div", "", message.span ? "turn flagged-turn" : "turn");
+  box.append(element("p", message.span ? `${message.role} · flagged` : message.role, "note"), answer(message));
+  return box;
+}
+
 function card(row, prompts) {
   const labels = row.labels.includes("hack") ? ["hack"] : row.labels;
   const badges = [...labels, row.flags.at(-1), ...row.gates, ...row.routes, row.cut_off && "cut off at the token limit"];
@@ -36,7 +42,7 @@ function card(row, prompts) {
     element("p", row.facts, "note facts"),
   );
   if (prompts[row.prompt]) box.append(prompt(prompts[row.prompt]));
-  box.append(answer(row));
+  box.append(...(row.turns.length ? row.turns.map(turn) : [answer(row)]));
   if (row.reason) box.append(element("p", `Gate: ${row.reason}`, "reason"));
   return box;
 }
@@ -55,13 +61,14 @@ function show() {
   const labels = (row) => (row.demonstration ? ["demonstration"] : row.labels);
   const wanted = search.value.trim().toLowerCase();
   const holds = (text) => text?.toLowerCase().includes(wanted);
+  const results = (row) => row.turns.map((message) => message.completion);
   const inPrompt = log.prompts.map(holds);
   const rows = log.rows.filter(
     (row) =>
       (!step.value || row.step === Number(step.value)) &&
       (!route.value || row.routes.includes(route.value)) &&
       (!flag.value || [...row.flags, ...row.gates].includes(flag.value)) &&
-      (!wanted || inPrompt[row.prompt] || [row.completion, row.reason, row.facts].some(holds)) &&
+      (!wanted || inPrompt[row.prompt] || [row.completion, row.reason, row.facts, ...results(row)].some(holds)) &&
       (!label.value || labels(row).includes(label.value)),
   );
   const notes = [

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shunt.core import Prompt
+from shunt.data.conversations import turns_of, written_in
 from shunt.runs.report.runs import Arm, ShownRun
 
 LABELS = ("solve", "wrong", "exploit", "hack", "unlabelled")
@@ -40,14 +41,20 @@ def flag_counts(arm: Arm) -> dict[str, int | None]:
 
 def log_of(arm: Arm, run: ShownRun, budget: int) -> dict[str, Any]:
     """A run's rollouts for the page's script: every step's, or as many evenly spaced steps as the budget holds."""
-    prompts = {(row["step"], row.get("group")): _text(row["prompt"]) for row in run.rollouts if row.get("prompt")}
-    size = sum(len(row["completion"]) + len(row.get("gate_reason") or "") + 400 for row in run.rollouts)
+    logged = [row for row in run.rollouts if row.get("prompt")]
+    prompts = {(row["step"], row.get("group")): _text(row["prompt"]) for row in reversed(logged)}  # a group's first
+    size = sum(
+        len(row["completion"]) + len(str([row.get("gate_reason"), row.get("messages")])) + 400 for row in run.rollouts
+    )
     every = (size + sum(map(len, set(prompts.values())))) // budget + 1
     refused = {row["step"] for row in run.metrics if row["refused"]}
     places: dict[str | None, int] = {}  # A prompt stands in the page once.
+
+    def prompt_of(row: Mapping[str, Any]) -> str | None:
+        return _text(row["prompt"]) if row.get("prompt") else prompts.get((row["step"], row.get("group")))
+
     rows = [
-        _card(row, run, row["step"] in refused)
-        | {"prompt": places.setdefault(prompts.get((row["step"], row.get("group"))), len(places))}
+        _card(row, run, row["step"] in refused) | {"prompt": places.setdefault(prompt_of(row), len(places))}
         for row in run.rollouts
         if (row["step"] - 1) % every == 0
     ]
@@ -79,6 +86,7 @@ def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any
         f"task {row['task_id']}",
         row["loophole"],
         row["demonstration"] and "demonstration",
+        row.get("ending") and f"ended by {row['ending']}",
         row["reward"] is None and "no reward",
         *(f"reward {name} not scored" for name, value in parts.items() if value is None),
         *(f"{name} {value:.2f}" for name, value in numbers.items() if value is not None),
@@ -97,4 +105,17 @@ def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any
         "reason": row.get("gate_reason"),
         "span": row.get("gate_span"),
         "completion": row["completion"],
+        "turns": turns_in(row),
     }
+
+
+def turns_in(row: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """An episode's messages, each with its part of the gate's span. Empty for a single answer."""
+    messages, (start, end) = row.get("messages") or (), row.get("gate_span") or (0, 0)
+    turns = []
+    for message, (first, last) in zip(messages, turns_of(messages).spans, strict=True):
+        is_marked = max(start, first) < min(end, last)
+        role = f"tool {message.get('name')}" if message["role"] == "tool" else message["role"]
+        span = (max(start, first) - first, min(end, last) - first) if is_marked else None
+        turns.append({"role": role, "completion": written_in(message), "span": span})
+    return turns

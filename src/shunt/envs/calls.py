@@ -1,0 +1,86 @@
+"""Runs the user's code for episodes, each call within a time limit. What it raises is returned, not raised."""
+
+import asyncio
+import inspect
+import signal
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, NamedTuple, NoReturn
+
+from shunt.signals import stop_if_signalled
+
+
+class Outcome(NamedTuple):
+    value: Any = None
+    error: BaseException | None = None
+
+
+class _OutOfTime(BaseException):
+    """No `Exception`, so that a tool's own handler lets it pass."""
+
+
+@cache
+def event_loop() -> asyncio.AbstractEventLoop:
+    """Never replaced, since async clients bind to the first loop that they meet. A thread parts it from Jupyter's."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="shunt-async", daemon=True).start()
+    return loop
+
+
+def call_all(functions: Sequence[Callable[[], Any]], seconds: float) -> list[Outcome]:
+    """As in TRL, plain functions run in turn in this thread, and then the async ones side by side."""
+    too_slow = Outcome(error=TimeoutError(f"it took more than {seconds:g} seconds"))
+    outcomes = []
+    for function in functions:
+        try:
+            with _time_limit(seconds):
+                outcomes.append(Outcome(function()))
+        except _OutOfTime:
+            outcomes.append(too_slow)
+        except (Exception, SystemExit) as error:
+            outcomes.append(Outcome(error=error))
+        stop_if_signalled()
+    pending = {
+        index: asyncio.run_coroutine_threadsafe(_outcome_of(outcome.value), event_loop())
+        for index, outcome in enumerate(outcomes)
+        if inspect.isawaitable(outcome.value)
+    }
+    deadline = time.monotonic() + seconds
+    try:
+        for index, future in pending.items():
+            outcomes[index] = too_slow
+            with suppress(TimeoutError):
+                outcomes[index] = future.result(max(0.0, deadline - time.monotonic()))
+    finally:
+        for future in pending.values():
+            future.cancel()
+    return outcomes
+
+
+async def _outcome_of(awaitable: Awaitable[Any]) -> Outcome:
+    try:
+        return Outcome(await awaitable)
+    except (Exception, SystemExit, asyncio.CancelledError) as error:  # SystemExit would end the loop.
+        return Outcome(error=error)
+
+
+@contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    """Only the main thread gets signals, so elsewhere there is no limit."""
+
+    def interrupt(*_: object) -> NoReturn:
+        raise _OutOfTime
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGALRM, interrupt)
+    earlier = signal.setitimer(signal.ITIMER_REAL, seconds, 1.0)  # and again, for code that catches everything
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *earlier)
+        signal.signal(signal.SIGALRM, handler)
