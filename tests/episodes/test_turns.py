@@ -130,7 +130,7 @@ def test_a_call_is_read_as_its_template_writes_it(agent, template, stop):
 def test_a_killed_run_resumes_bit_for_bit(job, tmp_path):
     job |= {"steps": 3, "checkpoint_every": 1}
     shunt.train(job)
-    kill = partial(signal_at, ["sampling/episodes.py"], 40_000)
+    kill = partial(signal_at, ["training/optimizer.py"], 120)
     process = start(["train", *flags_of(job | {"out": tmp_path / "killed"})], tmp_path / "log", before=kill)
     assert finish(process) == -signal.SIGKILL
     assert 0 < len(rows_of(tmp_path / "killed/metrics.jsonl")) < 3
