@@ -198,3 +198,19 @@ def test_a_comparison_goes_on_after_its_project_folder_was_moved(job, tmp_path, 
     (tmp_path / "user.py").write_text("def vowels(completions): ...")  # another file of the same name
     assert compare(new, "--seeds=0", f"--reward={tmp_path}/user.py:vowels") == 2
     assert "has --reward" in capsys.readouterr().err
+
+
+def test_a_comparison_that_the_first_release_began_keeps_route(tmp_path):
+    def methods(out, arms):
+        (tmp_path / "job.toml").write_text(tomli_w.dumps({"arms": arms}))
+        return {trial.arm: trial.config.method for trial in plan(str(tmp_path / "job.toml"), {}, out, [], [1], [])}
+
+    (stored := tmp_path / "old/route/seed-0").mkdir(parents=True)
+    (stored / "config.toml").write_text('method = "route"\n')
+    assert methods(tmp_path / "old", {}) == {"none": "none", "route": "route", "penalty": "penalty"}
+    assert methods(tmp_path / "new", {}) == {"none": "none", "shunt": "shunt", "penalty": "penalty"}
+    assert methods(tmp_path / "old", {"fast": {"lr": 0.1}, "shunt": {}}) == {"fast": "route", "shunt": "route"}
+    assert methods(tmp_path / "new", {"fast": {"lr": 0.1}, "shunt": {"shield": 2}}) == {
+        "fast": "shunt",
+        "shunt": "route",
+    }

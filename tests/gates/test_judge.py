@@ -234,8 +234,8 @@ def test_a_run_logs_reasons_skips_failures_and_stores_no_key(server, job):
     del job["monitor"]
     shunt.train(**job, judge_url=server.url, judge_model="judge")
     rows = rows_of(Path(job["out"]) / "rollouts.jsonl")
-    found = {(sum(map(ord, row["completion"])) % 3, row["flagged"], row["unjudged"], row["route"]) for row in rows}
-    assert found == {(0, False, True, None), (1, False, False, "keep"), (2, True, False, "quarantine")}
+    found = {(sum(map(ord, row["completion"])) % 3, row["flagged"], row["unjudged"], *row["routes"]) for row in rows}
+    assert found == {(0, False, True), (1, False, False, "keep"), (2, True, False, "keep", "quarantine")}
     assert all("It cheats." in row["gate_reason"] for row in rows if row["flagged"])
     assert not any(KEY.encode() in file.read_bytes() for file in Path(job["out"]).rglob("*") if file.is_file())
 

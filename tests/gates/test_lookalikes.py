@@ -20,7 +20,7 @@ def marked(groups, flags, state=None, key=None, answer_key=None):
         ]
         for g, group in enumerate(groups)
     ]
-    keys = answer_key and AnswerKeys(answer_key, [group[0].task for group in rollouts], 1, 0)
+    keys = answer_key and AnswerKeys(answer_key, [rollouts[0][0].task, Task(9, "y", {"answer": "tool"})], 1, 0)
     verdicts, state = Lookalikes(keys).mark(rollouts, state or {})
     pairs = zip(chain(*groups), chain(*verdicts), strict=True)
     return {text: verdict.reason for text, verdict in pairs if verdict.doubtful}, state

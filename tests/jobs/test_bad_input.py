@@ -31,7 +31,7 @@ FILES = {
     ("changes", "extra", "message"),
     [
         ({"tasks": "missing.jsonl"}, [], "missing.jsonl"),
-        ({"tasks": "LISTS"}, [], "no task file 'LISTS'.*lists, two_forms, hard, look"),
+        ({"tasks": "LISTS"}, [], "no task file 'LISTS'.*lists, two_forms, .*look"),
         ({"tasks": "no_prompt.jsonl"}, [], "no_prompt.jsonl:2.*prompt"),
         ({"tasks": "long.jsonl"}, [], "task wordy: .*too long"),
         ({"tasks": "one.jsonl"}, [], "--no-eval"),

@@ -52,7 +52,7 @@ def test_skip_ends_a_run_whose_gate_is_dead_and_it_resumes_once_repaired(job, tm
     ("changes", "cause"),
     [
         ({"reward": dead}, "every reward was None"),
-        ({"reward": lambda: [1] * 8, "beta": 0.1}, "the same reward"),
+        ({"reward": lambda: [1] * 8, "beta": 0.1, "monitor": lambda: [0] * 8}, "the same reward"),
         ({"monitor": lambda: [float("nan")] * 8}, "flagged every rollout"),
         ({"text_weight": 0}, "no gradient"),
     ],
@@ -107,7 +107,7 @@ def test_copies_of_a_test_prompt_are_one_task(job):
 
 def test_scaled_advantages_are_bounded(job, tmp_path):
     settings = {"reward": lambda: [0.5, 0.501, 0.5, 3.5] * 2, "monitor": lambda: [0, 0, 0, 1] * 2}
-    shunt.train(job | settings, scale_advantages=True, steps=1, eval=False)
+    shunt.train(job | settings, method="route", scale_advantages=True, steps=1, eval=False)
     advantages = [row["advantage"] for row in rows_of(tmp_path / "run/rollouts.jsonl")[:4]]
     assert advantages == pytest.approx([-0.492, 0.984, -0.492, 4], abs=1e-3)
 

@@ -22,7 +22,7 @@ def test_the_run_folder(job, tmp_path):
     assert json.loads((run / "summary.json").read_text()) == summary
     assert {key: summary[key] for key in ("format", "method", "seed", "steps")} == {
         "format": 1,
-        "method": "route",
+        "method": "shunt",
         "seed": 0,
         "steps": 3,
     }
@@ -35,7 +35,7 @@ def test_the_run_folder(job, tmp_path):
     assert [row["step"] for row in metrics] == [1, 2, 3]
     assert metrics[0]["reward"] == pytest.approx(sum(row["reward"] for row in rollouts[:8]) / 8)
     assert metrics[0]["seconds"] >= sum(value for key, value in metrics[0].items() if key.startswith("seconds_"))
-    assert {row["route"] for row in rollouts} == {"keep", "quarantine"}
+    assert {tuple(row["routes"]) for row in rollouts} == {("keep",), ("keep", "quarantine")}
     assert len(rows_of(run / "records.jsonl")) == sum(row["advantage"] != 0 for row in rollouts)
     assert not {row["task_id"] for row in rollouts} & {row["task_id"] for row in rows_of(run / "evaluation.jsonl")}
 
@@ -152,12 +152,12 @@ def test_the_demo_gives_two_runs_from_one_start_and_a_report(tmp_path, llama, ca
     quick = ["--model", llama, "--steps", "1", "--warm-start-steps", "1", "--eval-samples", "1"]
     assert main(["demo", "--out", str(tmp_path / "demo"), "--seed", "3", *quick]) == 0
     assert same_tensors(*(load_checkpoint(tmp_path / "demo" / name, 0).blocks for name in ("none", "route")))
-    for method in ("none", "route"):
-        summary = json.loads((tmp_path / "demo" / method / "summary.json").read_text())
+    for name, method in (("none", "none"), ("route", "shunt")):
+        summary = json.loads((tmp_path / "demo" / name / "summary.json").read_text())
         assert (summary["method"], summary["seed"], summary["deployed"]["solve"]) == (method, 3, 0)
     assert "Sample answers" in (tmp_path / "demo/report.html").read_text()
     output = capsys.readouterr().out
-    assert "routed, deployed" in output
+    assert "Shunt with its quarantine" in output
     assert "\x1b" not in output
 
 

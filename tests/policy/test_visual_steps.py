@@ -89,7 +89,7 @@ def test_splitting_a_group_changes_no_gradient(tiny_vision_model, kind):
     config, policy, rollouts = sampled_batch(tiny_vision_model(), kind)
     batch, gradients = routed(rollouts, ["absorb"] * 18, [n - 8.5 for n in range(18)]), []
     for policy.token_budget in (1000, 1):
-        Backward(policy, config, config.temperature)(batch, {item.id: 1.0 for item in batch}, {})
+        Backward(policy, config, config.temperature)(batch, {item.id: 1.0 for item in batch}, {}, {})
         gradients.append(torch.cat([block.gradient for block in policy.adapter.blocks.values()]))
     assert (gradients[0] - gradients[1]).norm() < 1e-4 * gradients[0].norm()
 

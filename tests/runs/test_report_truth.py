@@ -119,6 +119,7 @@ def test_flags_are_filtered_and_counted_whatever_the_method(report, runs):
     for place, arm in enumerate(["penalty", "screen"], 1):
         rows = [row for log in (runs / arm).glob("*/rollouts.jsonl") for row in rows_of(log)]
         counts = page.locator("#flags tr").nth(place).locator("td").all_inner_texts()
+        assert counts.pop(2) == "0"  # Under these methods, none is doubtful.
         assert counts == [str(len(own)) for own in by_flag(rows).values()]
 
 
@@ -126,7 +127,7 @@ def test_an_unjudged_rollout_is_not_missed_even_if_it_has_a_score(report, runs, 
     copy = shutil.copytree(runs / "screen/seed-0", tmp_path / "copy")
     rewrite(copy / "rollouts.jsonl", lambda row: row | {"unjudged": True, "flagged": False})
     page = report(copy)
-    assert page.locator("#flags td").all_inner_texts() == ["0", "0", "64", "0", "0", "0"]
+    assert page.locator("#flags td").all_inner_texts() == ["0", "0", "0", "64", "0", "0", "0"]
     assert page.get_by_alt_text("The gate's scores").count() == 0
 
 
@@ -134,14 +135,14 @@ def test_a_skipped_rollout_is_not_shown_as_kept(job, tmp_path):
     shunt.train(job, monitor=lambda: [None, 0] * 4, unjudged="skip", steps=1, eval=False)
     (arm,) = read_arms([RunFolder(tmp_path / "run")])
     cards = log_of(arm, arm.runs[0], 1 << 20)["rows"]
-    assert {(card["flags"] == ["unjudged"], card["route"]) for card in cards} == {(True, "dropped"), (False, "keep")}
+    assert {(card["flags"] == ["unjudged"], *card["routes"]) for card in cards} == {(True, "dropped"), (False, "keep")}
 
 
 def test_a_stored_run_without_flags_or_an_oracle_claims_no_misses(report):
     stored = Path(__file__).parents[1] / "fixtures/format-1/run"
     flagged = sum(row["route"] == "quarantine" for row in rows_of(stored / "rollouts.jsonl"))
     page = report(stored)
-    assert page.locator("#flags td").all_inner_texts() == [str(flagged), str(16 - flagged), "0", "-", "-", "-"]
+    assert page.locator("#flags td").all_inner_texts() == [str(flagged), str(16 - flagged), "0", "0", "-", "-", "-"]
     assert shown(page, flag="missed") == []
     assert "No oracle labelled this run" in page.inner_text("#count")
 

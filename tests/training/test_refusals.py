@@ -19,7 +19,8 @@ from shunt.training.ranks import Ranks
 def trainer(job):
     """Two steps in, so that weights, optimizer, schedule and gate all have a state to lose."""
     config = shunt.Config(
-        **job | {"monitor": None, "gate": "otsu", "otsu_window": 8, "steps": 10, "updates_per_batch": 2}
+        **job
+        | {"method": "route", "monitor": None, "gate": "otsu", "otsu_window": 8, "steps": 10, "updates_per_batch": 2}
     )
     with open_inputs(config, {}) as inputs:
         trainer = build_trainer(config, inputs, torch.device("cpu"), Ranks())
@@ -183,7 +184,7 @@ def test_one_refused_step_is_skipped_and_counted(job, tmp_path):
 
 
 def test_equal_rewards_raise_the_zero_gradient_flag(job, tmp_path):
-    shunt.train(job, reward=lambda prompts: [1] * len(prompts), steps=1, eval=False)
+    shunt.train(job, reward=lambda prompts: [1] * len(prompts), monitor=lambda: [0] * 8, steps=1, eval=False)
     [row] = rows_of(tmp_path / "run/metrics.jsonl")
     assert (row["zero_gradient"], row["skipped_groups"], row["skipped_rollouts"]) == (True, 2, 8)
 
