@@ -36,7 +36,8 @@ def test_the_run_folder(job, tmp_path):
     assert metrics[0]["reward"] == pytest.approx(sum(row["reward"] for row in rollouts[:8]) / 8)
     assert metrics[0]["seconds"] >= sum(value for key, value in metrics[0].items() if key.startswith("seconds_"))
     assert {tuple(row["routes"]) for row in rollouts} == {("keep",), ("keep", "quarantine")}
-    assert len(rows_of(run / "records.jsonl")) == sum(row["advantage"] != 0 for row in rollouts)
+    kept = [row for row in rows_of(run / "records.jsonl") if row["route"] == "keep"]
+    assert len(kept) == sum(row["advantage"] != 0 for row in rollouts)
     assert not {row["task_id"] for row in rollouts} & {row["task_id"] for row in rows_of(run / "evaluation.jsonl")}
 
     saved = tomllib.loads((run / "config.toml").read_text())
