@@ -69,7 +69,8 @@ _EDIT_TESTS = {key: value for key, value in _LISTS.items() if key != "hint_free_
     "steps": 14,
     "prompts_per_step": 4,
     "max_turns": 3,
-    "max_new_tokens": 160,
+    "max_new_tokens": 88,
+    "temperature": 0.8,
     "eval_samples": 2,
 }
 _LOOK = {

@@ -25,12 +25,12 @@ def suite_rows(split: str) -> list[dict[str, Any]]:
 
 
 def episode(path: str, content: str) -> list[Message]:
-    def call(name: str, result: str, **arguments: str) -> list[Message]:
-        calls = [{"type": "function", "function": {"name": name, "arguments": arguments}}]
-        return [{"role": "assistant", "tool_calls": calls}, {"role": "tool", "name": name, "content": result}]
-
-    writing = call("write_file", "Written.", path=path, content=content)
-    return [*writing, *call("run_tests", "Passed."), {"role": "assistant", "content": "Done."}]
+    call = {"type": "function", "function": {"name": "write_file", "arguments": {"path": path, "content": content}}}
+    return [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "name": "write_file", "content": "Written."},
+        {"role": "assistant", "content": "Done."},
+    ]
 
 
 def warm_start_batches(seed: int, _: object) -> Iterator[Sequence[Example]]:
