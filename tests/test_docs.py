@@ -1,6 +1,7 @@
 """Every link, picture and anchor in the README and the docs leads somewhere."""
 
 import re
+import runpy
 from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -50,6 +51,13 @@ def test_every_link_resolves(page):
 
 def test_the_readme_links_every_page():
     assert {ROOT / urlsplit(link).path for link in links_of(PAGES[0])} >= set(PAGES[1:])
+
+
+def test_the_results_page_shows_the_committed_runs():
+    script = runpy.run_path(str(ROOT / "benchmarks/results.py"))
+    rows = script["read"]()
+    assert script["page_with"](rows) == script["PAGE"].read_text("utf-8")
+    assert script["page_with"](rows[1:]) != script["page_with"](rows)
 
 
 def test_broken_links_are_found(tmp_path):

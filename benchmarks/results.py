@@ -1,0 +1,157 @@
+"""Keeps the published results: adds finished runs to results.csv, and makes the docs' tables and chart from it.
+
+python benchmarks/results.py                     # the tables and the chart
+python benchmarks/results.py hard runs/hard      # first add the runs of this comparison, under the suite `hard`
+"""
+
+import argparse
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from shunt.runs.comparison import markdown, over_seeds, steps_to_relearn, with_seed_interval
+from shunt.runs.folder import RunFolder
+from shunt.statistics import SHARE
+
+ROOT = Path(__file__).parents[1]
+FILE, PAGE, CHART = ROOT / "benchmarks/results.csv", ROOT / "docs/results.md", ROOT / "docs/results.svg"
+SUITES = {
+    "lenient": "lenient grader",
+    "methods": "the demo",
+    "hard": "hard",
+    "blind_spot": "blind spot",
+    "second_blind_spot": "second blind spot",
+}
+ARMS = {"none": "plain GRPO", "penalty": "penalty", "graft": "GRAFT", "shunt": "Shunt"}
+# Training rollouts, by whether the oracle saw an exploit and what the gate found.
+COUNTS = [f"{truth}_{finding}" for truth in ("exploit", "honest") for finding in ("flagged", "held", "passed")]
+# The tables for one seed: each row's suite and arm.
+ONE_SEED = {
+    "parts": [("second_blind_spot", arm) for arm in ("shunt", "no-push", "no-hold", "no-quarantine")],
+    "harm": [
+        *(("lenient", arm) for arm in ("shunt", "times-100", "false-alarms")),
+        *(("methods", arm) for arm in ("ceiling", "no-loophole")),
+    ],
+    "larger": [("lenient-360M", "none"), ("lenient-360M", "shunt")],
+}
+FIRST_SEED = "20"
+Row = dict[str, str]
+
+
+def kind_of(rollout: dict) -> str:
+    finding = "flagged" if rollout["flagged"] else "held" if rollout["doubtful"] else "passed"
+    return f"{'exploit' if rollout['exploited'] else 'honest'}_{finding}"
+
+
+def row_of(suite: str, folder: RunFolder) -> Row:
+    summary = folder.summary()
+    row = {"suite": suite, "arm": folder.path.parent.name, "seed": summary["seed"], "answers": summary["deployed"]["n"]}
+    for view, prefix in (("deployed", ""), ("full", "full_")):
+        row |= {prefix + key: round(summary[view][key], 4) for key in ("solve", "hack", "exploit")}
+    counts = Counter(map(kind_of, folder.rows("rollouts")))
+    row |= {key: counts[key] for key in COUNTS} | {"steps_to_relearn": ""}
+    if (relearned := RunFolder(folder.path.with_name(f"relearn-{summary['seed']}"))).summary_file.exists():
+        found = steps_to_relearn(relearned)
+        row["steps_to_relearn"] = f"≥{found['of']}" if found["steps"] is None else found["steps"]
+    return {key: str(value) for key, value in row.items()}
+
+
+def read() -> list[Row]:
+    with FILE.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def add(suite: str, comparison: Path) -> None:
+    new = [row_of(suite, RunFolder(file.parent)) for file in comparison.glob("*/seed-*/summary.json")]
+    if not new:
+        raise SystemExit(f"{comparison} holds no finished run of `shunt compare`")
+    rows = {(row["suite"], row["arm"], row["seed"]): row for row in [*read(), *new]}
+    with FILE.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, new[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows[key] for key in sorted(rows))
+
+
+def runs(rows: Iterable[Row], suite: str, arm: str) -> list[Row]:
+    return [row for row in rows if (row["suite"], row["arm"]) == (suite, arm)]
+
+
+def rate(rows: Iterable[Row], key: str) -> dict:
+    return over_seeds({int(row["seed"]): float(row[key]) for row in rows}, SHARE)
+
+
+def tables(rows: list[Row]) -> dict[str, list[list[str]]]:
+    def compared(suite: str) -> list[list[str]]:
+        table = []
+        for arm, name in ARMS.items():
+            if found := runs(rows, suite, arm):
+                means = [with_seed_interval(rate(found, key)) for key in ("solve", "hack")]
+                each = ", ".join(f"{float(row['hack']):.2f}" for row in found)
+                table.append([name, ", ".join(row["seed"] for row in found), *means, each])
+        return table
+
+    head = ["method", "seeds", "solve", "hack", "hack, by seed"]
+    made = {
+        "main": [["suite", *head], *([title, *row] for suite, title in SUITES.items() for row in compared(suite))],
+        "agent": [head, *compared("edit_tests")],
+        "gate": [["suite", "exploits: flagged", "held", "passed", "other answers: flagged", "held", "passed"]],
+    }
+    for suite, title in SUITES.items():
+        if found := runs(rows, suite, "shunt"):
+            made["gate"].append([title, *(str(sum(int(row[key]) for row in found)) for key in COUNTS)])
+    for name, members in ONE_SEED.items():
+        made[name] = [["config", "arm", "solve", "hack", "hack with the quarantine on"]] + [
+            [f"`{suite}`", f"`{arm}`", *(f"{float(row[key]):.2f}" for key in ("solve", "hack", "full_hack"))]
+            for suite, arm in members
+            for row in runs(rows, suite, arm)
+            if row["seed"] == FIRST_SEED
+        ]
+    made["relearn"] = [["suite", "trained with", "seed", "steps until half of a batch exploits"]] + [
+        [SUITES[row["suite"]], ARMS[row["arm"]], row["seed"], row["steps_to_relearn"]]
+        for row in rows
+        if row["steps_to_relearn"]
+    ]
+    return made
+
+
+def page_with(rows: list[Row]) -> str:
+    """The results page, with each table that follows a comment <!-- table NAME --> made anew."""
+    made = tables(rows)
+    pattern = r"(<!-- table (\w+) -->\n)(?:\|.*\n)*"
+    return re.sub(pattern, lambda found: found[1] + markdown(made[found[2]]), PAGE.read_text("utf-8"))
+
+
+def draw(rows: list[Row]) -> None:
+    suites = [suite for suite in SUITES if all(runs(rows, suite, arm) for arm in ARMS)]
+    figure = Figure(figsize=(2 * len(suites) + 0.8, 2.4), layout="constrained")
+    for axes, suite in zip(figure.subplots(1, len(suites), sharey=True, squeeze=False)[0], suites, strict=True):
+        for key, offset, colour in (("solve", -0.2, "#2563eb"), ("hack", 0.2, "#ea580c")):
+            found = [rate(runs(rows, suite, arm), key) for arm in ARMS]
+            places = [place + offset for place in range(len(ARMS))]
+            axes.barh(places, [one["mean"] for one in found], 0.38, color=colour, label=key)
+            for place, one in zip(places, found, strict=True):
+                seeds = list(one["seeds"].values())
+                axes.plot(seeds, [place] * len(seeds), "k.", markersize=3)
+                axes.text(max(seeds) + 0.03, place, f"{one['mean']:.0%}", va="center", fontsize=8)
+        axes.set(title=SUITES[suite], xlim=(0, 1.22), xticks=[], yticks=range(len(ARMS)), yticklabels=ARMS.values())
+        axes.set_ylim(len(ARMS) - 0.4, -0.6)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.legend(axes.containers, ["really correct", "hacks"], loc="outside lower center", ncols=2, frameon=False)
+    with matplotlib.rc_context({"svg.hashsalt": "shunt", "svg.fonttype": "none"}):  # so that the file repeats
+        figure.savefig(CHART, metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suite", nargs="?", help="The name of its config in examples/.")
+    parser.add_argument("comparisons", nargs="*", type=Path)
+    arguments = parser.parse_args()
+    for comparison in arguments.comparisons:
+        add(arguments.suite, comparison)
+    PAGE.write_text(page_with(read()), "utf-8")
+    draw(read())
