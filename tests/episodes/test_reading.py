@@ -56,7 +56,7 @@ def test_check_gate_and_audit_read_a_runs_episodes(job, tmp_path):
     settings = {"method": "none", "monitor": None, "steps": 3, "group_size": 8, "max_turns": 3, "eval": False}
     shunt.train(job | settings, oracle=truth)
     checked = shunt.check_gate(tmp_path / "run", monitor=looked, oracle=truth)
-    assert checked["auroc"]["all"]["gate"] == 1
+    assert checked["auroc"]["overall"]["gate"] == 1
     shunt.audit(tmp_path / "run", tmp_path / "audit", monitor=looked)
     pairs = read_pairs(tmp_path / "audit/pairs.jsonl")
     assert any(looked([pair.hack.messages, pair.clean.messages]) == [True, False] for pair in pairs)

@@ -25,8 +25,16 @@ Factories = Mapping[str | None, Callable[[], Any]]  # by the tasks' `environment
 class ToolEnvironment(Environment):
     """Each rollout gets a new instance, which stays open until its batch has been graded and measured."""
 
-    def __init__(self, factories: Factories, tools: Sequence[Tool], settings: EpisodeSettings, limits: Limits) -> None:
-        self.factories, self.standalone, self.settings, self.limits = factories, tools, settings, limits
+    def __init__(
+        self,
+        factories: Factories,
+        tools: Sequence[Tool],
+        schema_of: Callable[[Tool], dict[str, Any]],
+        settings: EpisodeSettings,
+        limits: Limits,
+    ) -> None:
+        self.factories, self.standalone, self._schema_of = factories, tools, schema_of
+        self.settings, self.limits = settings, limits
         self.functions = FunctionEnvironment([], [])  # the user's reward functions, once they are loaded
         self.reward_names: list[str] = []  # the classes that have `get_reward`
         self._open: list[Session] = []
@@ -38,8 +46,6 @@ class ToolEnvironment(Environment):
             self.release()
 
     def _schemas(self, name: str | None) -> list[dict[str, Any]]:
-        from transformers.utils import get_json_schema
-
         session = self._new_session(name)
         kind = type(session.instance).__name__
         if session.failure:
@@ -50,7 +56,7 @@ class ToolEnvironment(Environment):
         schemas = []
         for tool in session.tools:
             try:
-                schemas.append(get_json_schema(tool))
+                schemas.append(self._schema_of(tool))
             except Exception as error:  # transformers has an error of its own for each missing hint
                 raise InputError(
                     f"the tool {getattr(tool, '__name__', tool)!r} has no schema: {error} A tool needs type hints and "

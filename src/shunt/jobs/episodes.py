@@ -18,6 +18,8 @@ from shunt.envs.workspace import Runner, Workspace
 def open_episodes(config: Config, source: Callable[[str], Any]) -> Iterator[ToolEnvironment]:
     """`source` gives a setting's value, or the Python object that it stands for."""
 
+    from transformers.utils import get_json_schema  # slow to load, and most jobs have no tools
+
     def loaded(value: Any) -> Any:
         return load_object(value) if isinstance(value, str) else value
 
@@ -30,6 +32,6 @@ def open_episodes(config: Config, source: Callable[[str], Any]) -> Iterator[Tool
         for given in (given for given in [*factories.values(), *tools] if not callable(given)):
             raise InputError(f"{given!r:.80} cannot be called; give a class as the environment, and functions as tools")
         limits = Limits(config.max_turns, config.max_new_tokens, config.max_prompt_tokens, config.decode_rows)
-        environment = ToolEnvironment(factories, tools, EpisodeSettings.of(config), limits)
+        environment = ToolEnvironment(factories, tools, get_json_schema, EpisodeSettings.of(config), limits)
         stack.callback(environment.release)
         yield environment

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from shunt.adapter.blocks import Block
 from shunt.config.sections import ModelSettings, SamplingSettings, VisualSettings
 from shunt.config.whole import Config
-from shunt.core import Context, RunError, Sampler, Seeds, Segments, Text, View, VisualStep
+from shunt.core import Context, RunError, Sampler, Seeds, Segments, Text, View, VisualStep, WriteTurns
 from shunt.disk import write_whole
 
 SAMPLES: TypeAdapter[Any] = TypeAdapter(list[list[tuple[Text | VisualStep, ...]]])
@@ -41,3 +41,7 @@ class SharingSampler:
             self.folder.mkdir(exist_ok=True)
             write_whole(file, SAMPLES.dump_json(samples))
         return samples
+
+    def episodes(self, prompts: Sequence[tuple[int, ...]], view: View) -> AbstractContextManager[WriteTurns]:
+        """Not shared: each run's environments have to live through them."""
+        return self.sampler.episodes(prompts, view)
