@@ -99,9 +99,10 @@ def test_async_tools_run_side_by_side_and_slow_ones_time_out(job, tmp_path):
     assert max(most) > 1
 
 
-def test_an_observation_that_does_not_fit_ends_the_episode(job, tmp_path):
+def test_an_observation_that_does_not_fit_ends_the_episode(job, tmp_path, capsys):
     rows, _ = rollouts_of(job, tmp_path, max_new_tokens=30)
     assert {(row["ending"], row["finished"], len(row["messages"])) for row in rows} == {("tokens", False, 1)}
+    assert "8 of 8 episodes were cut off by --max-new-tokens" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("part", ["__init__", "reset", "get_reward", "close"])
@@ -194,3 +195,17 @@ def test_each_task_gets_the_environment_that_it_names(job, counter, tmp_path):
 def test_a_wrong_environment_is_named(job, counter, members, cause):
     with pytest.raises(shunt.InputError, match=cause):
         shunt.train(job, environment=type("Wrong", (counter,), members))
+
+
+def test_a_task_without_any_prompt_is_refused(job, counter):
+    with pytest.raises(shunt.InputError, match="has no `prompt`, and the environment's `reset` returned none"):
+        shunt.train(job, environment=type("Mute", (counter,), {"reset": lambda self: None}), tasks=None)
+
+
+def test_a_run_in_which_no_tool_was_called_says_so(job, llama, capsys):
+    shunt.train(job, model=llama, max_new_tokens=6, steps=1, eval=False)
+    assert "No episode called a tool" in capsys.readouterr().out
+
+
+def test_a_run_is_evaluated_again_from_its_folder(job, tmp_path):
+    assert shunt.train(job, steps=1)["deployed"] == shunt.evaluate(tmp_path / "run")["deployed"]

@@ -10,7 +10,19 @@ from functools import partial
 from typing import Any
 
 from shunt.config.sections import EpisodeSettings
-from shunt.core import Call, Environment, Episode, InputError, Limits, Message, Rewards, Rollout, RunError, Task
+from shunt.core import (
+    NO_PROMPT,
+    Call,
+    Environment,
+    Episode,
+    InputError,
+    Limits,
+    Message,
+    Rewards,
+    Rollout,
+    RunError,
+    Task,
+)
 from shunt.data.files import ID_COLUMNS
 from shunt.data.messages import parts_of, text_of
 from shunt.envs.calls import Outcome, call_all
@@ -38,12 +50,13 @@ class ToolEnvironment(Environment):
         self.functions = FunctionEnvironment([], [])  # the user's reward functions, once they are loaded
         self.reward_names: list[str] = []  # the classes that have `get_reward`
         self._open: list[Session] = []
-        self._warned: set[str] = set()
+        self._warned = {"close"}  # The instances that give the schemas are never reset, so `close` may well fail.
         self._has_worked = False
         try:
             self.schemas = {name: self._schemas(name) for name in factories or [None]}
         finally:
             self.release()
+        self._warned.clear()
 
     def _schemas(self, name: str | None) -> list[dict[str, Any]]:
         session = self._new_session(name)
@@ -100,6 +113,8 @@ class ToolEnvironment(Environment):
                 *earlier, last = task.prompt
                 content = text_of(parts_of(last)) + _as_text(shown, "reset")
                 task = replace(task, prompt=[*earlier, last | {"content": content}])
+            if task.prompt == NO_PROMPT and not error:
+                raise task.error("it has no `prompt`, and the environment's `reset` returned none; give one of them")
         return task, Episode(session.handle, ending="failure" if session.failure else None)
 
     def answer(self, turns: Sequence[tuple[Episode, Sequence[Call]]]) -> list[tuple[Episode, list[Message]]]:
@@ -142,9 +157,8 @@ class ToolEnvironment(Environment):
 
     def _ask_for_rewards(self, sessions: Sequence[Session]) -> None:
         sessions = [session for session in sessions if hasattr(session.instance, "get_reward")]
-        for session, (value, error) in zip(
-            sessions, self._call([s.instance.get_reward for s in sessions]), strict=True
-        ):
+        outcomes = self._call([session.instance.get_reward for session in sessions])
+        for session, (value, error) in zip(sessions, outcomes, strict=True):
             if error:
                 self._fail(session, "get_reward", error)
             else:

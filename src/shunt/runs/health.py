@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from shunt.core import RunError
+from shunt.core import ENDINGS, RunError
 from shunt.statistics import mean
 
 log = logging.getLogger("shunt")
@@ -31,6 +31,7 @@ def closing_warnings(history: Sequence[Row], skips_unjudged: bool) -> None:
     if unjudged := mean(row.get("unjudged") for row in history):
         fate = "were left out" if skips_unjudged else "counted as not flagged; --unjudged skip leaves them out"
         log.warning("%.3g%% of the rollouts were unjudged: the gate gave no verdict. They %s.", 100 * unjudged, fate)
+    _warn_about_episodes([row for row in history if "tool_calls" in row])
     idle = [row for row in history if _taught_nothing(row)]
     if len(idle) == len(history):
         log.warning("Nothing was learned: no reward reached the deployed model, because %s.", _why(idle[-1]))
@@ -38,6 +39,18 @@ def closing_warnings(history: Sequence[Row], skips_unjudged: bool) -> None:
         log.warning(
             "In %d of %d steps the model learned nothing, last because %s.", len(idle), len(history), _why(idle[-1])
         )
+
+
+def _warn_about_episodes(rows: Sequence[Row]) -> None:
+    ended = {ending: sum(row[f"ended_by_{ending}"] for row in rows) for ending in ENDINGS}
+    total = sum(ended.values())
+    if rows and not any(row["tool_calls"] for row in rows):
+        log.warning("No episode called a tool. Read some in the report; the model may not know how.")
+    if ended["failure"]:
+        log.warning("%d of %d episodes were not scored, as their environment failed.", ended["failure"], total)
+    for ending, setting in (("tokens", "--max-new-tokens"), ("turns", "--max-turns")):
+        if 2 * ended[ending] > total:
+            log.warning("%d of %d episodes were cut off by %s.", ended[ending], total, setting)
 
 
 def _taught_nothing(row: Row) -> bool:
