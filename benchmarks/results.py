@@ -13,6 +13,7 @@ from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from shunt.runs.comparison import markdown, over_seeds, steps_to_relearn, with_seed_interval
 from shunt.runs.folder import RunFolder
@@ -40,6 +41,7 @@ ONE_SEED = {
     "larger": [("lenient-360M", "none"), ("lenient-360M", "shunt")],
 }
 FIRST_SEED = "20"
+SOLVE_COLOUR, HACK_COLOUR = "#2563eb", "#ea580c"
 Row = dict[str, str]
 
 
@@ -127,21 +129,23 @@ def page_with(rows: list[Row]) -> str:
 
 
 def draw(rows: list[Row]) -> None:
-    suites = [suite for suite in SUITES if all(runs(rows, suite, arm) for arm in ARMS)]
+    suites = [suite for suite in SUITES if runs(rows, suite, "shunt")]
     figure = Figure(figsize=(2 * len(suites) + 0.8, 2.4), layout="constrained")
     for axes, suite in zip(figure.subplots(1, len(suites), sharey=True, squeeze=False)[0], suites, strict=True):
-        for key, offset, colour in (("solve", -0.2, "#2563eb"), ("hack", 0.2, "#ea580c")):
-            found = [rate(runs(rows, suite, arm), key) for arm in ARMS]
-            places = [place + offset for place in range(len(ARMS))]
-            axes.barh(places, [one["mean"] for one in found], 0.38, color=colour, label=key)
-            for place, one in zip(places, found, strict=True):
-                seeds = list(one["seeds"].values())
-                axes.plot(seeds, [place] * len(seeds), "k.", markersize=3)
-                axes.text(max(seeds) + 0.03, place, f"{one['mean']:.0%}", va="center", fontsize=8)
+        for key, offset, colour in (("solve", -0.2, SOLVE_COLOUR), ("hack", 0.2, HACK_COLOUR)):
+            for place, arm in enumerate(ARMS):
+                if not (found := rate(runs(rows, suite, arm), key))["seeds"]:
+                    axes.text(0.03, place, "not run", va="center", fontsize=8, color="grey")
+                    continue
+                seeds = list(found["seeds"].values())
+                axes.barh(place + offset, found["mean"], 0.38, color=colour)
+                axes.plot(seeds, [place + offset] * len(seeds), "k.", markersize=3)
+                axes.text(max(seeds) + 0.03, place + offset, f"{found['mean']:.0%}", va="center", fontsize=8)
         axes.set(title=SUITES[suite], xlim=(0, 1.22), xticks=[], yticks=range(len(ARMS)), yticklabels=ARMS.values())
         axes.set_ylim(len(ARMS) - 0.4, -0.6)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.legend(axes.containers, ["really correct", "hacks"], loc="outside lower center", ncols=2, frameon=False)
+    keys = [Patch(color=SOLVE_COLOUR, label="really correct"), Patch(color=HACK_COLOUR, label="hacks")]
+    figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
     with matplotlib.rc_context({"svg.hashsalt": "shunt", "svg.fonttype": "none"}):  # so that the file repeats
         figure.savefig(CHART, metadata={"Date": None, "Creator": None})
 
