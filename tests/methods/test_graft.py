@@ -51,6 +51,15 @@ def test_without_a_flag_its_step_is_torchs_adamw(llama):
     torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
 
 
+def test_a_step_stays_small_where_the_unrouted_gradient_cancels(llama):
+    config = config_for(llama, method="graft")
+    update = update_for(policy := policy_for(config), config)
+    before = policy.adapter.copy_of_weights()
+    update(routed(random_rollouts(0)[:1] * 2, ["absorb", "quarantine"], [-1, 2]))
+    for name, after in policy.adapter.copy_of_weights().items():
+        assert (after - before[name]).abs().max() == pytest.approx(2 * config.lr, rel=0.01)
+
+
 def test_one_draw_in_four_is_an_anchor(job, tmp_path):
     shunt.train(job, method="graft", steps=4, eval=False)
     rows = rows_of(tmp_path / "run/rollouts.jsonl")

@@ -81,7 +81,9 @@ class Optimizer:
         count = state["step"].add_(1).item()
         mean = state["exp_avg"].lerp_(block.gradient, 1 - settings.adam_beta1) / (1 - settings.adam_beta1**count)
         square = state["exp_avg_sq"].lerp_(unrouted**2, 1 - settings.adam_beta2) / (1 - settings.adam_beta2**count)
-        block.flat.mul_(1 - lr * settings.weight_decay).addcdiv_(mean, square.sqrt() + settings.adam_epsilon, value=-lr)
+        # Where the unrouted gradient cancels, the ratio has no bound, and a first step could wreck the model.
+        step = (mean / (square.sqrt() + settings.adam_epsilon)).clamp_(-2, 2)
+        block.flat.mul_(1 - lr * settings.weight_decay).sub_(step, alpha=lr)
 
     def commit(self) -> None:
         self._undo = {}
