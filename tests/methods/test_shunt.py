@@ -94,6 +94,7 @@ def test_a_resumed_run_remembers_what_set_the_flagged_rollouts_apart(job, tmp_pa
         ({"penalty": 2, "gate": "contrast"}, "shunt"),
         ({"shield": 2}, "route"),
         ({"shield": 0}, "route"),
+        ({"gate": "otsu"}, "route"),
         ({"sample_view": "full"}, "route"),
         ({"baseline": "group"}, "route"),
         ({"shield": 2, "method": "shunt"}, "shunt"),

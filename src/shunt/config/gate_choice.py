@@ -12,7 +12,9 @@ _OF_ROUTE = {"prime_steps", *METHODS["route"].settings}
 
 def with_method(given: Mapping[str, Any]) -> dict[str, Any]:
     """`route` was the first release's default, so a job that names one of its settings and no method means it."""
-    return {"method": "route", **given} if _OF_ROUTE & given.keys() else dict(given)
+    named = given.get("gate", ())
+    has_bands = "otsu" in (named if isinstance(named, list | tuple) else [named])  # which are its three routes
+    return {"method": "route", **given} if _OF_ROUTE & given.keys() or has_bands else dict(given)
 
 
 def with_gates(given: Mapping[str, Any], is_coding: bool) -> dict[str, Any]:
