@@ -43,7 +43,7 @@ def save_agent(folder, form="qwen3", architecture="llama", calls=CALLS, **change
     tokenizer = byte_tokenizer([*SPECIAL[:2], stop, *others], eos_token=stop, chat_template=template)
     tokenizer.add_special_tokens({"extra_special_tokens": others})
     texts = [write(*call) for call in calls]
-    tokenizer.add_tokens([*texts, texts[0][:22]])  # The last is cut short.
+    tokenizer.add_tokens([*texts, texts[0][:22] + "?"])  # The last is cut short.
     ids = {"vocab_size": len(tokenizer), "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     settings = SIZE | ids | {"initializer_range": 0.1, "max_position_embeddings": 4096} | changes
     torch.manual_seed(0)
