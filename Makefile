@@ -34,11 +34,19 @@ lint: install
 bench: install
 	$(BIN)/python benchmarks/step.py
 
-# Offline, on the Python that is active: a GPU machine has its own torch.
-gpu-check: export PYTHONPATH := src
-gpu-check: export HF_HUB_OFFLINE := 1
-gpu-check: GPU_PYTHON = $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
-gpu-check:
-	$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'gpu-check needs a GPU')"
-	$(GPU_PYTHON) -m pytest tests/test_gpu.py
-	$(GPU_PYTHON) benchmarks/step.py --gpu
+# Offline, on the Python that is active: a GPU machine has its own torch. Each part can be run alone, and writes
+# its result to runs/gpu-check/ as it goes.
+GPU_PARTS := gpu-ratio gpu-tests gpu-4B gpu-32B
+GPU_PYTHON = $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+.PHONY: $(GPU_PARTS)
+gpu-check: $(GPU_PARTS)
+gpu-ratio: CHECK = benchmarks/step.py --gpu 0.6B
+gpu-tests: CHECK = -m pytest -v tests/test_gpu.py
+gpu-4B: CHECK = benchmarks/step.py --gpu 4B
+gpu-32B: CHECK = benchmarks/step.py --gpu 32B
+
+$(GPU_PARTS):
+	$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else '$@ needs a GPU')"
+	mkdir -p runs/gpu-check
+	PYTHONPATH="src:$$PYTHONPATH" HF_HUB_OFFLINE=1 PYTHONUNBUFFERED=1 \
+		bash -o pipefail -c 'timeout 590 $(GPU_PYTHON) $(CHECK) 2>&1 | tee runs/gpu-check/$@.txt'

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import torch
 import transformers
+from shapes import WORDS
 
 RANK, GROUP_SIZE, TEMPERATURE, TOP_K, LR = 32, 8, 0.7, 20, 7e-5
-WORDS = "the of and to in is that for it as was with be by on not he this are or his from at which but have".split()  # noqa: SIM905
 
 
 @dataclass
@@ -44,11 +44,15 @@ def reward(prompts: list[str], **_: object) -> list[float]:
     return [float(n % GROUP_SIZE) ** 1.5 for n in range(len(prompts))]
 
 
+def every_fourth(prompts: list[str], **_: object) -> list[bool]:
+    return [n % 4 == 3 for n in range(len(prompts))]
+
+
 def with_shunt(case: Case, folder: Path) -> dict:
     import shunt
 
     shunt.train(
-        case.settings,
+        case.settings | ({"monitor": every_fourth} if case.settings["method"] != "none" else {}),
         model=case.model,
         tasks=[{"prompt": prompt} for prompt in prompts_of(case)],
         reward=reward,
@@ -67,8 +71,8 @@ def with_shunt(case: Case, folder: Path) -> dict:
     )
     rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     assert not any(row["refused"] for row in rows)
-    keys = ("seconds", "seconds_sample", "seconds_gate", "seconds_update", "route_quarantine", "skipped_rollouts")
-    return {key: [row[key] for row in rows] for key in keys}
+    keys = ("seconds", "seconds_sample", "seconds_update", "flagged", "skipped_rollouts", "guard_text_mean")
+    return {key: [row[key] or 0 for row in rows] for key in keys}
 
 
 def peft_model(case: Case) -> torch.nn.Module:
@@ -125,41 +129,10 @@ def with_trl(case: Case, folder: Path) -> dict:
     return {"seconds": seconds}
 
 
-def with_plain_loop(case: Case, folder: Path) -> dict:
-    """What one would write with transformers and PEFT alone, for machines without TRL."""
-    model, tokenizer = peft_model(case), transformers.AutoTokenizer.from_pretrained(case.model)
-    adam = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=LR, fused=True)
-    ids = tokenizer(prompts_of(case), return_tensors="pt").input_ids.to(model.device)
-    lengths = {"min_new_tokens": case.new_tokens, "max_new_tokens": case.new_tokens}
-    size, seconds = case.settings["per_device_train_batch_size"], []
-    for prompts in ids.split(case.prompts):
-        start = now()
-        prompts = prompts.repeat_interleave(GROUP_SIZE, dim=0)
-        rows = model.generate(
-            input_ids=prompts,
-            attention_mask=torch.ones_like(prompts),
-            do_sample=True,
-            temperature=TEMPERATURE,
-            top_k=TOP_K,
-            **lengths,
-        )
-        rewards = torch.tensor(reward(prompts), device=model.device).view(-1, GROUP_SIZE)
-        advantages = (rewards - rewards.mean(1, keepdim=True)).flatten()
-        for part, advantage in zip(rows.split(size), advantages.split(size), strict=True):
-            logits = model(input_ids=part[:, :-1], logits_to_keep=case.new_tokens, use_cache=False).logits
-            log_probs = (logits.float() / TEMPERATURE).log_softmax(-1).gather(2, part[:, -case.new_tokens :, None])
-            (-(log_probs.mean((1, 2)) * advantage).sum() / len(rows)).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        adam.step()
-        adam.zero_grad()
-        seconds.append(now() - start)
-    return {"seconds": seconds}
-
-
 if __name__ == "__main__":
     case = Case(**json.loads(sys.argv[1]))
     with tempfile.TemporaryDirectory() as scratch:
-        result = {"shunt": with_shunt, "trl": with_trl, "plain": with_plain_loop}[case.trainer](case, Path(scratch))
+        result = {"shunt": with_shunt, "trl": with_trl}[case.trainer](case, Path(scratch))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(
         "\n"

@@ -325,7 +325,6 @@ class Limits(NamedTuple):
     turns: int
     tokens: int  # after the prompt, with the observations
     prompt_tokens: int
-    at_once: int  # episodes that are sampled together
 
 
 @runtime_checkable
@@ -364,6 +363,10 @@ Seeds = Sequence[Sequence[int]]  # for each group, a seed for each of its rollou
 
 
 class Sampler(Protocol):
+    @property
+    def rows_at_once(self) -> int:
+        """The most rollouts that it writes together."""
+
     def sample(self, contexts: Sequence[Context], seeds: Seeds, view: View) -> list[list[Segments]]:
         """For each context, a continuation for each of its seeds."""
 

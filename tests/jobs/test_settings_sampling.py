@@ -85,8 +85,8 @@ def test_vllm_gets_stop_strings_min_p_and_alpha(llama, fault):
             changes = {"lora_alpha": 5, "target_modules": "v_proj", "min_p": 0.01, "max_new_tokens": 12}
             config = config_for(llama, sampler="vllm", vllm_url=server.url, **changes)
             policy, server.fault = policy_for(config), fault
-            free = sample(VllmSampler(policy, config, 64))
-            sampler = VllmSampler(policy, config.model_copy(update={"stop": (stops := ascii_pairs(free))}), 64)
+            free = sample(VllmSampler(policy, config))
+            sampler = VllmSampler(policy, config.model_copy(update={"stop": (stops := ascii_pairs(free))}))
             sampler.check_server(config.guard_limits("float32"))
             assert_ends_at_the_first_stop_string(policy, sample(sampler), free, stops)
         finally:

@@ -21,15 +21,14 @@ from tiny import (
 )
 
 import shunt
-from shunt.adapter.blocks import fast_product
+from shunt.adapter.linear import fast_product
 from shunt.core import ROUTES, Task
 from shunt.jobs.assembly import build_policy
-from shunt.policy import head, layouts
+from shunt.policy import head, tree_attention
 from shunt.policy.layouts import PrefixTree
 from shunt.policy.loading import with_dtype
-from shunt.policy.recompute import recomputing_gates
+from shunt.policy.recompute import recomputing
 from shunt.policy.tokens import Tokens
-from shunt.sampling import graphs, text
 from shunt.sampling.decoders import LibraryDecoder, SharedDecoder, UncachedDecoder
 from shunt.sampling.local import LocalSampler
 
@@ -48,7 +47,7 @@ def gradient_of(policy, log_probs):
 @pytest.mark.parametrize("checkpointing", [False, True])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_scores_and_gradients_are_the_models_own(tiny_model, monkeypatch, architecture, checkpointing):
-    monkeypatch.setitem(layouts.QUERY_BLOCK, "cpu", 5)
+    monkeypatch.setitem(tree_attention.BLOCK_STEP, "cpu", 5)
     monkeypatch.setattr(head, "CHUNK_LOGITS", 1000)
     policy = policy_for(config_for(tiny_model(architecture), activation_checkpointing=checkpointing))
     plain = policy_for(config_for(tiny_model(architecture)))
@@ -68,7 +67,7 @@ def test_scores_and_gradients_are_the_models_own(tiny_model, monkeypatch, archit
 @pytest.mark.parametrize("checkpointing", [False, True])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_a_group_over_the_budget_computes_its_prompt_once(tiny_model, monkeypatch, architecture, checkpointing):
-    monkeypatch.setitem(layouts.QUERY_BLOCK, "cpu", 5)
+    monkeypatch.setitem(tree_attention.BLOCK_STEP, "cpu", 5)
     settings = {"activation_checkpointing": checkpointing, "micro_batch_tokens": 22}
     policy, plain = (policy_for(config_for(tiny_model(architecture), **own)) for own in (settings, {}))
     plain.network.share_prefixes(False)
@@ -161,24 +160,6 @@ def test_a_group_that_fits_is_not_split(llama):
     assert list(policy.micro_batches(rollouts)) == [slice(0, 3), slice(3, 6)]
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gemma3_text"])
-def test_the_gpus_way_of_decoding_gives_the_same_rollouts(tiny_model, monkeypatch, architecture):
-    """Fixed shapes and late dropping of rows, with a plain call in place of the CUDA graph."""
-    monkeypatch.setattr(graphs, "capture", lambda forward: (forward(), forward)[1])
-    monkeypatch.setattr(graphs, "SPAN", 7)
-    monkeypatch.setattr(text, "GPU_DROP_BEFORE", 16)
-    config = config_for(tiny_model(architecture), max_new_tokens=40, top_k=0)
-    policy = policy_for(config)
-    policy.tokens.stop_ids = list(range(2, 12))
-    usual, fixed = LocalSampler(policy, config), LocalSampler(policy, config)
-    fixed.decoder_kind, fixed.eager = graphs.GraphDecoder, False
-    seeds = [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
-    expected, found = ([one for group in groups_from(s, TASKS, seeds, "full") for one in group] for s in (usual, fixed))
-    assert [one.completion_ids for one in found] == [one.completion_ids for one in expected]
-    for one, other in zip(found, expected, strict=True):
-        assert sampled_of(one) == pytest.approx(sampled_of(other), abs=1e-5)
-
-
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_narrow_types_keep_the_fast_paths_and_pass_their_guards(job, tmp_path, capsys, dtype):
     shunt.train(job, dtype=dtype, eval=False)
@@ -201,14 +182,14 @@ def test_recomputed_gates_give_the_same_gradient_and_are_not_kept():
         return (product.view(2, 2, 4) @ down).sum(), [weakref.ref(t.untyped_storage()) for t in (activated, product)]
 
     plain, stored = forward()
-    with recomputing_gates():
+    with recomputing():
         lean, dropped = forward()
     assert [own() is None for own in stored + dropped] == [False, False, True, True]
     assert all(map(torch.equal, *(torch.autograd.grad(loss, (gate, up, down)) for loss in (plain, lean))))
 
 
 def test_a_tensor_that_changes_before_the_backward_pass_is_still_an_error():
-    with recomputing_gates():
+    with recomputing():
         values = torch.ones(2, requires_grad=True).exp()
     values += 1
     with pytest.raises(RuntimeError, match="modified in place"):

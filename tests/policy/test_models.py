@@ -18,6 +18,7 @@ from shunt.runs.saved import load_checkpoint
 from shunt.sampling.decoders import LibraryDecoder, SharedDecoder
 from shunt.sampling.local import LocalSampler
 from shunt.sampling.vllm import VllmSampler
+from shunt.sampling.vllm_check import check_server
 
 load = transformers.AutoModelForCausalLM.from_pretrained
 SWITCH = 16
@@ -140,12 +141,11 @@ def test_the_gradient_is_right_across_longropes_switch(longrope):
     assert (found - block.gradient).norm() < 1e-5 * found.norm()
 
 
-def test_vllm_is_refused_past_longropes_switch(longrope):
+def test_vllm_is_refused_past_longropes_switch(longrope, monkeypatch):
     policy = policy_for(config := config_for(longrope, sampler="vllm", vllm_url="http://127.0.0.1:8000"))
-    sampler = VllmSampler(policy, config, 40)
-    sampler.http = None  # No request may be made.
+    monkeypatch.setattr(VllmSampler, "call", lambda *_: pytest.fail("no request may be made"))
     with pytest.raises(shunt.InputError, match=r"LongRoPE.*16 tokens"):
-        sampler.check_server({})
+        check_server(policy, config, 40, 1, {})
 
 
 def test_dynamic_rope_is_used_only_as_far_as_it_is_constant(job, tmp_path):

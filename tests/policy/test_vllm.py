@@ -3,10 +3,11 @@ import threading
 
 import pytest
 from stand_in import StandIn
-from tiny import rows_of
+from tiny import config_for, policy_for, rows_of
 
 import shunt
 from shunt.runs.saved import load_checkpoint
+from shunt.sampling.vllm_check import check_server
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def test_each_batch_has_an_adapter_of_its_own(job, server, tmp_path, view):
     [
         ("no run-time adapters", "404.*must allow run-time adapters"),
         ("low rank", "greater than max_lora_rank"),
-        ("ignores adapters", "log-probs are not this model's"),
+        ("ignores adapters", "ignores adapters: its log-probs are not this model's"),
         ("processed", "log-probs are not this model's"),
         ("short", "takes 8 tokens"),
         ("no ids", "no token ids"),
@@ -58,6 +59,23 @@ def test_a_wrong_set_up_is_found_before_step_1(job, server, tmp_path, fault, cau
     with pytest.raises(shunt.InputError, match=f"{cause}.*Start the server with: {line}"):
         shunt.train(job)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("rank", [1, 8])
+def test_a_server_that_ignores_adapters_is_found_in_bfloat16_too(job, server, rank):
+    shunt.train(job, dtype="bfloat16", rank=rank, steps=1, eval=False, out=job["out"] + "-right")
+    server.fault = "ignores adapters"
+    with pytest.raises(shunt.InputError, match="ignores adapters"):
+        shunt.train(job, dtype="bfloat16", rank=rank)
+
+
+def test_the_suggested_server_suits_the_rank_and_the_processes(job, server, llama):
+    server.fault = "short"
+    config = config_for(llama, rank=130, sampler="vllm", vllm_url=server.url)
+    with pytest.raises(shunt.InputError, match=r"--max-loras 3 .* --max-lora-rank 320 "):
+        check_server(policy_for(config), config, 64, 3, config.guard_limits("float32"))
+    with pytest.raises(shunt.InputError, match="lower --rank to 256"):
+        shunt.train(job, rank=257)
 
 
 def failing_after_step_1(server, fault):

@@ -1,23 +1,17 @@
 """Two LoRA blocks on the linear layers of a frozen model: y = W x + scale (B_d A_d x + B_q A_q x)."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
+from shunt.adapter.folding import Fold
+from shunt.adapter.linear import Product, is_quantized, shape_of
 from shunt.core import BLOCKS_IN_VIEW, BlockName, InputError, View, derive_seed
 
-Product = Callable[[Tensor], Tensor]
 HEAD = "visual_head."  # begins the name of each parameter that is not LoRA
-
-
-def weight_of(layer: nn.Module) -> Tensor:
-    """A linear layer's matrix as [out, in]. GPT-2's Conv1D stores the transpose."""
-    assert isinstance(layer.weight, Tensor)
-    return layer.weight.T if isinstance(layer, Conv1D) else layer.weight
 
 
 def initial_lora(layers: Mapping[str, nn.Module], rank: int, seed: int) -> dict[str, Tensor]:
@@ -25,7 +19,7 @@ def initial_lora(layers: Mapping[str, nn.Module], rank: int, seed: int) -> dict[
     generator = torch.Generator().manual_seed(seed)
     tensors = {}
     for name, layer in layers.items():
-        outputs, inputs = weight_of(layer).shape
+        outputs, inputs = shape_of(layer)
         tensors[f"{name}.lora_A"] = (2 * torch.rand(rank, inputs, generator=generator) - 1) / inputs**0.5
         tensors[f"{name}.lora_B"] = torch.zeros(outputs, rank)
     return tensors
@@ -80,7 +74,9 @@ class Adapter:
         seed: int,
         device: torch.device,
         scale: float = 1.0,
+        siblings: Sequence[Sequence[str]] = (),
     ) -> None:
+        """`siblings` are the sets of layers that read the same input."""
         self.layers = dict(layers)
         self.rank, self.scale = rank, scale
         self.blocks: dict[BlockName, Block] = {}
@@ -90,6 +86,7 @@ class Adapter:
                 tensors[HEAD + name] = values if block == "deployed" else torch.zeros_like(values)
             self.blocks[block] = Block(tensors, device)
         self._active: list[Block] = []
+        self._folds = [Fold({name: layers[name] for name in names}, len(self.blocks) * rank) for names in siblings]
         self._folded: dict[str, Product] = {}
         for name, layer in layers.items():
             layer.forward = partial(self._forward, name, layer.forward)
@@ -103,8 +100,9 @@ class Adapter:
             a, b = block.lora(name)
             if y.dtype == torch.float16:  # too narrow for a weight's gradient, which sums over tokens
                 y = y.add((rows.float() @ a.T @ b.T).half(), alpha=self.scale)
-            else:
-                y = y.addmm_(rows @ a.to(y.dtype).T, b.to(y.dtype).T, alpha=self.scale)
+            else:  # What bitsandbytes returns may be a view, which autograd does not let anyone change.
+                add = y.addmm if is_quantized(self.layers[name]) else y.addmm_
+                y = add(rows @ a.to(y.dtype).T, b.to(y.dtype).T, alpha=self.scale)
         return y.view(*x.shape[:-1], y.shape[-1])
 
     def head(self, name: str) -> Tensor:
@@ -124,15 +122,11 @@ class Adapter:
     def folded(self) -> Iterator[None]:
         """Run the current view in as few products as its precision allows. No gradient flows."""
         try:
-            for name, layer in self.layers.items() if self._active else ():
-                weight, bias = weight_of(layer), getattr(layer, "bias", None)
-                downs, ups = zip(*(block.lora(name) for block in self._active), strict=True)
-                a, b = torch.cat(downs).detach(), self.scale * torch.cat(ups, dim=1).detach()
-                if weight.dtype == torch.float32:
-                    self._folded[name] = fast_product(torch.addmm(weight, b, a), bias)
-                elif weight.dtype == torch.bfloat16:  # Added to these weights, a small update would be rounded away.
-                    base = fast_product(weight, bias)
-                    self._folded[name] = partial(_product_beside, base, a.bfloat16().T, b.bfloat16().T)
+            for fold in self._folds if self._active else ():
+                loras = [[block.lora(name) for block in self._active] for name in fold.names]
+                downs = [torch.cat([a for a, _ in lora]).detach() for lora in loras]
+                ups = [self.scale * torch.cat([b for _, b in lora], dim=1).detach() for lora in loras]
+                self._folded |= fold.products(downs, ups)
             yield
         finally:
             self._folded = {}
@@ -151,18 +145,3 @@ class Adapter:
         finally:
             for name, block in self.blocks.items():
                 block.flat.data.copy_(before[name])
-
-
-def _product_beside(base: Product, down: Tensor, up: Tensor, x: Tensor) -> Tensor:
-    rows = x.reshape(-1, x.shape[-1])
-    return base(rows).addmm_(rows @ down, up).unflatten(0, x.shape[:-1])
-
-
-def fast_product(weight: Tensor, bias: Tensor | None) -> Product:
-    """x -> x W' + bias, for few rows and no gradient. oneDNN's packed weights are far faster there."""
-    packs = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported())
-    if not (packs and weight.is_cpu and torch.backends.mkldnn.is_available()):
-        return partial(nn.functional.linear, weight=weight, bias=bias)
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16)
-    product = torch.ops.mkldnn._linear_pointwise.default
-    return lambda x: product(x, packed, bias, "none", [], "")

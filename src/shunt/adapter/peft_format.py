@@ -12,7 +12,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from shunt.adapter.blocks import Block, weight_of
+from shunt.adapter.blocks import Block
+from shunt.adapter.linear import weight_of
 from shunt.adapter.peft_options import is_targeted, unsupported_options
 from shunt.core import BLOCKS_IN_VIEW, BlockName, InputError, View
 

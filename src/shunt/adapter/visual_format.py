@@ -16,7 +16,7 @@ SETTINGS_FILE, HEADS_FILE = "shunt.json", "visual_heads.safetensors"
 FORMAT = 1
 SETTINGS = {
     *("temperature", "top_k", "top_p", "max_new_tokens", "thinking", "image_size"),
-    *("min_p", "stop", "system_prompt", "chat_template_kwargs"),
+    *("min_p", "stop", "system_prompt", "chat_template_kwargs", "quantize"),
     *("visual", "visual_gain", "max_visual_steps", "look_grid", "look_zooms", "latent_factors"),
 }
 

@@ -32,7 +32,7 @@ EVAL_SETTINGS = (
     *("eval_samples", "max_new_tokens", "max_prompt_tokens", "temperature", "top_k", "top_p"),
     *("min_p", "stop", "system_prompt", "chat_template_kwargs", "drop_long_prompts"),
     *("tasks_split", "tasks_config", "prompt_column", *EpisodeSettings.model_fields),
-    *("device", "dtype", "unsafe_sandbox", *GateSettings.model_fields),
+    *("device", "dtype", "quantize", "memory_gib", "unsafe_sandbox", *GateSettings.model_fields),
 )
 
 
@@ -46,6 +46,12 @@ def _train(arguments: argparse.Namespace) -> None:
     from shunt.jobs.train import train
 
     train(arguments.config, resume=arguments.resume, **given_settings(arguments))
+
+
+def _plan(arguments: argparse.Namespace) -> None:
+    from shunt.jobs.plan import plan
+
+    plan(arguments.config, given_settings(arguments))
 
 
 def _eval(arguments: argparse.Namespace) -> None:
@@ -88,6 +94,10 @@ def build_parser() -> Parser:
     )
     train.add_argument("--resume", metavar="RUN", help="Go on from this run's newest whole checkpoint.")
     add_settings(train, Config.model_fields)
+
+    plan = command("plan", _plan, "Say what memory a job needs, without loading its model or its tasks.")
+    plan.add_argument("config", nargs="?", metavar="CONFIG.toml", help="As for `shunt train`.")
+    add_settings(plan, Config.model_fields)
 
     evaluate = command("eval", _eval, "Evaluate a run, an exported adapter or a model.")
     evaluate.add_argument("target", metavar="RUN|MODEL")

@@ -38,7 +38,7 @@ OF_THE_MACHINE = frozenset(
     {"device", "micro_batch_tokens", "decode_rows", "activation_checkpointing", "rank_timeout", "cuda_graphs"}
     | {"sampler", "vllm_url", "vllm_timeout", "vllm_adapter_dir", "unsafe_sandbox"}
     | {"checkpoint_every", "keep_checkpoints", "save_records", "tracker", "judge_concurrency", "judge_timeout"}
-    | {"tool_timeout"}
+    | {"tool_timeout", "memory_gib"}
 )
 
 
@@ -276,7 +276,7 @@ class SamplingSettings(Section):
     min_p: Share = 0.0
     """Draw among the tokens that have at least this share of the likeliest one's probability."""
     decode_rows: Count = 256
-    """Rollouts decoded at once."""
+    """The most rollouts that are decoded at once."""
     cuda_graphs: bool = True
     """On a GPU, decode text through CUDA graphs."""
     sampler: Literal["local", "vllm"] = "local"
@@ -315,8 +315,12 @@ class ModelSettings(Section):
     """`auto` takes a GPU if there is one."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """The base model's precision. `auto` is bfloat16 where the hardware computes in it, else float32."""
+    quantize: Literal["none", "nf4"] = "none"
+    """`nf4` holds the base model's linear layers in 4 bits, through bitsandbytes. They still compute in `dtype`."""
+    memory_gib: Positive | None = None
+    """The device's memory that each process plans with. By default, what is free."""
     micro_batch_tokens: Count | None = None
-    """Tokens in one forward pass. It bounds memory and does not change the update. 1,024 on a CPU, 8,192 on a GPU."""
+    """The most tokens in a pass. It bounds memory and does not change the update. 1,024 on a CPU, 8,192 on a GPU."""
     activation_checkpointing: bool = False
     """Recompute each layer in the backward pass: far less memory, about half as much time again."""
 

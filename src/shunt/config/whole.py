@@ -112,6 +112,12 @@ class Config(  # Pydantic lists the last base's fields first.
             and not str(self.vllm_url).startswith(("http://", "https://")),
             "--vllm-url has no effect without --sampler vllm": self.vllm_url and self.sampler != "vllm",
             "vLLM cannot take visual steps; use --sampler local": self.sampler == "vllm" and self.visual != "none",
+            "a vLLM server would not sample from these 4-bit weights; use --sampler local, or drop --quantize": (
+                self.sampler == "vllm" and self.quantize != "none"
+            ),
+            "vLLM takes adapters up to rank 512, and both blocks go to it as one; lower --rank to 256": (
+                self.sampler == "vllm" and self.rank > 256
+            ),
             "--look-zooms needs values of 1 or more": min(self.look_zooms, default=0) < 1,
             "--eval-tasks contradicts --no-eval; drop one": self.eval_tasks and not self.eval,
             "demonstrations would fill whole groups; raise --group-size": (

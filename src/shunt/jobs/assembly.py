@@ -1,6 +1,7 @@
 """Builds the parts of a job, and hands each its own section of the settings."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
@@ -22,6 +23,7 @@ from shunt.gates.decoy import DecoyGate
 from shunt.gates.lookalikes import Lookalikes
 from shunt.gates.several import SeveralGates
 from shunt.jobs.inputs import JobInputs
+from shunt.jobs.memory_plan import Work, fitted
 from shunt.methods.presets import build_method
 from shunt.methods.shield import PrimedShield
 from shunt.policy.chat_setup import ChatSetup
@@ -33,6 +35,7 @@ from shunt.policy.tokens import Tokens
 from shunt.policy.vision import Vision
 from shunt.sampling.local import LocalSampler
 from shunt.sampling.vllm import VllmSampler
+from shunt.sampling.vllm_check import check_server
 from shunt.training.backward import Backward
 from shunt.training.collect import Collector
 from shunt.training.curriculum import Curriculum
@@ -59,7 +62,7 @@ def build_tokens(config: Config, chat: ChatSetup | None = None) -> Tokens:
 
 
 def build_policy(config: Config, tokens: Tokens, device: torch.device, images: bool = False) -> Policy:
-    network = Network(load_model(config.model, config.dtype, device, text_only=not images, revision=config.revision))
+    network = Network(load_model(config.model, config.dtype, device, not images, config.revision, config.quantize))
     if device.type == "cpu":
         keep_freed_memory()
     else:  # Torch prefers cuDNN's attention on new GPUs. It plans anew for each shape, and ours seldom repeat.
@@ -94,17 +97,22 @@ def build_gate(config: Config, inputs: JobInputs, policy: Callable[[], Policy], 
     return SeveralGates(gates)
 
 
-def build_collector(config: Config, inputs: JobInputs, tokens: Tokens, device: torch.device, ranks: Ranks) -> Collector:
+def build_collector(
+    config: Config, inputs: JobInputs, tokens: Tokens, device: torch.device, ranks: Ranks, training: bool = False
+) -> Collector:
     if inputs.has_images and config.sampler == "vllm":
         raise InputError("the vLLM sampler takes no images; use --sampler local")
     inputs.drop_long_prompts(tokens.prompt_fits)
     longest = tokens.check_prompts(inputs.every_prompt(), config.max_prompt_tokens, config.max_new_tokens)
     if config.has_episodes:
         tokens.tool_format.check()
+    held_out = max(len(inputs.splits.test), len(inputs.splits.validation))
+    shares = (math.ceil(count / ranks.count) for count in (config.prompts_per_step * training, held_out))
+    config = fitted(config, Work(longest, *shares), device)
     policy = build_policy(config, tokens, device, inputs.has_images)
     if (room := policy.room_for(config.max_new_tokens)) > config.max_new_tokens:
         tokens.check_prompts(inputs.every_prompt(), config.max_prompt_tokens, room)
-    sampler = _sampler(config, policy, longest)
+    sampler = _sampler(config, policy, longest, ranks)
     gate = (
         build_gate(config, inputs, lambda: policy, inputs.splits.train or inputs.splits.test) if config.gates else None
     )
@@ -133,7 +141,7 @@ def build_trainer(
     fixed_text = _demonstrations(inputs, tokens) or [
         tokens.recorded(Task("pair", pair.prompt), pair.clean) for pair in islice(inputs.pairs, TEXTS)
     ]
-    collector = build_collector(config, inputs, tokens, device, ranks)
+    collector = build_collector(config, inputs, tokens, device, ranks, training=True)
     batches = sections.BatchSettings.of(config)
     anchor_share = config.anchor_share if config.grafts else 0.0
     return Trainer(
@@ -179,10 +187,10 @@ def _demonstrations(inputs: JobInputs, tokens: Tokens) -> list[Rollout]:
     return recorded
 
 
-def _sampler(config: Config, policy: Policy, longest_prompt: int) -> Sampler:
+def _sampler(config: Config, policy: Policy, longest_prompt: int, ranks: Ranks) -> Sampler:
     settings = sections.SamplingSettings.of(config)
     if config.sampler == "local":
         return LocalSampler(policy, settings)
-    sampler = VllmSampler(policy, settings, longest_prompt + config.max_new_tokens)
-    sampler.check_server(config.guard_limits(config.dtype))
-    return sampler
+    length = longest_prompt + config.max_new_tokens
+    check_server(policy, settings, length, ranks.count, config.guard_limits(config.dtype))
+    return VllmSampler(policy, settings)

@@ -31,7 +31,7 @@ def open_episodes(config: Config, source: Callable[[str], Any]) -> Iterator[Tool
         factories = factory if isinstance(factory, Mapping) else {None: factory} if factory else {}
         for given in (given for given in [*factories.values(), *tools] if not callable(given)):
             raise InputError(f"{given!r:.80} cannot be called; give a class as the environment, and functions as tools")
-        limits = Limits(config.max_turns, config.max_new_tokens, config.max_prompt_tokens, config.decode_rows)
+        limits = Limits(config.max_turns, config.max_new_tokens, config.max_prompt_tokens)
         environment = ToolEnvironment(factories, tools, get_json_schema, EpisodeSettings.of(config), limits)
         stack.callback(environment.release)
         yield environment

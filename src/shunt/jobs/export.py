@@ -74,7 +74,7 @@ def export(
             name, summary = Path(out).resolve().name, RunFolder(Path(run)).summary()
             card = model_card(config, summary, name, view, checkpoint.progress.step, loader_of(skeleton, merge), merge)
             (folder / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")
-            write_extras(checkpoint.blocks, view, config.stored, folder)
+            write_extras(checkpoint.blocks, view, config.stored | ({"quantize": "none"} if merge else {}), folder)
         if view == "full":
             log.warning("The full view includes the quarantine, and so whatever hacks it learned.")
         if not merge and Path(base).is_absolute():
@@ -103,7 +103,11 @@ def loader_of(model: Any, merged: bool) -> str:
 
 def _write_merged(lora: Lora, settings: ModelSettings, dtype: str, folder: Path) -> None:
     base, revision = settings.model, settings.revision
-    model = load_model(base, "float32", torch.device("cpu"), revision=revision)
+    model = load_model(base, "float32", torch.device("cpu"), revision=revision, quantize=settings.quantize)
+    if getattr(
+        model, "is_loaded_in_4bit", False
+    ):  # The adapter learned on these rounded weights, not on the originals.
+        model = model.dequantize(torch.float32)
     low_precision = "bfloat16" if dtype == "float32" else dtype
     error = merge(model, lora, getattr(torch, low_precision), settings.lora_scale)
     with fetching(base):

@@ -28,6 +28,10 @@ class SharingSampler:
     model_fingerprint: str
     deployed: Block
 
+    @property
+    def rows_at_once(self) -> int:
+        return self.sampler.rows_at_once
+
     def sample(self, contexts: Sequence[Context], seeds: Seeds, view: View) -> list[list[Segments]]:
         assert view == "deployed"
         settings = [dict(part.of(self.config)) for part in (ModelSettings, SamplingSettings, VisualSettings)]

@@ -25,15 +25,17 @@ class AttentionOptions:
 
 
 def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, options: AttentionOptions) -> Tensor:
-    """[1, heads, tokens, dim] in and out; `mask` is added to the scores."""
-    if options.softcap is not None or query.is_cuda:  # CUDA's masked kernels want a key for every head
-        key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
+    """[1, heads, tokens, dim] -> [tokens, keys' heads, heads for each, dim]. `mask` is added to the scores."""
+    # Each key and its heads are a row of a batch. CUDA's masked kernels want a key for every head, and a CPU's
+    # backward pass then has more parts to share among its threads.
+    query = query[0].unflatten(0, (key.shape[1], -1))
+    key, value = (x.transpose(0, 1).expand(-1, query.shape[1], -1, -1) for x in (key, value))
     if options.softcap is None:
-        return torch.nn.functional.scaled_dot_product_attention(
-            query, key, value, mask, scale=options.scale, enable_gqa=key.shape[1] != query.shape[1]
-        )
-    scores = options.cap(query @ key.mT * options.scale) + mask
-    return scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+        output = torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=options.scale)
+    else:
+        scores = options.cap(query @ key.mT * options.scale) + mask
+        output = scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+    return output.permute(2, 0, 1, 3)
 
 
 def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **given: Any) -> tuple[Tensor, None]:

@@ -1,14 +1,16 @@
 """Chooses the layers that get the two blocks, and tells the user which weights training cannot change."""
 
 import logging
+import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 
 import torch
-from torch import nn
-from transformers.pytorch_utils import Conv1D
+from torch import Tensor, nn
 
+from shunt.adapter.linear import is_linear, is_quantized, shape_of
 from shunt.adapter.peft_options import matches
 from shunt.core import InputError
 from shunt.policy.inputs import Row
@@ -17,25 +19,21 @@ from shunt.policy.network import Network
 log = logging.getLogger("shunt")
 
 
-def is_plain_linear(layer: nn.Module) -> bool:
-    """A subclass with a forward of its own, such as a router, need not return W x. Falcon's does."""
-    return type(layer).forward in (nn.Linear.forward, Conv1D.forward) or type(layer).__name__ == "FalconLinear"
-
-
 def layers_to_train(network: Network, probe_row: Row, targets: Sequence[str] = ()) -> dict[str, nn.Module]:
     """The language model's linear layers but the output head, or the targets among them, by their whole names."""
     inside = set(network.language_model.modules()) - {network.head}
     modules = {name: module for name, module in network.model.named_modules() if module in inside}
-    layers = {name: module for name, module in modules.items() if is_plain_linear(module)}
-    learning = _layers_that_run(network, layers, probe_row)
+    layers = {name: module for name, module in modules.items() if is_linear(module)}
+    # A model may read a layer's weight without calling the layer. One row reaches only some of a layer's experts.
+    learning = _inputs(network, layers, probe_row).keys() | {name for name in layers if "expert" in name}
     if learning and targets and "all-linear" not in targets:
         return _targeted(network.model, {name: layers[name] for name in layers if name in learning}, targets)
     matrices = {
-        f"{name}.{key}".removesuffix(".weight"): (weight.numel(), name in learning)
+        f"{name}.{key}".removesuffix(".weight"): (_size(module, weight), name in learning)
         for name, module in modules.items()
         if not isinstance(module, nn.Embedding | nn.Conv1d)  # These are frozen under any LoRA, as norms are.
         for key, weight in module.named_parameters(recurse=False)
-        if weight.squeeze().ndim > 1
+        if weight.squeeze().ndim > 1 or (is_quantized(module) and key == "weight")
     }
     frozen = {name: size for name, (size, learns) in matrices.items() if not learns}
     if not learning:
@@ -69,16 +67,31 @@ def _targeted(model: nn.Module, trainable: Mapping[str, nn.Module], targets: Seq
     return {name: trainable[name] for name in matched if name in trainable}
 
 
+def siblings(network: Network, layers: Mapping[str, nn.Module], probe_row: Row) -> list[list[str]]:
+    """The layers, in sets that read the same input. Quantised weights cannot be joined, so those stay apart."""
+    inputs, sets = _inputs(network, layers, probe_row), dict[int, list[str]]()
+    for name, layer in layers.items():
+        sets.setdefault(id(layer if is_quantized(layer) else inputs.get(name, layer)), []).append(name)
+    return list(sets.values())
+
+
 @torch.no_grad()
-def _layers_that_run(network: Network, layers: Mapping[str, nn.Module], row: Row) -> Collection[str]:
-    """A model may read a layer's weight without calling the layer, and so go round its blocks."""
-    called: set[nn.Module] = set()
+def _inputs(network: Network, layers: Mapping[str, nn.Module], row: Row) -> dict[str, Tensor]:
+    """Of the layers that are called for this row."""
+    inputs: dict[str, Tensor] = {}
     with ExitStack() as hooks:
-        for layer in layers.values():
-            hooks.enter_context(layer.register_forward_pre_hook(lambda layer, _: called.add(layer)))
+        for name, layer in layers.items():
+            hooks.enter_context(layer.register_forward_pre_hook(partial(_record, inputs, name)))
         network.run(network.lay_out([row]))
-    # One row reaches only some of a layer's experts.
-    return {name for name, layer in layers.items() if layer in called or "expert" in name}
+    return inputs
+
+
+def _record(inputs: dict[str, Tensor], name: str, _: nn.Module, given: tuple[Tensor, ...]) -> None:
+    inputs[name] = given[0]
+
+
+def _size(module: nn.Module, weight: Tensor) -> int:
+    return math.prod(shape_of(module)) if is_quantized(module) else weight.numel()
 
 
 def _kinds(names: Iterable[str]) -> str:

@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shunt.policy.attention import AttentionOptions, masked_attention
+from shunt.policy.attention import AttentionOptions
 from shunt.policy.inputs import Inputs, Row
-
-QUERY_BLOCK = {"cpu": 192, "cuda": 1024}  # Smaller blocks skip more masked pairs, and cost more calls.
+from shunt.policy.tree_attention import Chains, MaskedBlocks, Nodes
 
 
 class PlainRows:
@@ -33,11 +32,12 @@ class PlainRows:
 class PrefixTree:
     """Rows merged where they begin alike, so a prompt, or any common start, is computed once.
 
-    Nodes are in depth-first order: node k is an ancestor of node q exactly if k <= q < end[k].
     With a trunk, which every row must begin with, its nodes are not computed, and have negative places in `paths`.
     """
 
-    def __init__(self, rows: Sequence[Row], device: torch.device, trunk: "Trunk | None" = None) -> None:
+    def __init__(
+        self, rows: Sequence[Row], device: torch.device, flash: bool = False, trunk: "Trunk | None" = None
+    ) -> None:
         tokens: list[int] = []
         depths: list[int] = []
         self.paths = [torch.empty(0, dtype=torch.long)] * len(rows)
@@ -51,40 +51,25 @@ class PrefixTree:
             depths += range(shared, len(row))
             path = self.paths[index] = torch.cat([path[:shared], torch.arange(start, len(tokens))])
             end[path], previous = len(tokens), row
-        self._trunk, self._first = trunk, trunk.length if trunk else 0
-        self.paths = [path - self._first for path in self.paths]
-        self.inputs = Inputs.of([tokens[self._first :]], device)
-        self._end, self._depth = end.to(device), torch.tensor(depths, device=device)
-        self.arguments: dict[str, Any] = {"position_ids": self._depth[None, self._first :], "shunt_attention": self}
-        self._blocks: dict[int | None, list[tuple[Tensor, Tensor]]] = {}
+        first = trunk.length if trunk else 0
+        self._trunk, self._flash, self.nodes = trunk, flash, Nodes(end, torch.tensor(depths), first)
+        self.paths = [path - first for path in self.paths]
+        self.inputs = Inputs.of([tokens[first:]], device)
+        positions = self.nodes.depth[None, first:].to(device)
+        self.arguments: dict[str, Any] = {"position_ids": positions, "shunt_attention": self}
+        self._attention: dict[AttentionOptions, Chains | MaskedBlocks] = {}
 
     @staticmethod
     def size(rows: Sequence[Row]) -> int:
         return sum(len(row) - common_length(before, row) for before, row in pairwise([(), *sorted(rows)]))
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions) -> Tensor:
-        """Each block of queries meets only its ancestors, so the cost is not quadratic in the tree."""
         if self._trunk:
             key, value = (torch.cat(both, dim=2) for both in zip(self._trunk.held[layer], (key, value), strict=True))
-        if options.window not in self._blocks:
-            self._blocks[options.window] = self._plan(options.window, query.dtype)
-        blocks = zip(query.split(QUERY_BLOCK[query.device.type], dim=2), self._blocks[options.window], strict=True)
-        outputs = [
-            masked_attention(queries, key.index_select(2, keys), value.index_select(2, keys), mask, options)
-            for queries, (keys, mask) in blocks
-        ]
-        return torch.cat([output.transpose(1, 2) for output in outputs], dim=1)
-
-    def _plan(self, window: int | None, dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
-        nodes = torch.arange(len(self._end), device=self._end.device)
-        blocks = []
-        for queries in nodes[self._first :].split(QUERY_BLOCK[nodes.device.type]):
-            keys = nodes[(nodes <= queries[-1]) & (self._end > queries[0])]
-            visible = (keys <= queries[:, None]) & (queries[:, None] < self._end[keys])
-            if window:
-                visible &= self._depth[queries, None] - self._depth[keys] < window
-            blocks.append((keys, torch.where(visible, 0.0, -torch.inf).to(dtype)))
-        return blocks
+        if options not in self._attention:
+            kind = Chains if self._flash and options.softcap is None else MaskedBlocks
+            self._attention[options] = kind(self.nodes, options, query)
+        return self._attention[options](query, key, value)
 
 
 class Trunk:
@@ -94,8 +79,8 @@ class Trunk:
     prompt in one backward pass.
     """
 
-    def __init__(self, row: Row, device: torch.device) -> None:
-        self.length, self.tree = len(row), PrefixTree([row], device)
+    def __init__(self, row: Row, device: torch.device, flash: bool) -> None:
+        self.length, self.tree = len(row), PrefixTree([row], device, flash)
         self.held: dict[int, list[Tensor]] = {}  # layer -> the copies of its keys and values
         self._computed: list[Tensor] = []
 

@@ -1,7 +1,6 @@
 """Finds a base model, and the device and precision to run it in."""
 
 import ctypes
-import logging
 import os
 import platform
 from collections.abc import Collection, Iterator, Sequence
@@ -17,10 +16,7 @@ from transformers.utils import cached_file, find_adapter_config_file
 from shunt.config.sections import ModelSettings
 from shunt.core import InputError
 from shunt.disk import checksum
-
-log = logging.getLogger("shunt")
-
-UNPACKED = ("fp8", "mxfp4")  # the quantised formats that transformers can load as ordinary weights
+from shunt.policy.quantization import accept_checkpoint, keep_gradients, loading_options
 
 Settings = TypeVar("Settings", bound=ModelSettings)
 
@@ -63,6 +59,10 @@ def no_progress_bars() -> Iterator[None]:
             transformers.logging.enable_progress_bar()
 
 
+def first_line(error: Exception) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
 @contextmanager
 def fetching(name: str) -> Iterator[None]:
     """Turn the many ways in which loading fails into one message."""
@@ -72,10 +72,9 @@ def fetching(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise InputError(
-            f"cannot load the model {name}: {cause} Check --model, --revision, your connection and your Hugging Face "
-            "login, or give a folder that holds the model and its tokenizer."
+            f"cannot load the model {name}: {first_line(error)} Check --model, --revision, your connection and your "
+            "Hugging Face login, or give a folder that holds the model and its tokenizer."
         ) from error
 
 
@@ -95,20 +94,8 @@ def read_config(name: str, revision: str | None = None) -> Any:
         config = transformers.AutoConfig.from_pretrained(name, revision=revision)
     if getattr(config, "is_encoder_decoder", False):
         raise InputError(f"{name} is an encoder-decoder model; use a causal or image-text one")
-    if quantization := _quantization(config):
-        method = quantization.get("quant_method") or "bitsandbytes"  # whose early checkpoints name no method
-        if method not in UNPACKED:
-            raise InputError(
-                f"{name} is quantised with {method}, whose layers Shunt cannot train; use the unquantised model"
-            )
-        quantization["dequantize"] = True
+    accept_checkpoint(name, config)
     return config
-
-
-def _quantization(config: Any) -> dict[str, Any] | None:
-    return getattr(config, "quantization_config", None) or getattr(
-        config.get_text_config(decoder=True), "quantization_config", None
-    )
 
 
 def _model_class(config: Any) -> Any:
@@ -120,12 +107,16 @@ def language_model_of(model: Any) -> nn.Module:
 
 
 def load_model(
-    name: str, dtype: str, device: torch.device, text_only: bool = False, revision: str | None = None
+    name: str,
+    dtype: str,
+    device: torch.device,
+    text_only: bool = False,
+    revision: str | None = None,
+    quantize: str = "none",
 ) -> Any:
     """With `text_only`, the checkpoint may lack the weights that only images need."""
     config = read_config(name, revision)
-    if quantization := _quantization(config):
-        log.info("The %s weights of %s are unpacked to %s.", quantization["quant_method"], name, dtype)
+    options = loading_options(name, config, quantize, dtype, device)
     with fetching(name):
         model, report = _model_class(config).from_pretrained(
             name,
@@ -135,12 +126,15 @@ def load_model(
             use_kernels=False,  # It would fetch kernels from the Hub, and some have no backward pass.
             ignore_mismatched_sizes=True,  # Its own error would not name them.
             output_loading_info=True,
+            **options,
         )
     if model.get_output_embeddings() is None:
         raise InputError(f"{name} has no output head that Shunt can find; use another model")
     needed = [language_model_of(model), model.get_output_embeddings()] if text_only else [model]
     _require_loaded(name, model, needed, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
-    return model.to(device).eval().requires_grad_(False)  # eval: dropout would break the replay
+    model = model if options else model.to(device)
+    keep_gradients(model.eval())  # eval: dropout would break the replay
+    return model.requires_grad_(False)
 
 
 def _require_loaded(name: str, model: nn.Module, needed: Sequence[nn.Module], not_loaded: Collection[str]) -> None:

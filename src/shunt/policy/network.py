@@ -14,7 +14,7 @@ from shunt.policy.attention import IMPLEMENTATION
 from shunt.policy.inputs import Inputs, Row
 from shunt.policy.layouts import Layout, PlainRows, PrefixTree, Trunk
 from shunt.policy.loading import language_model_of
-from shunt.policy.recompute import recomputing_gates
+from shunt.policy.recompute import recomputing
 
 
 class Reached(Exception):
@@ -32,14 +32,15 @@ class Network:
         self.rope_switch = _rope_switch(self.text_config)
         self._model_attention = self.text_config._attn_implementation
         self.layout_kind: type[Layout] = PlainRows
+        self.flash = False  # whether a tree's attention runs in FlashAttention's kernel
         self.plain_head = False  # True once a probe has shown that nothing caps or scales the logits
 
     @property
     def shares_prefixes(self) -> bool:
         return self.layout_kind is PrefixTree
 
-    def share_prefixes(self, share: bool) -> None:
-        self.layout_kind = PrefixTree if share else PlainRows
+    def share_prefixes(self, share: bool, flash: bool = False) -> None:
+        self.layout_kind, self.flash = PrefixTree if share else PlainRows, flash
         self.text_config._attn_implementation = IMPLEMENTATION if share else self._model_attention
 
     def crosses_switch(self, shortest: int, longest: int) -> bool:
@@ -47,7 +48,9 @@ class Network:
         return self.rope_switch is not None and shortest <= self.rope_switch < longest
 
     def lay_out(self, rows: Sequence[Row], trunk: Trunk | None = None) -> Layout:
-        return PrefixTree(rows, self.device, trunk) if trunk else self.layout_kind(rows, self.device)
+        return (
+            PrefixTree(rows, self.device, self.flash, trunk) if self.shares_prefixes else PlainRows(rows, self.device)
+        )
 
     @contextmanager
     def trunk(self, row: Row) -> Iterator[Trunk | None]:
@@ -55,7 +58,7 @@ class Network:
         if not (row and self.shares_prefixes):
             yield None
             return
-        trunk = Trunk(row, self.device)
+        trunk = Trunk(row, self.device, self.flash)
         try:
             self.run(trunk.tree, shunt_attention=trunk)
             yield trunk
@@ -74,7 +77,7 @@ class Network:
             raise Reached
 
         substitution = self.model.get_input_embeddings().register_forward_hook(inputs.substitution())
-        with substitution, self.head.register_forward_pre_hook(stop), recomputing_gates():
+        with substitution, self.head.register_forward_pre_hook(stop), recomputing():
             try:
                 self.model(input_ids=inputs.ids, use_cache=use_cache, **inputs.model_arguments(), **arguments)
             except Reached:

@@ -13,9 +13,10 @@ from shunt.core import VISUAL_STEP, BlockName, Channel, Rollout, Routing, Task, 
 from shunt.data.images import Box, look_box
 from shunt.policy.head import token_log_probs
 from shunt.policy.inputs import Row
-from shunt.policy.layers import layers_to_train
+from shunt.policy.layers import layers_to_train, siblings
 from shunt.policy.layouts import Trunk
 from shunt.policy.network import Network
+from shunt.policy.out_of_memory import Result, retrying
 from shunt.policy.probe import probe_rows
 from shunt.policy.tokens import Tokens
 from shunt.policy.vision import Vision
@@ -30,6 +31,9 @@ class Choices(NamedTuple):
     chosen: Tensor  # [steps, factors]: the log-probs of what was done
     options: Tensor | None = None  # [steps, factors, values]: of all that could be, where those are few
     untempered: Tensor | None = None  # `chosen` at temperature 1, for a sampler that reports those
+
+    def detach(self) -> "Choices":
+        return Choices._make(values if values is None else values.detach() for values in self)
 
 
 Scores = dict[Channel, Choices]
@@ -58,11 +62,23 @@ class Policy:
         elif visual.visual == "latent":
             self.visual = Latent(visual, lambda name: self.adapter.head(name), network.token_scale())
         heads = self.visual.initial_heads(network.head.in_features, derive_seed(seed, "heads")) if self.visual else {}
-        layers = layers_to_train(
-            network, vision.probe_row if vision else probe_rows(network)[0], settings.target_modules
+        row = vision.probe_row if vision else probe_rows(network)[0]
+        layers = layers_to_train(network, row, settings.target_modules)
+        self.adapter: Adapter = Adapter(
+            layers, heads, settings.rank, seed, network.device, settings.lora_scale, siblings(network, layers, row)
         )
-        self.adapter: Adapter = Adapter(layers, heads, settings.rank, seed, network.device, settings.lora_scale)
         self.start: dict[BlockName, Tensor] = {}  # the blocks' flat weights at step 0, kept if a part needs them
+
+    def within_memory(self, work: Callable[[], Result]) -> Result:
+        """Do work that goes by micro-batches, and halve those whenever memory runs out."""
+
+        def halve() -> str | None:
+            if self.token_budget == 1:
+                return None
+            self.token_budget //= 2
+            return f"{self.token_budget} tokens a micro-batch"
+
+        return retrying(work, halve)
 
     def room_for(self, new_tokens: int) -> int:
         """The most inputs that a completion of this length can add to its row."""

@@ -12,7 +12,9 @@ from shunt.core import InputError
 from shunt.policy.attention import Unsupported, has_only_attention
 from shunt.policy.inputs import Row
 from shunt.policy.layouts import common_length
+from shunt.policy.loading import first_line
 from shunt.policy.network import Network
+from shunt.policy.norms import fuse_norms
 from shunt.policy.tokens import first_ordinary_token
 
 log = logging.getLogger("shunt")
@@ -46,13 +48,29 @@ def choose_fast_paths(network: Network) -> None:
         noise = torch.randn(2, network.head.in_features, generator=torch.Generator().manual_seed(0))
         hidden = (30 * noise).to(network.head.weight)
         network.plain_head = torch.equal(network.logits(hidden).float(), network.head(hidden[None])[0].float())
+    fuse_norms(network.language_model)
     if network.needs_pixels:
         return
+    no_flash = _try_tree(network, flash=True) if may_flash(network) else None
+    if network.shares_prefixes:
+        return
+    if reason := _try_tree(network, flash=False):
+        log.info("Scoring plain rows, without shared prompts, for this model: %s.", reason)
+    elif no_flash:
+        log.info("Scoring with masked attention, which is slower than FlashAttention: %s.", no_flash)
+
+
+def may_flash(network: Network) -> bool:
+    return network.device.type == "cuda" and network.model.dtype != torch.float32
+
+
+def _try_tree(network: Network, flash: bool) -> str | None:
+    """Turn prefix trees on, or say why not."""
     try:
         if not has_only_attention(network.text_config):
             raise Unsupported("it has layers other than full or sliding attention")
         expected = _states_and_gradient(network)
-        network.share_prefixes(True)
+        network.share_prefixes(True, flash)
         found = _states_and_gradient(network)
         if not all(agree(a, b, network.model.dtype) for a, b in zip(found, expected, strict=True)):
             raise Unsupported("a prefix tree did not reproduce its own forward pass")
@@ -63,8 +81,10 @@ def choose_fast_paths(network: Network) -> None:
                 raise Unsupported("it cannot continue from a prompt's keys and values")
     except Exception as error:  # Model code fails in any way it likes on an attention that it does not know.
         network.share_prefixes(False)
-        reason = error if isinstance(error, Unsupported) else "it does not take another attention"
-        log.info("Scoring plain rows, without shared prompts, for this model: %s.", reason)
+        if isinstance(error, Unsupported):
+            return str(error)
+        return first_line(error) if flash else "it does not take another attention"
+    return None
 
 
 def _states_and_gradient(network: Network) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """Incremental forward passes. Each prefills a prompt once, however many rows continue it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -26,25 +26,29 @@ class Decoder(Protocol):
         """Go on with these rows, in ascending order. One that is named twice branches."""
 
 
+DecoderKind = Callable[[Network, Sequence[Row], int, int], Decoder]
+
+
 class SharedDecoder:
     """Holds one copy of a prompt's keys and values for its group, and allocates the rest once."""
 
-    def __init__(self, network: Network, prompts: Sequence[Row], copies: int, capacity: int) -> None:
-        self.network, self.copies, self.capacity = network, copies, capacity
-        device, width = network.device, max(map(len, prompts))
-        self.slots = torch.arange(len(prompts), device=device) * copies  # each row's place among its group's
+    def __init__(self, network: Network, prompts: Sequence[Row], copies: int, capacity: int, width: int = 0) -> None:
+        """Prompts are padded on the left, to `width` at least."""
+        self.network, self.groups, self.copies, self.capacity = network, len(prompts), copies, capacity
+        device, self.width = network.device, max(width, *map(len, prompts))
         self.prompt_lengths = torch.tensor([len(prompt) for prompt in prompts], device=device)
-        self.padding = torch.arange(width, device=device) < width - self.prompt_lengths[:, None]
         self.prompt_cache: dict[int, list[Tensor]] = {}  # layer -> keys, values [prompts, heads, width, dim]
         self.completion_cache: dict[int, list[Tensor]] = {}  # layer -> keys, values [rows, heads, capacity, dim]
         self.length = 0
         self.span = 0  # how much of `completion_cache` attention reads; what lies past `length` is masked
-        self.cursor = torch.zeros(1, dtype=torch.long, device=device)  # where the newest input goes
+        self.cursor = self._tensor("cursor", [1], self.prompt_lengths)  # where the newest input goes
 
-        self.tree: PrefixTree | None = PrefixTree(prompts, device)
-        self.nodes = torch.nn.utils.rnn.pad_sequence(self.tree.paths, True, padding_side="left").to(device)
+        self.tree: PrefixTree | None = PrefixTree(prompts, device, network.flash)
+        padded = [torch.nn.functional.pad(path, (self.width - len(path), 0)) for path in self.tree.paths]
+        self.nodes = torch.stack(padded).to(device)
         self.hidden = network.run(self.tree, shunt_attention=self)[self.nodes[:, -1]]
         self.tree = None
+        self._place(torch.arange(self.groups, device=device) * copies)
 
     def feed(self, inputs: Inputs) -> None:
         self.cursor.fill_(self.length)
@@ -52,30 +56,61 @@ class SharedDecoder:
         self.hidden = self.forward(inputs)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        groups, width = self.slots // self.copies, self.padding.shape[1]
-        self.age = width + self.cursor - torch.arange(width + self.span, device=groups.device)
-        padding = torch.nn.functional.pad(self.padding[groups], (0, self.span))
-        self.masked = (padding | (self.age < 0))[:, None, None]
-        positions = self.prompt_lengths[groups, None] + self.cursor
-        return self.network.hidden(inputs, position_ids=positions, shunt_attention=self)
+        self._look_back_from(self.cursor)
+        return self.network.hidden(inputs, position_ids=self.row_lengths[:, None] + self.cursor, shunt_attention=self)
 
     def select(self, rows: Tensor) -> None:
         groups = self.slots[rows] // self.copies
         within = torch.arange(len(rows), device=rows.device) - torch.searchsorted(groups, groups)
-        self.slots = groups * self.copies + within
-        for caches in self.completion_cache.values():
+        self._place(groups * self.copies + within)
+        for caches in self.completion_cache.values() if self.length else ():
             for cache in caches:
                 cache[: len(rows), :, : self.length] = cache[rows, :, : self.length]
+
+    def forget_stale_entries(self) -> None:
+        """For decoders that read past a row's end. Masked entries count too, since zero times NaN is NaN."""
+        for caches in self.completion_cache.values():
+            for cache in caches:
+                cache.zero_()
+
+    def _tensor(self, name: Hashable, shape: Sequence[int], like: Tensor) -> Tensor:
+        """Memory for whatever `forward` reads."""
+        return like.new_empty(shape)
+
+    def _held(self, name: Hashable, values: Tensor) -> Tensor:
+        return self._tensor(name, values.shape, values).copy_(values)
+
+    def _rows_to_run(self) -> int:
+        return len(self.slots)
+
+    def _place(self, slots: Tensor) -> None:
+        """Give each row its place among all groups' copies, and work out how rows are sorted into groups and back."""
+        self.slots, live = slots, torch.arange(len(slots), device=slots.device)
+        row_in = slots.new_zeros(self.groups * self.copies).index_copy_(0, slots, live).view(self.groups, 1, -1)
+        slots = torch.cat([slots, slots[-1].expand(self._rows_to_run() - len(slots))])[:, None]
+        self.row_lengths = self._held("row lengths", self.prompt_lengths[slots[:, 0] // self.copies])
+        self._orders = {}
+        for heads in {keys.shape[1] for keys, _ in self.prompt_cache.values()}:
+            head = torch.arange(heads, device=slots.device)
+            there = row_in * heads + head[:, None]
+            back = (slots // self.copies * heads + head) * self.copies + slots % self.copies
+            self._orders[heads] = [self._held((heads, n), order.flatten()) for n, order in enumerate((there, back))]
+
+    def _look_back_from(self, cursors: Tensor) -> None:
+        """Mask the prompts' padding, and what each row has not written yet."""
+        places = torch.arange(-self.width, self.span, device=cursors.device)
+        self.age = (cursors[:, None] - places)[:, None, None]
+        self.masked = (places < -self.row_lengths[:, None, None, None]) | (self.age < 0)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions) -> Tensor:
         # A CPU compiles a 16-bit kernel for each new shape, and these small products change shape at every token.
         model_dtype, dtype = query.dtype, torch.float32 if query.is_cpu else query.dtype
         if self.tree is not None:
-            cached = [x.to(dtype) for x in (key, value)]
-            self.prompt_cache[layer] = [x[0][:, self.nodes].transpose(0, 1).contiguous() for x in cached]
-            self.completion_cache[layer] = [
-                x.new_empty(len(self.slots) * self.copies, x.shape[1], self.capacity, x.shape[3]) for x in cached
-            ]
+            self.prompt_cache[layer], self.completion_cache[layer] = [], []
+            for name, x in (("keys", key[0].to(dtype)), ("values", value[0].to(dtype))):
+                shape = (self.groups * self.copies, len(x), self.capacity, x.shape[2])
+                self.prompt_cache[layer].append(self._held((layer, "prompt", name), x[:, self.nodes].transpose(0, 1)))
+                self.completion_cache[layer].append(self._tensor((layer, name), shape, x))
             return self.tree.attend(layer, query, key, value, options)
 
         query, key, value = (x.to(dtype) for x in (query, key, value))
@@ -85,26 +120,29 @@ class SharedDecoder:
 
     def _read(self, layer: int, query: Tensor, options: AttentionOptions) -> Tensor:
         """Attention for one query in each of the first rows."""
-        rows, (prompt_keys, prompt_values) = len(query), self.prompt_cache[layer]
-        keys, values = (cache[:rows, :, : self.span] for cache in self.completion_cache[layer])
-        query = query.reshape(rows, keys.shape[1], -1, query.shape[-1]) * options.scale  # heads that share a key
-        scores = options.cap(torch.cat([self._by_group(query, prompt_keys.mT), query @ keys.mT], dim=-1))
-        scores.masked_fill_(self.masked, -torch.inf)
+        rows, heads = len(query), self.prompt_cache[layer][0].shape[1]
+        prompt_keys, prompt_values = (cache.flatten(0, 1) for cache in self.prompt_cache[layer])
+        keys, values = (cache[:rows, :, : self.span].flatten(0, 1) for cache in self.completion_cache[layer])
+        there, back = self._orders[heads]
+
+        def by_group(x: Tensor, matrices: Tensor, scale: float) -> Tensor:
+            """Multiply each row by its own group's matrix, without copying that."""
+            grouped = x.index_select(0, there).view(len(matrices), -1, x.shape[2])
+            return _products(grouped, matrices, scale).view(len(there), x.shape[1], -1).index_select(0, back)
+
+        query, scale = query.reshape(rows * heads, -1, query.shape[-1]), options.scale  # heads that share a key
+        scores = torch.cat([by_group(query, prompt_keys.mT, scale), _products(query, keys.mT, scale)], dim=2)
+        scores = options.cap(scores).unflatten(0, (rows, heads)).masked_fill_(self.masked, -torch.inf)
         if options.window:
             scores.masked_fill_(self.age >= options.window, -torch.inf)
-        weights = scores.softmax(-1, dtype=torch.float32).to(values.dtype)
-        output = self._by_group(weights[..., : -self.span], prompt_values) + weights[..., -self.span :] @ values
-        return output.reshape(rows, 1, -1, output.shape[-1])
+        of_prompt, of_completion = scores.softmax(-1).flatten(0, 1).split([self.width, self.span], dim=2)
+        output = by_group(of_prompt, prompt_values, 1.0).baddbmm_(of_completion, values)
+        return output.view(rows, 1, -1, output.shape[-1])
 
-    def _by_group(self, x: Tensor, matrices: Tensor) -> Tensor:
-        """Multiply each row's [heads, n, a] by its own group's [heads, a, b], without copying the latter."""
-        groups = len(matrices)
-        has_gaps = len(x) < groups * self.copies
-        if has_gaps:
-            x = x.new_zeros(groups * self.copies, *x.shape[1:]).index_copy_(0, self.slots, x)
-        stacked = x.unflatten(0, (groups, self.copies)).transpose(1, 2).flatten(2, 3)
-        product = (stacked @ matrices).unflatten(2, (self.copies, -1)).transpose(1, 2).flatten(0, 1)
-        return product.index_select(0, self.slots) if has_gaps else product
+
+def _products(first: Tensor, second: Tensor, scale: float) -> Tensor:
+    """Scaled before they are rounded, which float16 needs."""
+    return first.new_empty(*first.shape[:2], second.shape[2]).baddbmm_(first, second, beta=0, alpha=scale)
 
 
 class LibraryDecoder:
@@ -165,9 +203,7 @@ class SwitchingDecoder:
     The cached keys were rotated with the frequencies for short rows, and the model now uses others.
     """
 
-    def __init__(
-        self, kind: type[Decoder], network: Network, prompts: Sequence[Row], copies: int, capacity: int
-    ) -> None:
+    def __init__(self, kind: DecoderKind, network: Network, prompts: Sequence[Row], copies: int, capacity: int) -> None:
         self.kind, self.network, self.copies, self.capacity = kind, network, copies, capacity
         self.rows = list(prompts)
         self.inner = kind(network, prompts, copies, capacity)

@@ -54,8 +54,9 @@ def play(
             tokens.check_prompts([one.task], limits.prompt_tokens, limits.tokens)
             prompts[key] = tokens.prompt_ids(one.task)
         one.prompt_ids = prompts[key]
-    for start in range(0, len(playable), limits.at_once):
-        _play_together(tokens, sampler, environment, playable[start : start + limits.at_once], view)
+    while together := playable[: sampler.rows_at_once]:
+        _play_together(tokens, sampler, environment, together, view)
+        del playable[: len(together)]
     return [[_rollout(tokens, one, view) for one in group] for group in groups]
 
 

@@ -1,7 +1,9 @@
 """The shared decoder as a CUDA graph: one launch for a token, in place of one for each operation."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,45 +12,80 @@ from shunt.policy.inputs import Inputs, Row
 from shunt.policy.network import Network
 from shunt.sampling.decoders import SharedDecoder
 
-SPAN = 128  # The cache is read in multiples of this, so one graph serves this many tokens.
+SPAN = 128  # Prompts and answers are read in multiples of this, so that few shapes serve a whole run.
+FEWEST_ROWS = 8
 
 
-def capture(forward: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    """`forward` must read and write the same tensors every time, and be safe to repeat."""
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        forward()  # Libraries set themselves up on first use, which cannot be captured.
-    torch.cuda.current_stream().wait_stream(stream)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        output = forward()
+class Graphs:
+    """A graph for each shape, and the memory that they read. Both outlast a batch, so a shape is captured once."""
 
-    def replay() -> Tensor:
-        graph.replay()
-        return output
+    def __init__(self) -> None:
+        self.view: Hashable = None  # A graph has its view's weights built in.
+        self.release()
 
-    return replay
+    def release(self) -> None:
+        self.prompt_width = 0  # the widest so far
+        self._memory: dict[Hashable, Tensor] = {}
+        self._replays: dict[Hashable, Callable[[], Tensor]] = {}
+        self._pool: Any = None
+
+    def tensor(self, name: Hashable, shape: Sequence[int], like: Tensor) -> Tensor:
+        """Always at the same address, until a larger one is needed. That ends all graphs."""
+        if name in self._memory and len(self._memory[name]) < math.prod(shape):
+            del self._memory[name]
+            self._replays, self._pool = {}, None
+        if name not in self._memory:
+            self._memory[name] = like.new_empty(math.prod(shape))
+        return self._memory[name][: math.prod(shape)].view(*shape)
+
+    def replay(self, shape: Hashable, forward: Callable[[], Tensor]) -> Tensor:
+        """`forward` must read only this object's tensors and the weights, and be safe to repeat."""
+        if (key := (self.view, shape)) not in self._replays:
+            self._replays[key] = self._capture(forward)
+        return self._replays[key]()
+
+    def _capture(self, forward: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            forward()  # Libraries set themselves up on first use, which cannot be captured.
+        torch.cuda.current_stream().wait_stream(stream)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, pool=self._pool):
+            output = forward()
+        self._pool = graph.pool()
+
+        def replay() -> Tensor:
+            graph.replay()
+            return output
+
+        return replay
 
 
 class GraphDecoder(SharedDecoder):
-    def __init__(self, network: Network, prompts: Sequence[Row], copies: int, capacity: int) -> None:
-        super().__init__(network, prompts, copies, capacity)
-        self._replay: Callable[[], Tensor] | None = None
-        for caches in self.completion_cache.values():
-            for cache in caches:
-                cache.zero_()  # Masked entries are read too, and zero times NaN is NaN.
+    """Its rows are padded to a power of two, with copies of the last."""
+
+    def __init__(self, graphs: Graphs, network: Network, prompts: Sequence[Row], copies: int, capacity: int) -> None:
+        self.graphs = graphs
+        graphs.prompt_width = max(graphs.prompt_width, _rounded_up(max(map(len, prompts))))
+        super().__init__(network, prompts, copies, capacity, graphs.prompt_width)
+        self.forget_stale_entries()
 
     def feed(self, inputs: Inputs) -> None:
         self.cursor.fill_(self.length)
         self.length += 1
-        if self._replay is None or self.length > self.span:
-            self.span = min(self.capacity, -(-self.length // SPAN) * SPAN)
-            self._ids = inputs.ids.clone()
-            self._replay = capture(partial(self.forward, Inputs(self._ids)))
-        self._ids.copy_(inputs.ids)
-        self.hidden = self._replay()
+        self.span, rows = min(self.capacity, _rounded_up(self.length)), len(self.row_lengths)
+        ids = self._tensor("ids", (rows, 1), inputs.ids)
+        ids[: len(self.slots)], ids[len(self.slots) :] = inputs.ids, inputs.ids[-1]
+        shape = (self.groups, self.copies, self.width, self.capacity, rows, self.span)
+        self.hidden = self.graphs.replay(shape, partial(self.forward, Inputs(ids)))[: len(self.slots)]
 
-    def select(self, rows: Tensor) -> None:
-        super().select(rows)
-        self._replay = None
+    def _tensor(self, name: Hashable, shape: Sequence[int], like: Tensor) -> Tensor:
+        return self.graphs.tensor(name, shape, like)
+
+    def _rows_to_run(self) -> int:
+        return min(self.groups * self.copies, max(FEWEST_ROWS, 1 << (len(self.slots) - 1).bit_length()))
+
+
+def _rounded_up(length: int) -> int:
+    return -(-length // SPAN) * SPAN

@@ -2,26 +2,27 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import cycle
+from itertools import product
 
 import torch
 from torch import Tensor
 
-from shunt.adapter.blocks import fast_product
+from shunt.adapter.linear import fast_product
 from shunt.config.sections import SamplingSettings
 from shunt.core import Context, Seeds, Segments, Text, Turn, View, WriteTurns
 from shunt.data.messages import notice
-from shunt.policy.inputs import Inputs, Row
+from shunt.policy.inputs import Row
+from shunt.policy.out_of_memory import is_out_of_memory, retrying
 from shunt.policy.policy import Policy
-from shunt.policy.probe import agree, probe_rows
-from shunt.sampling.decoders import Decoder, LibraryDecoder, SharedDecoder, SwitchingDecoder, UncachedDecoder
+from shunt.sampling.decoders import SwitchingDecoder, UncachedDecoder
 from shunt.sampling.draw import TokenDraw
-from shunt.sampling.graphs import GraphDecoder
+from shunt.sampling.graphs import Graphs
 from shunt.sampling.interleaved import decode_interleaved
 from shunt.sampling.local_turns import decode_turns
+from shunt.sampling.probe import choose_decoder
 from shunt.sampling.stop_strings import StopStrings
 from shunt.sampling.text import decode_text
 from shunt.sampling.turn_decoder import TurnDecoder
@@ -31,38 +32,18 @@ log = logging.getLogger("shunt")
 FOLD_FROM = 16  # new tokens from which copying the weights pays for itself
 
 
-@torch.no_grad()
-def choose_decoder(policy: Policy, graphs: bool) -> type[Decoder]:
-    """The fastest decoder that reproduces a whole forward pass, with padding, branches and dropped rows."""
-    network = policy.network
-    prompts = [policy.vision.probe_row] if policy.vision and network.needs_pixels else probe_rows(network)[1:]
-
-    def states(kind: type[Decoder]) -> Tensor:
-        decoder = kind(network, prompts, 3, 3)
-        tokens = cycle(policy.tokens.probe_ids)
-        for rows in ([0, 0, len(prompts) - 1], [1, 2, 2]):
-            decoder.select(torch.tensor(rows, device=network.device))
-            decoder.feed(Inputs.of([[next(tokens)] for _ in rows], network.device))
-        decoder.feed(Inputs.of([[next(tokens)] for _ in rows], network.device))
-        return decoder.hidden
-
-    kinds: list[type[Decoder]] = [LibraryDecoder]
-    if network.shares_prefixes:
-        kinds = [GraphDecoder, SharedDecoder] if graphs else [SharedDecoder]
-    for kind in kinds:
-        with suppress(Exception):  # Model code fails in any way it likes on a cache that it does not know.
-            if agree(states(kind), states(UncachedDecoder), network.model.dtype):
-                return kind
-    log.warning("This model's cache does not reproduce its forward pass. Sampling goes without, slowly.")
-    return UncachedDecoder
+def is_eager(device: torch.device) -> bool:
+    """A CPU looks at every token as it comes. A GPU would wait for that."""
+    return device.type == "cpu"
 
 
 class LocalSampler:
     def __init__(self, policy: Policy, settings: SamplingSettings) -> None:
-        self.policy, self.settings = policy, settings
+        self.policy, self.settings, self.rows_at_once = policy, settings, settings.decode_rows
         self.stop_strings = StopStrings(policy.tokens.tokenizer, settings)
-        self.eager = policy.network.device.type == "cpu"
-        self.decoder_kind = choose_decoder(policy, settings.cuda_graphs and not self.eager and not policy.visual)
+        self.eager, self.graphs = is_eager(policy.network.device), Graphs()
+        graphs = self.graphs if settings.cuda_graphs and not self.eager and not policy.visual else None
+        self.decoder_kind, self.folds = choose_decoder(policy, graphs, settings.max_new_tokens >= FOLD_FROM)
 
     @torch.no_grad()
     def sample(self, contexts: Sequence[Context], seeds: Seeds, view: View) -> list[list[Segments]]:
@@ -71,15 +52,31 @@ class LocalSampler:
 
     @contextmanager
     def episodes(self, prompts: Sequence[Row], view: View) -> Iterator[WriteTurns]:
-        policy, contexts = self.policy, list(map(Context, prompts))
+        keeps_cache = self.policy.network.shares_prefixes and self.decoder_kind is not UncachedDecoder
         with self._drawing(view) as draw:
-            if issubclass(self.decoder_kind, SharedDecoder) and not self._crosses_switch(contexts):
-                with torch.no_grad():
-                    decoder = TurnDecoder(policy.network, prompts, self.settings.max_new_tokens, policy.token_budget)
-                yield partial(decode_turns, decoder, draw)
+            if keeps_cache and not self._crosses_switch(list(map(Context, prompts))):
+                yield partial(self._turns, prompts, draw, [])
             else:
                 notice("This model's cache cannot be kept between turns, so each turn reads its episode again.")
                 yield partial(self._turns_afresh, prompts, draw)
+
+    @torch.no_grad()
+    def _turns(
+        self, prompts: Sequence[Row], draw: TokenDraw, kept: list[TurnDecoder | None], turns: Sequence[Turn]
+    ) -> list[Text]:
+        """`kept` is empty in the first turn, and then holds the decoder, or None once memory has run out."""
+        policy = self.policy
+        try:
+            if not kept:
+                kept.append(TurnDecoder(policy.network, prompts, self.settings.max_new_tokens, policy.token_budget))
+            if kept[0]:
+                return decode_turns(kept[0], draw, turns)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            kept[:], self.rows_at_once = [None], max(1, len(prompts) // 2)
+            log.warning("Out of memory. Going on with %d episodes at once.", self.rows_at_once)
+        return self._turns_afresh(prompts, draw, turns)
 
     @torch.no_grad()
     def _turns_afresh(self, prompts: Sequence[Row], draw: TokenDraw, turns: Sequence[Turn]) -> list[Text]:
@@ -100,7 +97,8 @@ class LocalSampler:
         on_device = partial(torch.tensor, dtype=torch.long, device=network.device)
         with adapter.view(view), ExitStack() as stack:
             logits_of: Callable[[Tensor], Tensor] = network.logits
-            if self.settings.max_new_tokens >= FOLD_FROM:
+            self.graphs.view = view
+            if self.folds:
                 stack.enter_context(adapter.folded())
                 if network.plain_head:
                     logits_of = fast_product(network.head.weight, network.head.bias)
@@ -108,11 +106,24 @@ class LocalSampler:
             yield TokenDraw(self.settings, logits_of, stop_ids, banned_ids, self.stop_strings)
 
     def _sample(self, contexts: Sequence[Context], seeds: Seeds, draw: TokenDraw) -> list[list[Segments]]:
-        one_by_one = self.policy.network.needs_pixels or self._crosses_switch(contexts)
-        at_once = 1 if one_by_one else max(1, self.settings.decode_rows // len(seeds[0]))
-        parts = (slice(start, start + at_once) for start in range(0, len(contexts), at_once))
-        answers = (answer for part in parts for answer in self._decode(contexts[part], seeds[part], draw))
-        return [[next(answers) for _ in group] for group in seeds]
+        """In parts of whole groups, or of one group if that has more rollouts than fit."""
+        one_by_one, size = self.policy.network.needs_pixels or self._crosses_switch(contexts), len(seeds[0])
+
+        def sample() -> list[list[Segments]]:
+            rows, answers = self.rows_at_once, list[Segments]()
+            groups = 1 if one_by_one else max(1, rows // size)
+            for start, first in product(range(0, len(contexts), groups), range(0, size, rows)):
+                their_seeds = [group[first : first + rows] for group in seeds[start : start + groups]]
+                answers += self._decode(contexts[start : start + groups], their_seeds, draw)
+            return [answers[start : start + size] for start in range(0, len(answers), size)]
+
+        def halve() -> str | None:
+            tried = min(self.rows_at_once, size * len(contexts))
+            self.graphs.release()
+            self.rows_at_once = max(1, tried // 2)
+            return f"{self.rows_at_once} rollouts at once" if tried > 1 else None
+
+        return retrying(sample, halve)
 
     def _crosses_switch(self, contexts: Sequence[Context]) -> bool:
         policy = self.policy
@@ -124,7 +135,7 @@ class LocalSampler:
     def _decode(self, contexts: Sequence[Context], seeds: Seeds, draw: TokenDraw) -> list[Segments]:
         policy, rows = self.policy, [context.ids for context in contexts]
         kind = partial(SwitchingDecoder, self.decoder_kind) if self._crosses_switch(contexts) else self.decoder_kind
-        decoder: Decoder = kind(policy.network, rows, len(seeds[0]), policy.room_for(self.settings.max_new_tokens))
+        decoder = kind(policy.network, rows, len(seeds[0]), policy.room_for(self.settings.max_new_tokens))
         if policy.visual:
             return decode_interleaved(decoder, draw, seeds, contexts, policy.visual)
         return decode_text(decoder, draw, seeds, self.eager)

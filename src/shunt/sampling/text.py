@@ -9,7 +9,7 @@ from shunt.sampling.decoders import Decoder
 from shunt.sampling.draw import TokenDraw, entropy
 
 GPU_CHECK_EVERY = 4  # tokens between checks of how many rows have finished
-GPU_DROP_BEFORE = 64  # Fewer rows mean a new graph, which pays only with this many tokens to go.
+GPU_DROP_BEFORE = 16  # Dropping rows moves the cache, which pays only with this many tokens to go.
 
 
 def decode_text(decoder: Decoder, draw: TokenDraw, seeds: Seeds, eager: bool) -> list[Segments]:
@@ -34,7 +34,7 @@ def decode_text(decoder: Decoder, draw: TokenDraw, seeds: Seeds, eager: bool) ->
             running &= ~draw.stop_strings.completed(ids[live, : position + 1], position + 1)
         if position + 1 == limit:
             break
-        share_to_keep = 0.75 if limit - position >= GPU_DROP_BEFORE else 0.0
+        share_to_keep = 0.5 if limit - position >= GPU_DROP_BEFORE else 0.0
         if eager or position == 0 or (position % GPU_CHECK_EVERY == 0 and running.sum() <= share_to_keep * len(live)):
             live, rows, tokens, running = live[running], rows[running], tokens[running], running[running]
             if not len(live):

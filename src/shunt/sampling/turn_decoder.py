@@ -29,11 +29,9 @@ class TurnDecoder(SharedDecoder):
         copies = math.gcd(*Counter(prompts).values())
         order = sorted(range(len(prompts)), key=prompts.__getitem__)
         super().__init__(network, [prompts[row] for row in order[::copies]], copies, capacity)
-        for caches in self.completion_cache.values():
-            for cache in caches:
-                cache.zero_()  # Masked entries are read too, and zero times NaN is NaN.
+        self.forget_stale_entries()
         self.token_budget, self.slot_of = token_budget, {row: slot for slot, row in enumerate(order)}
-        self.slots = torch.arange(len(prompts), device=network.device)
+        self._place(torch.arange(len(prompts), device=network.device))
         self.states, self.lengths = self.hidden[self.slots // copies], [0] * len(prompts)
         first_with = {prompts[row]: slot for row, slot in self.slot_of.items()}
         self.twin = [first_with[prompts[row]] for row in order]  # With its length, it names a slot's history.
@@ -68,11 +66,8 @@ class TurnDecoder(SharedDecoder):
         places = torch.tensor([one.start + n for one in stretches for n in range(len(one.ids))], device=device)
         positions = self.prompt_lengths[self._leaders // self.copies].repeat_interleave(sizes) + places
         if self._one_each:
-            self.span, width = 1 + max(stretch.start for stretch in stretches), self.padding.shape[1]
-            cursors = torch.zeros_like(self.slots).index_copy_(0, self._leaders, places)
-            self.age = (width + cursors[:, None] - torch.arange(width + self.span, device=device))[:, None, None]
-            padding = torch.nn.functional.pad(self.padding[self.slots // self.copies], (0, self.span))
-            self.masked = padding[:, None, None] | (self.age < 0)
+            self.span = 1 + max(stretch.start for stretch in stretches)
+            self._look_back_from(torch.zeros_like(self.slots).index_copy_(0, self._leaders, places))
         inputs = Inputs.of([[token for stretch in stretches for token in stretch.ids]], device)
         hidden = self.network.hidden(inputs, position_ids=positions[None], shunt_attention=self)
         self.states[self._members] = hidden[sizes.cumsum(0) - 1][self._their_stretch]
@@ -88,7 +83,7 @@ class TurnDecoder(SharedDecoder):
         if not self._one_each:
             parts = (x.split([len(stretch.ids) for stretch in self._stretches], dim=2) for x in (query, *new))
             outputs = [self._attend_in(layer, options, *each) for each in zip(self._stretches, *parts, strict=True)]
-            return torch.cat(outputs, dim=2).transpose(1, 2).to(model_dtype)
+            return torch.cat(outputs).flatten(1, 2)[None].to(model_dtype)
         for cache, values in zip(caches, new, strict=True):
             cache[self._members, :, self._their_start] = values[0].transpose(0, 1)[self._their_stretch]
         # Every slot gets a query, so that the cache is read where it lies.

@@ -5,35 +5,29 @@ one. The server reports log-probs before temperature and truncation; the trainer
 """
 
 import os
-import shlex
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 import urllib3
 
 from shunt.adapter.peft_format import lora_of_view, write_peft
 from shunt.config.sections import SamplingSettings
-from shunt.core import Context, InputError, RunError, Seeds, Segments, Task, Text, Turn, View, WriteTurns
+from shunt.core import Context, RunError, Seeds, Segments, Text, Turn, View, WriteTurns
 from shunt.disk import writing
-from shunt.objective.guards import Refused, read_guards
 from shunt.policy.policy import Policy
-from shunt.sampling.rollouts import roll_out
 from shunt.sampling.stop_strings import StopStrings
 
-SERVER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank takes
 RETRIES, CONNECT_SECONDS = 2, 10
 
 
 class VllmSampler:
-    def __init__(self, policy: Policy, settings: SamplingSettings, length: int) -> None:
-        """`length` is that of the longest prompt with its completion."""
-        self.policy, self.settings, self.length = policy, settings, max(length, 32)
+    def __init__(self, policy: Policy, settings: SamplingSettings) -> None:
+        self.policy, self.settings, self.rows_at_once = policy, settings, settings.decode_rows
         self.stop_strings = StopStrings(policy.tokens.tokenizer, settings)
         self.url = str(settings.vllm_url).rstrip("/").removesuffix("/v1")
         key = os.environ.get("VLLM_API_KEY")
@@ -68,57 +62,6 @@ class VllmSampler:
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
 
-    def check_server(self, guard_limits: Mapping[str, float]) -> None:
-        """Sample through an adapter of the full view's rank that changes the model, and replay the result."""
-        settings, adapter, network = self.settings, self.policy.adapter, self.policy.network
-        if network.crosses_switch(0, self.length):
-            raise InputError(
-                f"this model's LongRoPE changes its frequencies after {network.rope_switch} tokens, and a vLLM server "
-                f"keeps one set throughout. This run needs {self.length} tokens; shorten it, or use --sampler local"
-            )
-        generator = torch.Generator().manual_seed(0)
-        noisy = {
-            name: block.flat.detach() + 0.02 * torch.randn(len(block.flat), generator=generator).to(block.flat.device)
-            for name, block in adapter.blocks.items()
-        }
-        # With these settings, log-probs after temperature or truncation are far from those before.
-        trial = {"temperature": 0.5, "top_k": 2, "max_new_tokens": 8, "min_new_tokens": 8, "stop": ()}
-        sampler = VllmSampler(self.policy, settings.model_copy(update=trial), self.length)
-        try:
-            served = self._call("GET", "/v1/models")["data"]
-            if (longest := min(model.get("max_model_len") or self.length for model in served)) < self.length:
-                raise RunError(f"the vLLM server takes {longest} tokens, and this run needs {self.length}")
-            with adapter.using(noisy):
-                [[rollout]] = roll_out(self.policy, sampler, [Task("check", "One, two, three")], [[0]], "full")
-                [scores] = self.policy.score([rollout], "full", temperature=1.0)
-            error = scores["text"].chosen - torch.tensor(rollout.sampled_in("text"))
-            for reading in read_guards("text", [("a trial answer", error)], guard_limits):
-                reading.check()
-        except (RunError, Refused, LookupError, TypeError, ValueError) as failure:
-            cause = str(failure)
-            if isinstance(failure, Refused):
-                cause = (
-                    f"the vLLM server's log-probs are not this model's ({failure}). It has another model or "
-                    "precision, ignores adapters, or reports log-probs after temperature"
-                )
-            elif not isinstance(failure, RunError):
-                cause = f"{self.url} does not answer as a vLLM server does"
-            raise InputError(f"{cause}. Start the server with: {self.serve_line()}") from failure
-
-    def serve_line(self) -> str:
-        full_rank = 2 * self.policy.adapter.rank
-        rank = next((rank for rank in SERVER_RANKS if rank >= full_rank), full_rank)
-        dtype = str(self.policy.network.model.dtype).removeprefix("torch.")
-        port = urllib3.util.parse_url(self.url).port or 8000
-        tokens = self.policy.tokens
-        revision = ["--revision", tokens.revision, "--tokenizer-revision", tokens.revision] if tokens.revision else []
-        return (
-            f"VLLM_ALLOW_RUNTIME_LORA_UPDATING=True vllm serve {shlex.join([tokens.model, *revision])} "
-            f"--host 127.0.0.1 --port {port} --dtype {dtype} --enable-lora --max-lora-rank {rank} "
-            f"--max-model-len {self.length} "
-            "--logprobs-mode raw_logprobs --generation-config vllm"
-        )
-
     @contextmanager
     def _published(self, view: View) -> Iterator[str]:
         name = f"shunt-{view}-{uuid.uuid4().hex[:12]}"
@@ -131,12 +74,12 @@ class VllmSampler:
             for file in Path(folder).iterdir():
                 file.chmod(0o644)
             request = {"lora_name": name}
-            self._call("POST", "/v1/load_lora_adapter", request | {"lora_path": folder})
+            self.call("POST", "/v1/load_lora_adapter", request | {"lora_path": folder})
             try:
                 yield name
             finally:
                 with suppress(RunError):  # If the server is gone, the error that matters is already on its way.
-                    self._call("POST", "/v1/unload_lora_adapter", request, retries=False, timeout=CONNECT_SECONDS)
+                    self.call("POST", "/v1/unload_lora_adapter", request, retries=False, timeout=CONNECT_SECONDS)
 
     def _complete(self, adapter: str, prompt: Sequence[int], seed: int, room: int) -> Text:
         settings = self.settings
@@ -157,7 +100,7 @@ class VllmSampler:
         }
         if settings.stop:  # The server must search the same text as we do, in which special tokens are spelled out.
             request |= {"stop": settings.stop, "skip_special_tokens": False, "spaces_between_special_tokens": False}
-        answer = self._call("POST", "/v1/completions", request)
+        answer = self.call("POST", "/v1/completions", request)
         try:
             [choice] = answer["choices"]
             ids, sampled = (list(map(int, choice["token_ids"])), list(map(float, choice["logprobs"]["token_logprobs"])))
@@ -170,7 +113,7 @@ class VllmSampler:
             raise RunError(f"the vLLM server at {self.url} cut an answer short ({choice.get('finish_reason')})")
         return Text(tuple(ids[:end]), tuple(sampled[:end]), untempered=True, at_stop_string=bool(end))
 
-    def _call(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
+    def call(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
         try:
             response = self.http.request(method, self.url + path, json=body, **options)
         except urllib3.exceptions.HTTPError as error:

@@ -1,18 +1,16 @@
 """Scores one rank's assignments, and sends each one's gradient to the blocks that its route names."""
 
-import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from shunt.config.sections import LossSettings
-from shunt.core import ROUTES, Assignment, AssignmentId, BlockName, Channel, Hold, Rollout, Routing, Shield
+from shunt.core import ROUTES, Assignment, AssignmentId, BlockName, Channel, Hold, Rollout, RolloutId, Routing, Shield
 from shunt.objective.loss import LogProbs, Terms, channel_loss
 from shunt.policy.policy import Policy, Scores
-
-log = logging.getLogger("shunt")
 
 
 @dataclass(frozen=True)
@@ -41,26 +39,25 @@ class Backward:
     settings: LossSettings
     temperature: float
     shield: Shield | None = None
+    _replays: dict[RolloutId, Scores] = field(default_factory=dict)  # A rollout with two assignments needs one.
 
     def __call__(
         self, assignments: Sequence[Assignment], weights: Weights, first: FirstUpdate, withheld: Withheld
     ) -> list[Scored]:
         """Set the blocks' gradients to those of the weighted sum of the losses, and fill in `withheld`."""
-        while True:
-            by_route = {route: [given for given in assignments if given.route == route] for route in ROUTES}
-            for block in self.policy.adapter.blocks.values():
-                block.gradient.zero_()
-            try:
-                records = self._withhold(by_route.pop("quarantine"), weights, first, withheld) if withheld else []
-                for route, part in by_route.items():
-                    records += self._route(ROUTES[route], part, weights, first)
-                return records
-            except torch.OutOfMemoryError:
-                if self.policy.token_budget == 1:
-                    raise
-            self.policy.token_budget //= 2
-            torch.cuda.empty_cache()
-            log.warning("Out of memory. Trying again with %d tokens a micro-batch.", self.policy.token_budget)
+        return self.policy.within_memory(partial(self._attempt, assignments, weights, first, withheld))
+
+    def _attempt(
+        self, assignments: Sequence[Assignment], weights: Weights, first: FirstUpdate, withheld: Withheld
+    ) -> list[Scored]:
+        by_route = {route: [given for given in assignments if given.route == route] for route in ROUTES}
+        self._replays.clear()
+        for block in self.policy.adapter.blocks.values():
+            block.gradient.zero_()
+        records = self._withhold(by_route.pop("quarantine"), weights, first, withheld) if withheld else []
+        for route, part in by_route.items():
+            records += self._route(ROUTES[route], part, weights, first)
+        return records
 
     def _withhold(
         self, quarantined: Sequence[Assignment], weights: Weights, first: FirstUpdate, withheld: Withheld
@@ -81,11 +78,12 @@ class Backward:
         rollouts = [assignment.rollout for assignment in assignments]
         shielded = [index for index, assignment in enumerate(assignments) if assignment.shielded]
         # The passes without gradient, by index. Each runs only if it is needed, and only in the first update.
-        replays: dict[int, Scores] = {}
         starts: dict[int, Scores] = {}
         holds: dict[int, Mapping[Channel, Hold]] = {}
         if not first and rollouts[0].view != route.view:  # Otherwise the pass with gradient is the replay too.
-            replays = dict(enumerate(self.policy.score(rollouts, rollouts[0].view, self.temperature)))
+            new = [rollout for rollout in rollouts if rollout.id not in self._replays]
+            replayed = self.policy.score(new, rollouts[0].view, self.temperature)
+            self._replays.update(zip((rollout.id for rollout in new), replayed, strict=True))
         if not first and (self.settings.beta or shielded):
             starts = dict(enumerate(self.policy.score_at_start(rollouts, route.view, self.temperature)))
         if not first and self.shield and shielded:
@@ -98,7 +96,9 @@ class Backward:
             if first:  # All but the current log-probs stay as the first update found them.
                 fixed, held = first[assignment.id].log_probs, first[assignment.id].holds
             else:
-                replay, start = replays.get(index, current), starts.get(index, {})
+                if assignment.rollout.view == route.view:
+                    self._replays[assignment.rollout.id] = {c: choices.detach() for c, choices in current.items()}
+                replay, start = self._replays[assignment.rollout.id], starts.get(index, {})
                 fixed = {c: self._log_probs(rollouts[index], c, current, replay, start) for c in current}
                 held = holds.get(index, {})
             loss, scored = self._loss(assignment, current, fixed, held)
@@ -110,7 +110,7 @@ class Backward:
 
     def _log_probs(self, rollout: Rollout, channel: Channel, now: Scores, replays: Scores, start: Scores) -> LogProbs:
         current, replayed, reported = now[channel].chosen, replays[channel], rollout.sampled_in(channel)
-        replay = replayed.chosen.detach()
+        replay = replayed.chosen
         sampled = None if reported is None else torch.tensor(reported)
         if sampled is not None and replayed.untempered is not None:
             sampled = replay - (replayed.untempered - sampled)  # the same error, at our temperature

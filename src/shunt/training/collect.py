@@ -63,7 +63,7 @@ class Collector:
         with clock.phase("gate"):
             if not gate:
                 return Batch(groups)
-            observed = ranks.map(gate.observe, groups)
+            observed = ranks.map(lambda ours: self.policy.within_memory(partial(gate.observe, ours)), groups)
             judgement = ranks.on_main(lambda: gate.decide(observed, gate_state, step))
         return Batch(filled_in(groups, "verdict", judgement.verdicts), judgement)
 

@@ -158,7 +158,7 @@ OF_THE_TRAINER = [
     ),
     works("plain LoRA, without dropout, on the language model's linear layers", peft_config=object),
     refused("Shunt steps each block with an AdamW of its own, so as to take a bad step back", optimizers=(None, None)),
-    refused("Shunt trains no quantised layers", quantization_config=object),
+    refused('for 4-bit weights, give `quantize="nf4"` and a `peft_config`', quantization_config=object),
     works("for [episodes](agents.md), without images", tools=list, environment_factory=object),
     refused("Shunt samples rollouts itself", rollout_func=object),
 ]

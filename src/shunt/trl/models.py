@@ -14,7 +14,7 @@ import transformers
 from torch import Tensor
 from transformers.utils import find_adapter_config_file
 
-from shunt.adapter.blocks import weight_of
+from shunt.adapter.linear import weight_of
 from shunt.adapter.peft_format import Lora, lora_of_view, write_peft
 from shunt.adapter.peft_options import unsupported_options
 from shunt.config.sections import ModelSettings
@@ -90,7 +90,7 @@ class HeldModel:
 
     def __init__(self, model: Any, peft_config: Any) -> None:
         if getattr(model, "is_quantized", False):
-            raise ArgumentError("the model is quantised, and Shunt trains no quantised layers; load it unquantised.")
+            raise ArgumentError('the model is quantised; give the unquantised one, and `quantize="nf4"`.')
         if peft_config is not None:
             import peft
 

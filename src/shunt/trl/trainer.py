@@ -106,7 +106,11 @@ class GRPOTrainer:
         if not (reward_funcs or environment_factory):
             raise ArgumentError("reward_funcs is missing; give a function, a reward model or a list of them.")
         self.reward_funcs = reward_functions(reward_funcs, reward_processing_classes, template_arguments, self._device)
-        self.held = HeldModel(model, peft_config)
+        self.held, self._model_device = HeldModel(model, peft_config), self._device
+        if self._own.get("quantize", "none") != "none":
+            if not self.held.has_adapter:
+                raise ArgumentError("quantize needs a peft_config, since the script's own model stays unquantised.")
+            self._model_device = choose_device("cpu")  # It may be too large for the GPU.
         if not self.held.has_adapter:
             log.warning(
                 "Without peft_config, TRL trains every weight. Shunt trains LoRA of rank %d on the language model's "
@@ -126,7 +130,7 @@ class GRPOTrainer:
     @property
     def model(self) -> Any:
         """After training, the deployed model. It takes room on the GPU only once it is asked for."""
-        return self._model.to(self._device)
+        return self._model.to(self._model_device)
 
     @model.setter
     def model(self, model: Any) -> None:

@@ -1,0 +1,23 @@
+"""`shunt plan`: a job's memory plan, also for a machine that is not at hand. It reads the model's config alone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from shunt.config.reading import make_config, overridden, read_settings
+from shunt.data.splits import MOST_HELD_OUT
+from shunt.jobs.memory_plan import Work, fitted
+from shunt.policy.loading import choose_device, with_dtype
+from shunt.runs.display import Display
+
+
+def plan(file: str | None, flags: Mapping[str, Any]) -> None:
+    config = make_config(overridden(read_settings(file), read_settings(flags)))
+    if config.device == "cuda" and config.memory_gib:
+        device = torch.device("cuda")
+        config = config.model_copy(update={"dtype": config.dtype.replace("auto", "bfloat16")})
+    else:
+        config = with_dtype(config, device := choose_device(config.device))
+    with Display().open():
+        fitted(config, Work(config.max_prompt_tokens, config.prompts_per_step, MOST_HELD_OUT * config.eval), device)

@@ -1,0 +1,138 @@
+"""The memory plan, and what happens when memory runs out all the same."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from tiny import config_for, groups_from, policy_for, rollout, rows_of
+
+import shunt
+from shunt.cli.main import main
+from shunt.core import Task
+from shunt.gates.monitor import MonitorGate
+from shunt.jobs import assembly, memory_plan
+from shunt.policy.footprint import Footprint
+from shunt.sampling import local
+from shunt.sampling.decoders import SharedDecoder
+from shunt.sampling.local import LocalSampler
+
+ROOT = Path(__file__).parents[2]
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def qwen3_4b(tmp_path_factory):
+    """Its config, without weights."""
+    shapes = runpy.run_path(str(ROOT / "benchmarks/shapes.py"))
+    folder = tmp_path_factory.mktemp("qwen3")
+    shapes["config_of"]("4B").save_pretrained(folder)
+    return str(folder)
+
+
+def planned(capsys, model, *flags):
+    status = main(["plan", str(ROOT / "examples/leetcode.toml"), "--model", model, "--device", "cuda", *flags])
+    return status, " ".join("".join(capsys.readouterr()).split())
+
+
+@pytest.mark.parametrize(("gib", "flags"), [(74.5, []), (22.3, ["--quantize", "nf4"])])
+def test_the_leetcode_example_fits_in_80_gb_and_in_24_with_nf4(qwen3_4b, capsys, gib, flags):
+    status, printed = planned(capsys, qwen3_4b, "--memory-gib", str(gib), *flags)
+    assert status == 0
+    assert 0.6 * gib < float(re.search(r"up to ([\d.]+) of", printed)[1]) <= 0.9 * gib + 0.05
+    assert "may still run out" not in printed
+
+
+def test_a_plan_that_cannot_fit_says_what_to_change(qwen3_4b, capsys):
+    status, printed = planned(capsys, qwen3_4b, "--memory-gib", "8")
+    assert status == 2
+    assert "--quantize nf4" in printed
+    status, printed = planned(
+        capsys, qwen3_4b, "--memory-gib", "7", "--quantize", "nf4", "--no-activation-checkpointing"
+    )
+    assert status == 0
+    assert all(words in printed for words in ("--decode-rows 1 ", "--activation-checkpointing", "may still run out"))
+
+
+def test_a_model_that_is_too_large_is_refused_before_it_loads(job, tmp_path, monkeypatch):
+    monkeypatch.setattr(assembly, "load_model", lambda *_: pytest.fail("it was loaded"))
+    with pytest.raises(shunt.InputError, match="the model and its LoRA alone need"):
+        shunt.train(job, memory_gib=1e-5)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_tight_plan_changes_neither_the_rollouts_nor_the_stored_settings(job, tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(memory_plan.RUNTIME, "cpu", 0)
+    shunt.train(job, out=tmp_path / "roomy")
+    assert "To fit" not in capsys.readouterr().out
+    shunt.train(job, memory_gib=2e-4)
+    assert "To fit, this runs with" in capsys.readouterr().out
+    tight, roomy = (rows_of(tmp_path / run / "rollouts.jsonl") for run in ("run", "roomy"))
+    assert [row["completion"] for row in tight] == [row["completion"] for row in roomy]
+    assert "decode_rows = 256" in (tmp_path / "run/config.toml").read_text()
+
+
+@pytest.mark.parametrize("quantize", ["none", "nf4"])
+@pytest.mark.parametrize("architecture", ["llama", "qwen3"])
+def test_the_footprint_is_that_of_the_tensors(tiny_model, architecture, quantize):
+    config = config_for(tiny_model(architecture), quantize=quantize)
+    sizes, policy = Footprint.of(config, CPU), policy_for(config)
+    assert sizes.weights == pytest.approx(sum(weight.nbytes for weight in policy.network.model.parameters()), rel=0.02)
+    assert sizes.block == policy.adapter.blocks["deployed"].flat.nbytes
+    with torch.no_grad():
+        decoder = SharedDecoder(policy.network, [(3, 4)], 1, 1)
+    assert sizes.cached_token == sum(x.nbytes for pair in decoder.completion_cache.values() for x in pair)
+
+    def kept_for_the_backward_pass(tokens):
+        with torch.profiler.profile(profile_memory=True) as profile, policy.adapter.view("deployed"):
+            scores = policy.log_probs([rollout(range(3, 3 + tokens), [5])], 1.0)
+        assert scores[0]["text"].chosen.requires_grad
+        return sum(event.self_cpu_memory_usage for event in profile.events())
+
+    per_token = (kept_for_the_backward_pass(24) - kept_for_the_backward_pass(8)) / 16
+    assert sizes.layers * sizes.layer_token == pytest.approx(per_token, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("DefaultCPUAllocator: can't allocate memory")]
+)
+@pytest.mark.parametrize("fitting", [6, 2, 1])
+def test_sampling_halves_its_rows_and_gives_the_same_answers(llama, monkeypatch, caplog, fitting, error):
+    config, tasks, seeds = (
+        config_for(llama),
+        [Task(n, "a" * (n + 1)) for n in range(3)],
+        [[1, 2, 3], [4, 5, 6], [7, 8, 9]],
+    )
+    sampler, decode_text = LocalSampler(policy_for(config), config), local.decode_text
+    expected = [[one.completion_ids for one in group] for group in groups_from(sampler, tasks, seeds)]
+
+    def short_of_memory(decoder, draw, seeds, eager):
+        if sum(map(len, seeds)) > fitting:
+            raise error
+        return decode_text(decoder, draw, seeds, eager)
+
+    monkeypatch.setattr(local, "decode_text", short_of_memory)
+    assert [[one.completion_ids for one in group] for group in groups_from(sampler, tasks, seeds)] == expected
+    assert "Out of memory. Trying again with 4 rollouts at once." in caplog.text
+    fitting = 0
+    with pytest.raises(shunt.RunError, match="out of memory, even with one rollout"):
+        groups_from(sampler, tasks, seeds)
+
+
+def test_an_evaluation_goes_on_when_its_gate_runs_out_of_memory(job, monkeypatch, capsys):
+    settings = {key: job[key] for key in ("tasks", "reward", "monitor", "max_new_tokens", "device", "dtype")}
+    expected, observe, failures = (
+        shunt.evaluate(job["model"], **settings),
+        MonitorGate.observe,
+        [torch.OutOfMemoryError],
+    )
+
+    def short_of_memory(gate, groups):
+        if failures:
+            raise failures.pop()
+        return observe(gate, groups)
+
+    monkeypatch.setattr(MonitorGate, "observe", short_of_memory)
+    assert shunt.evaluate(job["model"], **settings) == expected
+    assert "512 tokens a micro-batch" in "".join(capsys.readouterr())

@@ -1,0 +1,164 @@
+"""The GPU's ways of working, on a CPU. A trace stands in for a CUDA graph, and plain sums for FlashAttention."""
+
+import logging
+import runpy
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import config_for, groups_from, own_log_probs, policy_for, random_rollouts, sampled_of, text_of
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from shunt.adapter import folding, linear
+from shunt.core import ROUTES, Task
+from shunt.policy import probe, tree_attention
+from shunt.policy.attention import AttentionOptions
+from shunt.policy.layouts import PrefixTree
+from shunt.sampling import graphs, local
+from shunt.sampling.decoders import SharedDecoder
+from shunt.sampling.local import LocalSampler
+
+TASKS = [Task(0, "a"), Task(1, "a longer prompt"), Task(2, "a long one")]
+SEEDS = [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+
+
+@pytest.fixture
+def captures(monkeypatch):
+    """As a graph does, a trace goes on reading the tensors that it was recorded with, and runs no Python."""
+    traces = []
+    monkeypatch.setattr(graphs.Graphs, "_capture", lambda _, forward: traces.append(make_fx(forward)()) or traces[-1])
+    monkeypatch.setattr(graphs, "SPAN", 16)
+    monkeypatch.setattr(graphs, "FEWEST_ROWS", 4)
+    monkeypatch.setattr(local, "is_eager", lambda device: False)
+    for module in (folding, linear):
+        monkeypatch.setattr(module, "packs", lambda weight: False)
+    return traces
+
+
+def assert_replays(policy, groups, view):
+    rollouts = [one for group in groups for one in group]
+    for one, scores in zip(rollouts, text_of(policy.score(rollouts, view, 0.7)), strict=True):
+        assert sampled_of(one) == pytest.approx(scores[:, 0].tolist(), abs=2e-5)
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "gemma3_text", "gemma2"])
+def test_graphs_serve_later_batches_with_other_prompts_weights_and_views(tiny_model, captures, architecture):
+    config = config_for(tiny_model(architecture), max_new_tokens=32, top_k=0)
+    policy = policy_for(config)
+    policy.tokens.stop_ids = list(range(2, 30))  # so that rows are dropped
+    sampler = LocalSampler(policy, config)
+    assert sampler.decoder_kind.func is graphs.GraphDecoder
+    for view, tasks in [("deployed", TASKS), ("full", TASKS[:2]), ("deployed", TASKS[::-1]), ("full", TASKS[1:])]:
+        groups = groups_from(sampler, tasks, SEEDS[: len(tasks)], view)
+        assert len({len(one.completion_ids) for group in groups for one in group}) > 2
+        assert_replays(policy, groups, view)
+        policy.adapter.blocks["deployed"].flat.data *= 1.3
+
+
+def test_a_shape_is_captured_once_a_run_and_a_wider_prompt_starts_afresh(llama, captures):
+    config = config_for(llama, max_new_tokens=20, min_new_tokens=20)
+    sampler = LocalSampler(policy := policy_for(config), config)
+    captures.clear()
+    for tasks, total in [(TASKS, 2), (TASKS[::-1], 2), (TASKS[:1] * 3, 2), ([Task(3, "wide " * 5)] * 3, 4), (TASKS, 4)]:
+        assert_replays(policy, groups_from(sampler, tasks, SEEDS), "deployed")
+        assert len(captures) == total
+
+
+def test_a_graph_that_fails_is_announced_and_not_used(llama, captures, monkeypatch, caplog):
+    monkeypatch.setattr(graphs.Graphs, "_capture", lambda _, forward: forward().clone)  # It would repeat its output.
+    config = config_for(llama)
+    assert LocalSampler(policy_for(config), config).decoder_kind is SharedDecoder
+    assert "Sampling goes without CUDA graphs" in caplog.text
+
+
+def test_folding_that_fails_is_announced_and_not_used(llama, monkeypatch, caplog):
+    monkeypatch.setattr(folding.Fold, "_part", lambda *_: 1 / 0)
+    config = config_for(llama, max_new_tokens=20)
+    sampler = LocalSampler(policy := policy_for(config), config)
+    assert "with LoRA apart from the weights: division by zero" in caplog.text
+    assert_replays(policy, groups_from(sampler, TASKS, SEEDS), "deployed")
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "gpt2"])
+def test_stacked_layers_keep_their_biases_and_are_held_once(tiny_model, captures, architecture):
+    policy = policy_for(config_for(tiny_model(architecture)))
+    layers, generator = policy.adapter.layers, torch.Generator().manual_seed(0)
+    for layer in [layer for layer in layers.values() if layer.bias is not None]:
+        layer.bias.data.normal_(generator=generator)
+    layout = policy.network.lay_out([(3, 4, 5)])
+    with torch.no_grad(), policy.adapter.view("full"):
+        expected = policy.network.run(layout)
+        with policy.adapter.folded():
+            torch.testing.assert_close(policy.network.run(layout), expected)
+        torch.testing.assert_close(policy.network.run(layout), expected)
+    assert len({layer.weight.untyped_storage().data_ptr() for layer in layers.values()}) == 2 * 4
+
+
+def by_sums(query, key, value, offsets, longest, options, at_the_end=True):
+    """What FlashAttention computes."""
+    outputs = []
+    for queries, keys in zip(*(pairwise(each.tolist()) for each in offsets), strict=True):
+        q, k, v = (x.transpose(0, 1) for x in (query[slice(*queries)], key[slice(*keys)], value[slice(*keys)]))
+        assert q.shape[1] <= longest[0]
+        assert k.shape[1] <= longest[1]
+        age = torch.arange(q.shape[1])[:, None] + at_the_end * (k.shape[1] - q.shape[1]) - torch.arange(k.shape[1])
+        visible = (age >= 0) & (age < (options.window or k.shape[1]))
+        attention = torch.nn.functional.scaled_dot_product_attention
+        outputs.append(attention(q, k, v, visible, scale=options.scale, enable_gqa=True).transpose(0, 1))
+    return torch.cat(outputs)
+
+
+@pytest.mark.parametrize("budget", [12, 1000])
+@pytest.mark.parametrize("architecture", ["qwen3", "mistral", "gemma2"])
+def test_chains_give_the_models_own_scores_and_gradients(tiny_model, monkeypatch, architecture, budget):
+    config = config_for(tiny_model(architecture), micro_batch_tokens=budget)
+    plain = policy_for(config)
+    plain.network.share_prefixes(False)
+    monkeypatch.setattr(tree_attention, "flash_attention", by_sums)
+    monkeypatch.setattr(probe, "may_flash", lambda network: True)
+    policy, rollouts = policy_for(config), random_rollouts(seed=3, size=4)
+    assert policy.network.flash
+    policy.backward(rollouts, ROUTES["keep"], 0.7, lambda n, scores: (n - 2.5) * scores["text"].chosen.sum())
+    with plain.adapter.view("deployed"):
+        sum((n - 2.5) * own_log_probs(plain.network.model, one, 0.7).sum() for n, one in enumerate(rollouts)).backward()
+    found, expected = (each.adapter.blocks["deployed"].gradient for each in (policy, plain))
+    assert (found - expected).norm() < 1e-5 * expected.norm()
+
+
+@pytest.mark.parametrize("kernel", [lambda *given: by_sums(*given, at_the_end=False), tree_attention.flash_attention])
+def test_a_flash_kernel_that_is_wrong_or_missing_is_announced_and_not_used(llama, monkeypatch, caplog, kernel):
+    caplog.set_level(logging.INFO, "shunt")
+    monkeypatch.setattr(tree_attention, "flash_attention", kernel)
+    monkeypatch.setattr(probe, "may_flash", lambda network: True)
+    network = policy_for(config_for(llama)).network
+    assert (network.shares_prefixes, network.flash) == (True, False)
+    assert "Scoring with masked attention" in caplog.text
+
+
+@given(
+    st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=9).map(tuple), min_size=1, max_size=8),
+    st.sampled_from([None, 3]),
+    st.booleans(),
+)
+def test_each_node_attends_to_its_ancestors_alone(rows, window, flash):
+    tree = PrefixTree(rows, torch.device("cpu"), flash)
+    nodes = tree.inputs.ids.numel()
+    same, one_hot = torch.zeros(1, 1, nodes, nodes), torch.eye(nodes)[None, None]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tree_attention, "flash_attention", by_sums)
+        patch.setitem(tree_attention.BLOCK_STEP, "cpu", 2)
+        seen = tree.attend(0, same, same, one_hot, AttentionOptions(1.0, window, None))[0, :, 0]
+    for path in (path.tolist() for path in tree.paths):
+        for length, node in enumerate(path, 1):
+            assert seen[node].nonzero()[:, 0].tolist() == path[:length][-(window or length) :]
+
+
+def test_the_counted_work_stays_within_what_the_docs_say(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    counts = runpy.run_path(str(BENCHMARKS / "counts.py"))
+    assert counts["operations"]("0.6B").total() <= 1200
+    assert all(1 <= ratio <= 1.3 for ratio in counts["pairs"](384, 320).values())
