@@ -3,7 +3,6 @@
 import pytest
 import torch
 from tiny import config_for, policy_for, random_rollouts, routed, rows_of, save_model, update_for
-from tiny_agent import COUNTER, save_agent
 
 import shunt
 from shunt.sampling.graphs import GraphDecoder, Graphs
@@ -70,6 +69,9 @@ def test_4_bit_weights_trip_no_guard_and_keep_the_graphs(job, tmp_path, capsys):
 
 
 def test_episodes_trip_no_guard(job, tmp_path):
+    pytest.importorskip("trl")
+    from tiny_agent import COUNTER, save_agent
+
     (tmp_path / "counter.py").write_text(COUNTER)
     tasks = [{"prompt": [{"role": "user", "content": "Count."}], "goal": goal} for goal in range(1, 7)]
     episodes = {"environment": f"{tmp_path / 'counter.py'}:Counter", "max_turns": 4, "max_new_tokens": 600}
