@@ -19,7 +19,6 @@ from trainers import GROUP_SIZE, RANK, Case
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NONE, DEFAULT = {"method": "none"}, {"method": "shunt"}  # With a method, a monitor flags every fourth rollout.
-LEANEST_TRL = {"per_device_train_batch_size": 1, "gradient_checkpointing": True}
 GPU = torch.cuda.is_available()
 
 
@@ -83,7 +82,9 @@ def compare(case: Case, micro_batch: int) -> None:
     default = measure("Shunt, a quarter flagged", replace(case, settings=DEFAULT))
     print(f"  the default method costs {default / plain:.2f}×", flush=True)
     if not GPU:
-        measure("TRL at its leanest", replace(as_trl(case, **LEANEST_TRL), steps=1))
+        lean = replace(case, steps=1)
+        measure("Shunt, checkpointing", replace(lean, settings=NONE | {"activation_checkpointing": True}))
+        measure("TRL, checkpointing", as_trl(lean, per_device_train_batch_size=1, gradient_checkpointing=True))
     if not GPU and case.dtype == "float32":
         least = limit(case)
         print(f"  the limit is {least:.1f} s, {least / plain:.0%} of the step", flush=True)
@@ -103,9 +104,10 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="*", default=["384+64", "128+128"], metavar="PROMPT+NEW")
     parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16"])
     parser.add_argument("--steps", type=int, default=3)
-    parser.add_argument("--micro-batch", type=int, default=2, help="TRL's")
+    parser.add_argument("--micro-batch", type=int, default=1, help="TRL's")
     parser.add_argument("--tune-trl", action="store_true", help="try TRL's settings on the first shape, instead")
     parser.add_argument("--scaling", action="store_true", help="ten times the rollouts and the length, instead")
+    parser.add_argument("--long", action="store_true", help="one group at 1280+1280, for the memory plan, instead")
     parser.add_argument("--gpu", choices=SHAPES, help="a random model of this Qwen3's shape in bfloat16, instead")
     arguments = parser.parse_args()
     shapes = [map(int, shape.split("+")) for shape in arguments.shapes]
@@ -118,6 +120,8 @@ def main() -> None:
         trials = [{"per_device_train_batch_size": size} for size in (1, 2, 4)]
         for settings in [*trials, trials[1] | {"cache_implementation": "static"}]:
             measure(f"TRL {settings}", replace(as_trl(cases[0], **settings), steps=1))
+    elif arguments.long:
+        measure("Shunt none", Case("shunt", MODEL, arguments.dtype, 1280, 1280, 1, 1, NONE))
     elif arguments.scaling:
         small = Case("shunt", MODEL, arguments.dtype, 64, 32, 2, 3, NONE)
         measure("base", small)

@@ -60,6 +60,22 @@ def test_windows_and_hybrid_models_replay_too(job, tmp_path, architecture, chang
     assert_replayed_over_four_turns(tmp_path / "run")
 
 
+def test_episodes_go_on_unchanged_when_memory_runs_out_between_turns(job, tmp_path, monkeypatch, capsys):
+    shunt.train(job, eval=False, out=tmp_path / "roomy")
+    extend = TurnDecoder.extend
+
+    def short_of_memory(decoder, additions):
+        if len(decoder.slots) > 4 and any(len(ids) > 1 for ids in additions.values()):
+            raise torch.OutOfMemoryError
+        extend(decoder, additions)
+
+    monkeypatch.setattr(TurnDecoder, "extend", short_of_memory)
+    shunt.train(job, eval=False)
+    assert "".join(capsys.readouterr()).count("Going on with 4 episodes at once") == 1
+    tight, roomy = (rows_of(tmp_path / run / "rollouts.jsonl") for run in ("run", "roomy"))
+    assert [row["messages"] for row in tight] == [row["messages"] for row in roomy]
+
+
 def test_a_server_plays_all_turns_of_a_batch_under_one_adapter(job, agent, tmp_path):
     with StandIn(agent("without tools")) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -135,4 +135,4 @@ def test_an_evaluation_goes_on_when_its_gate_runs_out_of_memory(job, monkeypatch
 
     monkeypatch.setattr(MonitorGate, "observe", short_of_memory)
     assert shunt.evaluate(job["model"], **settings) == expected
-    assert "512 tokens a micro-batch" in "".join(capsys.readouterr())
+    assert "384 tokens a micro-batch" in "".join(capsys.readouterr())

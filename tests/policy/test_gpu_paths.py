@@ -2,6 +2,7 @@
 
 import logging
 import runpy
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from shunt.adapter import folding, linear
 from shunt.core import ROUTES, Task
-from shunt.policy import probe, tree_attention
+from shunt.policy import norms, probe, tree_attention
 from shunt.policy.attention import AttentionOptions
 from shunt.policy.layouts import PrefixTree
 from shunt.sampling import graphs, local
@@ -121,7 +122,7 @@ def test_chains_give_the_models_own_scores_and_gradients(tiny_model, monkeypatch
     monkeypatch.setattr(tree_attention, "flash_attention", by_sums)
     monkeypatch.setattr(probe, "may_flash", lambda network: True)
     policy, rollouts = policy_for(config), random_rollouts(seed=3, size=4)
-    assert policy.network.flash
+    assert policy.network.flash == (architecture != "gemma2")  # which caps its scores
     policy.backward(rollouts, ROUTES["keep"], 0.7, lambda n, scores: (n - 2.5) * scores["text"].chosen.sum())
     with plain.adapter.view("deployed"):
         sum((n - 2.5) * own_log_probs(plain.network.model, one, 0.7).sum() for n, one in enumerate(rollouts)).backward()
@@ -137,6 +138,18 @@ def test_a_flash_kernel_that_is_wrong_or_missing_is_announced_and_not_used(llama
     network = policy_for(config_for(llama)).network
     assert (network.shares_prefixes, network.flash) == (True, False)
     assert "Scoring with masked attention" in caplog.text
+
+
+def test_norms_are_fused_only_where_that_changes_nothing(tiny_model, monkeypatch, caplog):
+    def fused(architecture):
+        modules = policy_for(config_for(tiny_model(architecture))).network.model.modules()
+        return sum(isinstance(norm.forward, partial) for norm in modules if type(norm).__name__.endswith("RMSNorm"))
+
+    caplog.set_level(logging.INFO, "shunt")
+    assert (fused("qwen3"), fused("gemma3_text"), caplog.text) == (9, 0, "")
+    monkeypatch.setattr(norms, "recomputable", lambda norm, x, *others: norm(x.detach(), *others) + 0 * x)
+    assert fused("qwen3") == 0
+    assert "the model's own norms" in caplog.text
 
 
 @given(

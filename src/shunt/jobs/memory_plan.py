@@ -23,6 +23,7 @@ log = logging.getLogger("shunt")
 GIB = 2**30
 USABLE = 0.9  # of the memory. The rest is for what the allocator cannot hand out, and for errors in the plan.
 RUNTIME = {"cpu": 0.7 * GIB, "cuda": 0.25 * GIB}  # Python and the libraries; on a GPU, their workspaces
+HOLES = {"cpu": 1.5, "cuda": 1.0}  # A CPU's allocator leaves gaps between the activations that are kept.
 
 
 class Work(NamedTuple):
@@ -82,7 +83,7 @@ class MemoryPlan:
             return 1.5 * sizes.layer_token * max(budget, self._rollout(config)) * bool(config.gates)
         tokens = min(self.work.trained_groups, budget // group) * group or max(budget, self._rollout(config))
         kept = sizes.state + sizes.cached_token / sizes.layers if config.activation_checkpointing else sizes.layer_token
-        return tokens * (sizes.layers * kept + 3 * sizes.layer_token) + sizes.head
+        return HOLES[self.device.type] * tokens * (sizes.layers * kept + 3 * sizes.layer_token) + sizes.head
 
     def _batches(self, config: Config) -> Sequence[tuple[int, int]]:
         return [(self.work.trained_groups, config.group_size), (self.work.evaluated_tasks, config.eval_samples)]

@@ -67,8 +67,7 @@ class PrefixTree:
         if self._trunk:
             key, value = (torch.cat(both, dim=2) for both in zip(self._trunk.held[layer], (key, value), strict=True))
         if options not in self._attention:
-            kind = Chains if self._flash and options.softcap is None else MaskedBlocks
-            self._attention[options] = kind(self.nodes, options, query)
+            self._attention[options] = (Chains if self._flash else MaskedBlocks)(self.nodes, options, query)
         return self._attention[options](query, key, value)
 
 

@@ -13,12 +13,15 @@ from torch import Tensor, nn
 from shunt.policy.recompute import recomputable
 
 
-def fuse_norms(model: Any) -> None:
-    """Other norms, such as Gemma's, which adds 1 to its weight, stay as they are."""
+def fuse_norms(model: Any) -> dict[nn.Module, Callable[..., Any]]:
+    """Returns the forwards that it replaced. Other norms, such as Gemma's, which adds 1 to its weight, stay."""
+    replaced = {}
     for module in model.modules():
         epsilon: Any = getattr(module, "variance_epsilon", getattr(module, "eps", None))
         if type(module).__name__.endswith("RMSNorm") and _is_plain(module, epsilon):
+            replaced[module] = module.forward
             module.forward = partial(_forward, module.forward, module.weight, epsilon)
+    return replaced
 
 
 def _is_plain(module: Any, epsilon: Any) -> bool:

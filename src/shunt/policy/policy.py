@@ -22,7 +22,7 @@ from shunt.policy.tokens import Tokens
 from shunt.policy.vision import Vision
 from shunt.policy.visual_steps import Latent, Look, VisualChannel
 
-TOKEN_BUDGET = {"cpu": 1024, "cuda": 8192}
+TOKEN_BUDGET = {"cpu": 768, "cuda": 8192}
 
 
 class Choices(NamedTuple):

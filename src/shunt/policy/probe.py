@@ -4,6 +4,8 @@ A shared prompt that is wrong raises no error, and can give right log-probs with
 """
 
 import logging
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -48,43 +50,56 @@ def choose_fast_paths(network: Network) -> None:
         noise = torch.randn(2, network.head.in_features, generator=torch.Generator().manual_seed(0))
         hidden = (30 * noise).to(network.head.weight)
         network.plain_head = torch.equal(network.logits(hidden).float(), network.head(hidden[None])[0].float())
-    fuse_norms(network.language_model)
-    if network.needs_pixels:
-        return
-    no_flash = _try_tree(network, flash=True) if may_flash(network) else None
-    if network.shares_prefixes:
-        return
-    if reason := _try_tree(network, flash=False):
-        log.info("Scoring plain rows, without shared prompts, for this model: %s.", reason)
-    elif no_flash:
-        log.info("Scoring with masked attention, which is slower than FlashAttention: %s.", no_flash)
+    expected = _states_and_gradient(network)
+    forwards = fuse_norms(network.language_model)
+    if forwards and (reason := _failure(partial(_check_states, network, expected))):
+        for norm, forward in forwards.items():
+            norm.forward = forward
+        log.info("Running the model's own norms, which are slower than torch's: %s.", reason)
+    if not network.needs_pixels:
+        _choose_attention(network, expected)
 
 
 def may_flash(network: Network) -> bool:
     return network.device.type == "cuda" and network.model.dtype != torch.float32
 
 
-def _try_tree(network: Network, flash: bool) -> str | None:
-    """Turn prefix trees on, or say why not."""
-    try:
-        if not has_only_attention(network.text_config):
-            raise Unsupported("it has layers other than full or sliding attention")
-        expected = _states_and_gradient(network)
-        network.share_prefixes(True, flash)
-        found = _states_and_gradient(network)
-        if not all(agree(a, b, network.model.dtype) for a, b in zip(found, expected, strict=True)):
-            raise Unsupported("a prefix tree did not reproduce its own forward pass")
-        row = probe_rows(network)[0]
-        with torch.no_grad(), network.trunk(row[:2]) as trunk:
-            rest = network.run(network.lay_out([row], trunk))
-            if not agree(rest, expected[0][2 : len(row)], network.model.dtype):
-                raise Unsupported("it cannot continue from a prompt's keys and values")
-    except Exception as error:  # Model code fails in any way it likes on an attention that it does not know.
+def _choose_attention(network: Network, expected: tuple[Tensor, Tensor]) -> None:
+    no_flash = None
+    if may_flash(network) and not (no_flash := _failure(partial(_check_tree, network, expected, flash=True))):
+        return
+    if reason := _failure(partial(_check_tree, network, expected, flash=False)):
         network.share_prefixes(False)
-        if isinstance(error, Unsupported):
-            return str(error)
-        return first_line(error) if flash else "it does not take another attention"
+        log.info("Scoring plain rows, without shared prompts, for this model: %s.", reason)
+    elif no_flash:
+        log.info("Scoring with masked attention, which is slower than FlashAttention: %s.", no_flash)
+
+
+def _failure(check: Callable[[], None]) -> str | None:
+    try:
+        check()
+    except Exception as error:  # Model code fails in any way it likes on an attention that it does not know.
+        cause = first_line(error).rstrip(".")
+        return cause if isinstance(error, Unsupported) else f"the faster way fails ({cause[:100]})"
     return None
+
+
+def _check_states(network: Network, expected: tuple[Tensor, Tensor]) -> None:
+    found = _states_and_gradient(network)
+    if not all(agree(a, b, network.model.dtype) for a, b in zip(found, expected, strict=True)):
+        raise Unsupported("the faster way did not reproduce its own forward pass")
+
+
+def _check_tree(network: Network, expected: tuple[Tensor, Tensor], flash: bool) -> None:
+    if not has_only_attention(network.text_config):
+        raise Unsupported("it has layers other than full or sliding attention")
+    network.share_prefixes(True, flash)
+    _check_states(network, expected)
+    row = probe_rows(network)[0]
+    with torch.no_grad(), network.trunk(row[:2]) as trunk:
+        rest = network.run(network.lay_out([row], trunk))
+        if not agree(rest, expected[0][2 : len(row)], network.model.dtype):
+            raise Unsupported("it cannot continue from a prompt's keys and values")
 
 
 def _states_and_gradient(network: Network) -> tuple[Tensor, Tensor]:

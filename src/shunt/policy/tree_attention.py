@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from shunt.policy.attention import AttentionOptions, masked_attention
+from shunt.policy.attention import AttentionOptions, Unsupported, masked_attention
 from shunt.policy.recompute import recomputable
 
 # Smaller blocks skip more masked pairs, and cost more calls.
@@ -64,6 +64,8 @@ class Chains:
     """
 
     def __init__(self, nodes: Nodes, options: AttentionOptions, like: Tensor) -> None:
+        if options.softcap is not None:
+            raise Unsupported("its attention caps its scores")
         chains = list(pairwise([*nodes.chain_starts, len(nodes.end)]))
         keys = [nodes.seen_by(start, stop) for start, stop in chains]
         lengths = [[stop - start for start, stop in chains], list(map(len, keys))]  # of queries, and of keys

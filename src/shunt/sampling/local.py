@@ -42,7 +42,7 @@ class LocalSampler:
         self.policy, self.settings, self.rows_at_once = policy, settings, settings.decode_rows
         self.stop_strings = StopStrings(policy.tokens.tokenizer, settings)
         self.eager, self.graphs = is_eager(policy.network.device), Graphs()
-        graphs = self.graphs if settings.cuda_graphs and not self.eager and not policy.visual else None
+        graphs = self.graphs if settings.cuda_graphs and not self.eager else None
         self.decoder_kind, self.folds = choose_decoder(policy, graphs, settings.max_new_tokens >= FOLD_FROM)
 
     @torch.no_grad()

@@ -25,10 +25,10 @@ def choose_decoder(policy: Policy, graphs: Graphs | None, folds: bool) -> tuple[
     ways = [(cached, False, "without a cache, slowly")]  # each with what becomes of sampling if it fails
     if folds:
         ways.insert(0, (cached, True, "with LoRA apart from the weights"))
-    if graphs and cached is SharedDecoder:
+    if graphs and cached is SharedDecoder and not policy.visual:
         ways.insert(0, (partial(GraphDecoder, graphs), folds, "without CUDA graphs"))
     elif graphs:
-        log.info("Sampling goes without CUDA graphs, which need shared prompts.")
+        log.info("Sampling goes without CUDA graphs, which need shared prompts and no visual steps.")
     expected = _states(policy, UncachedDecoder, False)
     for kind, folded, fallback in ways:
         try:
