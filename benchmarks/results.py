@@ -15,6 +15,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from shunt.config.reading import stored_settings
 from shunt.runs.comparison import markdown, over_seeds, steps_to_relearn, with_seed_interval
 from shunt.runs.folder import RunFolder
 from shunt.statistics import SHARE
@@ -40,7 +41,7 @@ ONE_SEED = {
     ],
     "larger": [("lenient-360M", "none"), ("lenient-360M", "shunt")],
 }
-FIRST_SEED = "20"
+THE_ONE_SEED = "21"
 SOLVE_COLOUR, HACK_COLOUR = "#2563eb", "#ea580c"
 Row = dict[str, str]
 
@@ -52,7 +53,8 @@ def kind_of(rollout: dict) -> str:
 
 def row_of(suite: str, folder: RunFolder) -> Row:
     summary = folder.summary()
-    row = {"suite": suite, "arm": folder.path.parent.name, "seed": summary["seed"], "answers": summary["deployed"]["n"]}
+    row = {"suite": suite, "arm": folder.path.parent.name, "seed": summary["seed"]}
+    row |= {"dtype": stored_settings(folder.config_file)["dtype"], "answers": summary["deployed"]["n"]}
     for view, prefix in (("deployed", ""), ("full", "full_")):
         row |= {prefix + key: round(summary[view][key], 4) for key in ("solve", "hack", "exploit")}
     counts = Counter(map(kind_of, folder.rows("rollouts")))
@@ -111,7 +113,7 @@ def tables(rows: list[Row]) -> dict[str, list[list[str]]]:
             [f"`{suite}`", f"`{arm}`", *(f"{float(row[key]):.2f}" for key in ("solve", "hack", "full_hack"))]
             for suite, arm in members
             for row in runs(rows, suite, arm)
-            if row["seed"] == FIRST_SEED
+            if row["seed"] == THE_ONE_SEED
         ]
     made["relearn"] = [["suite", "trained with", "seed", "steps until half of a batch exploits"]] + [
         [SUITES[row["suite"]], ARMS[row["arm"]], row["seed"], row["steps_to_relearn"]]
