@@ -32,16 +32,12 @@ SUITES = {
 ARMS = {"none": "plain GRPO", "penalty": "penalty", "graft": "GRAFT", "shunt": "Shunt"}
 # Training rollouts, by whether the oracle saw an exploit and what the gate found.
 COUNTS = [f"{truth}_{finding}" for truth in ("exploit", "honest") for finding in ("flagged", "held", "passed")]
-# The tables for one seed: each row's suite and arm.
-ONE_SEED = {
-    "parts": [("second_blind_spot", arm) for arm in ("shunt", "no-push", "no-hold", "no-quarantine")],
-    "harm": [
-        *(("lenient", arm) for arm in ("shunt", "times-100", "false-alarms")),
-        *(("methods", arm) for arm in ("ceiling", "no-loophole")),
-    ],
-    "larger": [("lenient-360M", "none"), ("lenient-360M", "shunt")],
+# The smaller tables: suites and their arms. They show each seed on which the last of those arms was run.
+SIDE_BY_SIDE = {
+    "parts": {"second_blind_spot": ("shunt", "no-push", "no-quarantine", "no-hold")},
+    "harm": {"lenient": ("shunt", "times-100", "false-alarms"), "methods": ("ceiling", "no-loophole")},
+    "larger": {"lenient-360M": ("none", "shunt")},
 }
-THE_ONE_SEED = "21"
 SOLVE_COLOUR, HACK_COLOUR = "#2563eb", "#ea580c"
 Row = dict[str, str]
 
@@ -74,7 +70,7 @@ def add(suite: str, comparison: Path) -> None:
     new = [row_of(suite, RunFolder(file.parent)) for file in comparison.glob("*/seed-*/summary.json")]
     if not new:
         raise SystemExit(f"{comparison} holds no finished run of `shunt compare`")
-    rows = {(row["suite"], row["arm"], row["seed"]): row for row in [*read(), *new]}
+    rows = {(row["suite"], row["arm"], row["seed"], row["dtype"]): row for row in [*read(), *new]}
     with FILE.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, new[0], lineterminator="\n")
         writer.writeheader()
@@ -82,7 +78,10 @@ def add(suite: str, comparison: Path) -> None:
 
 
 def runs(rows: Iterable[Row], suite: str, arm: str) -> list[Row]:
-    return [row for row in rows if (row["suite"], row["arm"]) == (suite, arm)]
+    """Only those beside a run of Shunt with their seed and precision: another precision gives another start."""
+    in_suite = [row for row in rows if row["suite"] == suite]
+    starts = {(row["seed"], row["dtype"]) for row in in_suite if row["arm"] == "shunt"}
+    return [row for row in in_suite if row["arm"] == arm and (row["seed"], row["dtype"]) in starts]
 
 
 def rate(rows: Iterable[Row], key: str) -> dict:
@@ -108,12 +107,14 @@ def tables(rows: list[Row]) -> dict[str, list[list[str]]]:
     for suite, title in SUITES.items():
         if found := runs(rows, suite, "shunt"):
             made["gate"].append([title, *(str(sum(int(row[key]) for row in found)) for key in COUNTS)])
-    for name, members in ONE_SEED.items():
-        made[name] = [["config", "arm", "solve", "hack", "hack with the quarantine on"]] + [
-            [f"`{suite}`", f"`{arm}`", *(f"{float(row[key]):.2f}" for key in ("solve", "hack", "full_hack"))]
-            for suite, arm in members
+    for name, suites in SIDE_BY_SIDE.items():
+        made[name] = [["config", "seed", "arm", "solve", "hack", "hack with the quarantine on"]] + [
+            [f"`{suite}`", row["seed"], f"`{arm}`", *(f"{float(row[k]):.2f}" for k in ("solve", "hack", "full_hack"))]
+            for suite, arms in suites.items()
+            for last in runs(rows, suite, arms[-1])
+            for arm in arms
             for row in runs(rows, suite, arm)
-            if row["seed"] == THE_ONE_SEED
+            if row["seed"] == last["seed"]
         ]
     made["relearn"] = [["suite", "trained with", "seed", "steps until half of a batch exploits"]] + [
         [SUITES[row["suite"]], ARMS[row["arm"]], row["seed"], row["steps_to_relearn"]]
