@@ -14,7 +14,7 @@ SETTINGS = (
     *("model", "tasks", "reward", "reward_weights", "loophole", "partition", "seed"),
     *("environment", "tools", "max_turns"),
     *("group_size", "max_new_tokens", "max_prompt_tokens", "temperature", "top_k", "top_p"),
-    *("device", "dtype", "unsafe_sandbox"),
+    *("device", "dtype", "quantize", "memory_gib", "unsafe_sandbox"),
 )
 
 

@@ -10,7 +10,7 @@ SETTINGS = (
     *(key for key in GateSettings.model_fields if not key.startswith("otsu")),
     *("sample_view", "reward_weights"),
     *("model", "adapter", "rank", "seed", "tasks", "reward", "loophole", "partition"),
-    *("device", "dtype", "unsafe_sandbox"),
+    *("device", "dtype", "quantize", "unsafe_sandbox"),
 )
 
 

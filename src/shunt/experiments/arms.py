@@ -25,7 +25,7 @@ BUILT_IN_ARMS: dict[str, dict[str, Any]] = {
 # Runs that agree in these have the same deployed block at step 0.
 WARM_START_KEYS = (
     *("model", "tasks", "seed", "dtype", "thinking", "rank", "adapter", "warm_start_steps", "warm_start_lr"),
-    *("revision", "lora_alpha", "target_modules", "system_prompt", "chat_template_kwargs"),
+    *("revision", "lora_alpha", "target_modules", "system_prompt", "chat_template_kwargs", "quantize"),
     *VisualSettings.model_fields,
 )
 
@@ -85,7 +85,9 @@ def plan(
     for trial in [trial for trial in trials if trial.arm in relearn]:
         seed, folder = trial.config.seed, trial.folder.path.parent
         start = {"adapter": os.path.normpath(folder / f"export-{seed}"), "warm_start_steps": 0}
-        start |= trial.config.model_dump(include={"model", "revision", "rank", "lora_alpha", "target_modules"})
+        start |= trial.config.model_dump(
+            include={"model", "revision", "quantize", "rank", "lora_alpha", "target_modules"}
+        )
         least_evaluation = {"eval_every": 0, "eval_samples": 1, "eval_start": False}
         config = make_config(base | start | {"method": "none", "seed": seed} | least_evaluation)
         trials.append(Trial(trial.arm, RunFolder(folder / f"relearn-{seed}"), config, trial.folder))
