@@ -213,3 +213,14 @@ def test_a_packed_product_is_the_linear_layers(dtype, transposed):
     weight, x = (torch.randn(24, 24, generator=torch.Generator().manual_seed(n)).to(dtype) for n in range(2))
     weight, bias = weight.T if transposed else weight, x[0]
     torch.testing.assert_close(fast_product(weight, bias)(x), torch.nn.functional.linear(x, weight, bias))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_model_loads_and_answers_with_gradients_off(llama, mode, dtype):
+    settings = {"device": "cpu", "dtype": dtype, "max_new_tokens": 16, "top_k": 1}
+    with mode():
+        model = shunt.load(llama, **settings)
+        answer = model.ask("Hello")
+    assert answer == model.ask("Hello")
+    assert model._policy.network.shares_prefixes

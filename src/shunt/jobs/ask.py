@@ -11,6 +11,7 @@ from shunt.config.sections import SamplingSettings
 from shunt.core import InputError, Prompt, Task, derive_seed
 from shunt.data.images import Box, with_images
 from shunt.jobs.assembly import build_policy, build_tokens, start_from_export
+from shunt.jobs.run import our_torch_settings
 from shunt.policy.loading import choose_device, read_config, takes_images, with_dtype
 from shunt.runs.saved import settings_of_model
 from shunt.sampling.local import LocalSampler
@@ -35,9 +36,10 @@ class Model:
                 _ = tokens.processor
             except InputError:  # It may lack torchvision. Text works without; a question with images will raise.
                 images = False
-        self._policy = build_policy(config, tokens, device, images)
-        start_from_export(self._policy, config)
-        self._sampler = LocalSampler(self._policy, SamplingSettings.of(config))
+        with our_torch_settings(device):
+            self._policy = build_policy(config, tokens, device, images)
+            start_from_export(self._policy, config)
+            self._sampler = LocalSampler(self._policy, SamplingSettings.of(config))
 
     def ask(self, prompt: Prompt, images: Sequence[Any] = (), seed: int = 0) -> Answer:
         """Sample one answer. A string is a user's message; images are paths or PIL images."""

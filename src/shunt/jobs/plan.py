@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from shunt.config.reading import make_config, overridden, read_settings
+from shunt.core import InputError
 from shunt.data.splits import MOST_HELD_OUT
 from shunt.jobs.memory_plan import Work, fitted
 from shunt.policy.loading import choose_device, with_dtype
@@ -17,6 +18,8 @@ def plan(file: str | None, flags: Mapping[str, Any]) -> None:
     if config.device == "cuda" and config.memory_gib:
         device = torch.device("cuda")
         config = config.model_copy(update={"dtype": config.dtype.replace("auto", "bfloat16")})
+    elif config.device == "cuda" and not torch.cuda.is_available():
+        raise InputError("there is no GPU here to ask; say how much memory it has, with --memory-gib")
     else:
         config = with_dtype(config, device := choose_device(config.device))
     with Display().open():

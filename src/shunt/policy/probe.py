@@ -50,7 +50,11 @@ def choose_fast_paths(network: Network) -> None:
         noise = torch.randn(2, network.head.in_features, generator=torch.Generator().manual_seed(0))
         hidden = (30 * noise).to(network.head.weight)
         network.plain_head = torch.equal(network.logits(hidden).float(), network.head(hidden[None])[0].float())
-    expected = _states_and_gradient(network)
+    try:
+        expected = _states_and_gradient(network)
+    except RuntimeError as error:  # A job that only samples needs no backward pass.
+        log.info("Scoring plain rows, since no faster way can be checked: %s", first_line(error))
+        return
     forwards = fuse_norms(network.language_model)
     if forwards and (reason := _failure(partial(_check_states, network, expected))):
         for norm, forward in forwards.items():
@@ -102,6 +106,7 @@ def _check_tree(network: Network, expected: tuple[Tensor, Tensor], flash: bool) 
             raise Unsupported("it cannot continue from a prompt's keys and values")
 
 
+@torch.enable_grad()
 def _states_and_gradient(network: Network) -> tuple[Tensor, Tensor]:
     """Each row's hidden states, and the gradient that they send to a scale on the embeddings."""
     rows = probe_rows(network)
