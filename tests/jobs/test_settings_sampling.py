@@ -22,6 +22,7 @@ from shunt.sampling.draw import draw
 from shunt.sampling.local import LocalSampler
 from shunt.sampling.stop_strings import StopStrings
 from shunt.sampling.vllm import VllmSampler
+from shunt.sampling.vllm_check import check_server
 
 TASKS, SEEDS = [Task(0, "one"), Task(1, "another")], [range(6), range(6, 12)]
 
@@ -87,7 +88,7 @@ def test_vllm_gets_stop_strings_min_p_and_alpha(llama, fault):
             policy, server.fault = policy_for(config), fault
             free = sample(VllmSampler(policy, config))
             sampler = VllmSampler(policy, config.model_copy(update={"stop": (stops := ascii_pairs(free))}))
-            sampler.check_server(config.guard_limits("float32"))
+            check_server(policy, sampler.settings, 64, 1, config.guard_limits("float32"))
             assert_ends_at_the_first_stop_string(policy, sample(sampler), free, stops)
         finally:
             server.shutdown()
