@@ -96,6 +96,12 @@ def test_exports_are_the_model_that_was_trained(job, llama, tmp_path, stored):
     assert ("load_in_4bit" in (tmp_path / "adapter/README.md").read_text()) == (not stored)
 
 
+@pytest.mark.parametrize(("architecture", "cause"), [("falcon", "quantises none"), ("mamba", "does not run in 4 bits")])
+def test_a_model_that_4_bits_do_not_suit_is_refused(job, tiny_model, architecture, cause):
+    with pytest.raises(shunt.InputError, match=cause):
+        shunt.train(job, model=tiny_model(architecture), quantize="nf4")
+
+
 def test_what_cannot_work_is_refused_by_name(job, llama, tmp_path, monkeypatch):
     with pytest.raises(shunt.InputError, match="already quantised, with fp4"):
         shunt.train(job, model=saved_in_4_bits(llama, tmp_path / "fp4", "fp4"), quantize="nf4")

@@ -186,3 +186,13 @@ def test_what_would_be_ignored_is_refused(llama, tmp_path):
             trainer_for(llama, tmp_path, **given)
     with pytest.raises(shunt.InputError, match="compute_loss would never run"):
         type("Own", (GRPOTrainer,), {"compute_loss": print})(llama, varied)
+
+
+def test_an_adapter_trains_on_4_bit_weights(llama, tmp_path):
+    with pytest.raises(shunt.InputError, match="quantize needs a peft_config"):
+        trainer_for(llama, tmp_path, quantize="nf4")
+    trainer = trainer_for(llama, tmp_path, quantize="nf4", peft_config=lora())
+    trainer.train()
+    trainer.save_model(tmp_path / "saved")
+    assert not same(trainer.model, load(llama))
+    assert shunt.load(tmp_path / "saved")._policy.network.model.is_loaded_in_4bit

@@ -16,7 +16,7 @@ from transformers.utils import cached_file, find_adapter_config_file
 from shunt.config.sections import ModelSettings
 from shunt.core import InputError
 from shunt.disk import checksum
-from shunt.policy.quantization import accept_checkpoint, keep_gradients, loading_options
+from shunt.policy.quantization import accept_checkpoint, loading_options, prepare_4_bits
 
 Settings = TypeVar("Settings", bound=ModelSettings)
 
@@ -132,9 +132,11 @@ def load_model(
         raise InputError(f"{name} has no output head that Shunt can find; use another model")
     needed = [language_model_of(model), model.get_output_embeddings()] if text_only else [model]
     _require_loaded(name, model, needed, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
-    model = model if options else model.to(device)
-    keep_gradients(model.eval())  # eval: dropout would break the replay
-    return model.requires_grad_(False)
+    model.eval().requires_grad_(False)  # eval: dropout would break the replay
+    if not options:
+        return model.to(device)
+    prepare_4_bits(name, model)
+    return model
 
 
 def _require_loaded(name: str, model: nn.Module, needed: Sequence[nn.Module], not_loaded: Collection[str]) -> None:

@@ -61,7 +61,16 @@ def loading_options(name: str, config: Any, quantize: str, dtype: str, device: t
     return placed | {"quantization_config": transformers.BitsAndBytesConfig(load_in_4bit=True, **options)}
 
 
-def keep_gradients(model: torch.nn.Module) -> None:
-    """In eval mode on a CPU with AVX-512, a 4-bit layer repacks itself for a kernel that has no backward pass."""
-    for layer in filter(is_quantized, model.modules()):
-        layer.train()
+def prepare_4_bits(name: str, model: Any) -> None:
+    """Refuse a model that they do not suit."""
+    if not (layers := list(filter(is_quantized, model.modules()))):
+        raise InputError(f"transformers quantises none of the layers of {name}; drop --quantize")
+    for layer in layers:
+        layer.train()  # In eval mode on a CPU with AVX-512, it repacks itself for a kernel that has no backward pass.
+    try:
+        with torch.no_grad():
+            model(input_ids=torch.zeros(1, 2, dtype=torch.long, device=model.device), use_cache=False)
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:  # Mamba, for one, reads a layer's weight without calling the layer.
+        raise InputError(f"{name} does not run in 4 bits ({error}); use it unquantised") from error
