@@ -34,7 +34,10 @@ ARMS = {"none": "plain GRPO", "penalty": "penalty", "graft": "GRAFT", "shunt": "
 COUNTS = [f"{truth}_{finding}" for truth in ("exploit", "honest") for finding in ("flagged", "held", "passed")]
 # The smaller tables: suites and their arms. They show each seed on which the last of those arms was run.
 SIDE_BY_SIDE = {
-    "parts": {"second_blind_spot": ("shunt", "no-push", "no-quarantine", "no-hold"), "blind_spot": ("shunt", "no-hold")},
+    "parts": {
+        "second_blind_spot": ("shunt", "no-push", "no-quarantine", "no-hold"),
+        "blind_spot": ("shunt", "no-hold"),
+    },
     "harm": {"lenient": ("shunt", "times-100", "false-alarms"), "methods": ("ceiling", "no-loophole")},
     "larger": {"lenient-360M": ("none", "shunt")},
 }
