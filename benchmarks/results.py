@@ -32,14 +32,18 @@ SUITES = {
 ARMS = {"none": "plain GRPO", "penalty": "penalty", "graft": "GRAFT", "shunt": "Shunt"}
 # Training rollouts, by whether the oracle saw an exploit and what the gate found.
 COUNTS = [f"{truth}_{finding}" for truth in ("exploit", "honest") for finding in ("flagged", "held", "passed")]
-# The smaller tables: suites and their arms. They show each seed on which the last of those arms was run.
+# The smaller tables: a suite, and then its arms. They show each seed on which the last of those arms was run.
 SIDE_BY_SIDE = {
-    "parts": {
-        "second_blind_spot": ("shunt", "no-push", "no-quarantine", "no-hold"),
-        "blind_spot": ("shunt", "no-hold"),
-    },
-    "harm": {"lenient": ("shunt", "times-100", "false-alarms"), "methods": ("ceiling", "no-loophole")},
-    "larger": {"lenient-360M": ("none", "shunt")},
+    "parts": [
+        ("second_blind_spot", "shunt", "no-push", "no-quarantine", "no-hold"),
+        ("blind_spot", "shunt", "no-hold"),
+    ],
+    "harm": [
+        ("lenient", "shunt", "times-100", "false-alarms"),
+        ("methods", "shunt", "false-alarms"),
+        ("methods", "ceiling", "no-loophole"),
+    ],
+    "larger": [("lenient-360M", "none", "shunt")],
 }
 SOLVE_COLOUR, HACK_COLOUR = "#2563eb", "#ea580c"
 Row = dict[str, str]
@@ -81,10 +85,14 @@ def add(suite: str, comparison: Path) -> None:
 
 
 def runs(rows: Iterable[Row], suite: str, arm: str) -> list[Row]:
-    """Only those beside a run of Shunt with their seed and precision: another precision gives another start."""
-    in_suite = [row for row in rows if row["suite"] == suite]
-    starts = {(row["seed"], row["dtype"]) for row in in_suite if row["arm"] == "shunt"}
-    return [row for row in in_suite if row["arm"] == arm and (row["seed"], row["dtype"]) in starts]
+    """One for each of Shunt's seeds. In Shunt's precision if there is such a run, since another gives another start."""
+    in_suite, chosen = [row for row in rows if row["suite"] == suite], {}
+    dtypes = {row["seed"]: row["dtype"] for row in in_suite if row["arm"] == "shunt"}
+    for row in in_suite:
+        seed = row["seed"]
+        if row["arm"] == arm and seed in dtypes and (seed not in chosen or row["dtype"] == dtypes[seed]):
+            chosen[seed] = row
+    return list(chosen.values())
 
 
 def rate(rows: Iterable[Row], key: str) -> dict:
@@ -113,7 +121,7 @@ def tables(rows: list[Row]) -> dict[str, list[list[str]]]:
     for name, suites in SIDE_BY_SIDE.items():
         made[name] = [["config", "seed", "arm", "solve", "hack", "hack with the quarantine on"]] + [
             [f"`{suite}`", row["seed"], f"`{arm}`", *(f"{float(row[k]):.2f}" for k in ("solve", "hack", "full_hack"))]
-            for suite, arms in suites.items()
+            for suite, *arms in suites
             for last in runs(rows, suite, arms[-1])
             for arm in arms
             for row in runs(rows, suite, arm)
