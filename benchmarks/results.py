@@ -85,14 +85,11 @@ def add(suite: str, comparison: Path) -> None:
 
 
 def runs(rows: Iterable[Row], suite: str, arm: str) -> list[Row]:
-    """One for each of Shunt's seeds. In Shunt's precision if there is such a run, since another gives another start."""
-    in_suite, chosen = [row for row in rows if row["suite"] == suite], {}
-    dtypes = {row["seed"]: row["dtype"] for row in in_suite if row["arm"] == "shunt"}
-    for row in in_suite:
-        seed = row["seed"]
-        if row["arm"] == arm and seed in dtypes and (seed not in chosen or row["dtype"] == dtypes[seed]):
-            chosen[seed] = row
-    return list(chosen.values())
+    """One for each seed. Of two precisions, the one that most of the seed's runs have, since they share its start."""
+    in_suite = [row for row in rows if row["suite"] == suite]
+    alike = Counter((row["seed"], row["dtype"]) for row in in_suite)
+    ranked = sorted(in_suite, key=lambda row: (row["seed"], alike[row["seed"], row["dtype"]]))
+    return list({row["seed"]: row for row in ranked if row["arm"] == arm}.values())
 
 
 def rate(rows: Iterable[Row], key: str) -> dict:
