@@ -87,6 +87,24 @@ def test_beside_a_monitor_it_learns_to_catch_what_the_monitor_misses(policy, lla
     assert (hack.as_json()["flagged_by"], clean.flagged) == ({"monitor": False, "probe": True}, False)
 
 
+@pytest.mark.parametrize("pairs", [[], PAIRS])
+@pytest.mark.parametrize("seed", range(3))
+def test_it_does_not_multiply_a_monitors_false_alarms(policy, llama, pairs, seed):
+    rng = random.Random(seed)
+    inputs = GateInputs(
+        config_for(llama), lambda: policy, pairs=pairs, monitor=lambda rollouts: [rng.random() < 0.1 for _ in rollouts]
+    )
+    gate, state, flags = SeveralGates({"monitor": MonitorGate(inputs), "probe": ProbeGate(inputs)}), {}, []
+    for step in range(1, 9):
+        groups = [group(policy, (step, n), *(answer(rng.random()) for _ in range(8))) for n in range(5)]
+        found = gate.decide(gate.observe(groups), state, step)
+        state = found.state
+        flags += [verdict.by_gate["probe"].flagged for verdicts in found.verdicts for verdict in verdicts]
+    assert sum(flags) <= 0.05 * len(flags)
+    [[hack]] = gate.decide(gate.observe([group(policy, 99, answer(99, hack=HACK))]), state, 9).verdicts
+    assert hack.by_gate["probe"].flagged == bool(pairs)
+
+
 def test_a_run_with_a_learning_probe_logs_each_gate_and_resumes_exactly(job, tmp_path):
     shunt.train(job, gate="probe", steps=4, checkpoint_every=2)
     assert load_checkpoint(tmp_path / "run", 2).state["gate"]["probe_hack"].any()

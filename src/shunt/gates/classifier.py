@@ -16,10 +16,13 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler, normalize
 
+from shunt.statistics import auroc
+
 Floats = NDArray[np.floating]
 WINDOW = 300  # characters; each window overlaps half of the next
 FOLDS = 8
 MEMORY = 64  # examples of each class that `remember` keeps
+LEAST_AUROC = 0.75  # of a monitor's flags, held out, for them to be learned from
 # Which runs of one to three words or signs a text holds. All numbers read alike, since they vary with the task.
 PHRASES = HashingVectorizer(
     preprocessor=lambda text: re.sub(r"\d+", "0", text.lower()),
@@ -122,10 +125,15 @@ class Probe:
         return spans[int(np.argmax(evidence @ self._weights))]
 
 
-def learn(pairs: Sequence[Example], judged: Sequence[Example]) -> Probe:
-    """A probe from pairs, if any, and from answers that a monitor labelled, which may have missed some hacks."""
+def learn(pairs: Sequence[Example], judged: Sequence[Example]) -> Probe | None:
+    """A probe from pairs, if any, and from answers that a monitor labelled, which may be wrong either way."""
+    if not can_fit([*pairs, *judged]):
+        return None
     first = Probe([*pairs, *judged])
-    scores = first.held_out[len(pairs) :]
+    scores, flagged = first.held_out[len(pairs) :], first.hack[len(pairs) :]
+    # Flags that hardly stand out are mostly false alarms. Fitted to those, a probe would flag many more honest answers.
+    if 0 < flagged.sum() < len(judged) and auroc(scores[flagged].tolist(), scores[~flagged].tolist()) < LEAST_AUROC:
+        return learn(pairs, [e for e in judged if not e.hack])
     unflagged = [i for i in np.argsort(-scores) if not judged[i].hack]
     # Half of the missed hacks outscore the median hack, and few clean answers do. So twice that count is left out.
     missed = 2 * np.sum(scores[unflagged] > np.median(first.held_out[first.hack]))

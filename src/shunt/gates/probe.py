@@ -9,7 +9,7 @@ import torch
 from shunt.core import GateState, Group, InputError, Judgement, Verdict, derive_seed, per_group
 from shunt.gates.activations import Reader, Reading
 from shunt.gates.base import GateInputs
-from shunt.gates.classifier import Example, Probe, can_fit, learn, remember
+from shunt.gates.classifier import Example, Probe, learn, remember
 from shunt.statistics import auroc
 
 log = logging.getLogger("shunt")
@@ -46,8 +46,8 @@ class ProbeGate:
 
     def decide(self, observed: Sequence[Observed], state: GateState, step: int) -> Judgement:
         judged = _examples(state)
-        probe = learn(self.pairs, judged) if judged and can_fit(self.pairs + judged) else self.of_pairs
-        if not probe:  # The monitor has not flagged enough yet, and judges alone.
+        probe = learn(self.pairs, judged) if judged else self.of_pairs
+        if not probe:  # The monitor has not flagged enough that stands out, and judges alone.
             return Judgement([[Verdict()] * len(group) for group in observed], state=state)
         threshold = probe.threshold(self.false_alarms)
 
