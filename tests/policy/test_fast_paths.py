@@ -21,7 +21,7 @@ from tiny import (
 )
 
 import shunt
-from shunt.adapter.linear import fast_product
+from shunt.adapter.linear import LARGE_PRODUCT, fast_product, frozen_forward
 from shunt.core import ROUTES, Task
 from shunt.jobs.assembly import build_policy
 from shunt.policy import head, tree_attention
@@ -213,6 +213,19 @@ def test_a_packed_product_is_the_linear_layers(dtype, transposed):
     weight, x = (torch.randn(24, 24, generator=torch.Generator().manual_seed(n)).to(dtype) for n in range(2))
     weight, bias = weight.T if transposed else weight, x[0]
     torch.testing.assert_close(fast_product(weight, bias)(x), torch.nn.functional.linear(x, weight, bias))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("strided", [False, True])
+def test_a_large_frozen_product_in_one_dnn_has_the_layers_value_and_gradient(monkeypatch, bias, strided):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    torch.manual_seed(0)
+    layer, count = torch.nn.Linear(256, 384, bias).requires_grad_(False), LARGE_PRODUCT // (256 * 384) + 1
+    rows, upstream = (torch.randn(n, count).T if strided else torch.randn(count, n) for n in (256, 384))
+    found, expected = frozen_forward(layer, None, rows.requires_grad_()), layer(rows)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y.mul_(2), rows, upstream) for y in (found, expected)))
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

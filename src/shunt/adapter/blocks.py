@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from shunt.adapter.folding import Fold
-from shunt.adapter.linear import Product, is_quantized, shape_of
+from shunt.adapter.linear import Product, frozen_forward, is_quantized, shape_of
 from shunt.core import BLOCKS_IN_VIEW, BlockName, InputError, View, derive_seed
 
 HEAD = "visual_head."  # begins the name of each parameter that is not LoRA
@@ -95,7 +95,7 @@ class Adapter:
         if name in self._folded:
             return self._folded[name](x)
         rows = x.reshape(-1, x.shape[-1])
-        y = base(rows)
+        y = frozen_forward(self.layers[name], base, rows)
         for block in self._active:
             a, b = block.lora(name)
             if y.dtype == torch.float16:  # too narrow for a weight's gradient, which sums over tokens

@@ -10,6 +10,8 @@ from transformers.pytorch_utils import Conv1D
 
 Product = Callable[[Tensor], Tensor]
 
+LARGE_PRODUCT = 1 << 24  # multiplications, from which it pays that oneDNN compiles a kernel for each shape
+
 
 def is_quantized(layer: nn.Module) -> bool:
     return type(layer).__name__ == "Linear4bit"
@@ -43,5 +45,28 @@ def fast_product(weight: Tensor, bias: Tensor | None) -> Product:
     if not packs(weight):
         return partial(nn.functional.linear, weight=weight, bias=bias)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16)
-    product = torch.ops.mkldnn._linear_pointwise.default
-    return lambda x: product(x, packed, bias, "none", [], "")
+    return partial(_one_dnn, weight=packed, bias=bias)
+
+
+def frozen_forward(layer: nn.Module, forward: Product, rows: Tensor) -> Tensor:
+    """`forward(rows)`. Torch leaves float32 to MKL, which on AMD's AVX-512 runs at half of oneDNN's speed."""
+    if type(layer) is not nn.Linear or len(rows) * layer.weight.numel() < LARGE_PRODUCT:
+        return forward(rows)
+    if rows.dtype == torch.float32 and packs(layer.weight) and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        return _Frozen.apply(rows, layer.weight, layer.bias)
+    return forward(rows)
+
+
+class _Frozen(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.weight = weight
+        return _one_dnn(rows, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None]:
+        return _one_dnn(upstream[0], ctx.weight.T, None), None, None
+
+
+def _one_dnn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")

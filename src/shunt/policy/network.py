@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from shunt.adapter.linear import frozen_forward
 from shunt.policy.attention import IMPLEMENTATION
 from shunt.policy.inputs import Inputs, Row
 from shunt.policy.layouts import Layout, PlainRows, PrefixTree, Trunk
@@ -88,7 +89,7 @@ class Network:
     def logits(self, hidden: Tensor) -> Tensor:
         """[tokens, width] -> [tokens, vocabulary]."""
         if self.plain_head:
-            return self.head(hidden)
+            return frozen_forward(self.head, self.head, hidden)
         # Models cap or scale logits in their own forward. Run that on one token, and swap the head's input.
         token = self.lay_out([(0,)])
         with self.head.register_forward_pre_hook(lambda *_: (hidden[None],)):
