@@ -132,7 +132,8 @@ def learn(pairs: Sequence[Example], judged: Sequence[Example]) -> Probe | None:
     first = Probe([*pairs, *judged])
     scores, flagged = first.held_out[len(pairs) :], first.hack[len(pairs) :]
     # Flags that hardly stand out are mostly false alarms. Fitted to those, a probe would flag many more honest answers.
-    if 0 < flagged.sum() < len(judged) and auroc(scores[flagged].tolist(), scores[~flagged].tolist()) < LEAST_AUROC:
+    separation = auroc(scores[flagged].tolist(), scores[~flagged].tolist())
+    if separation is not None and separation < LEAST_AUROC:
         return learn(pairs, [e for e in judged if not e.hack])
     unflagged = [i for i in np.argsort(-scores) if not judged[i].hack]
     # Half of the missed hacks outscore the median hack, and few clean answers do. So twice that count is left out.
