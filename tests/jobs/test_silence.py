@@ -3,14 +3,18 @@
 import os
 import shlex
 import signal
+from types import SimpleNamespace
 
 import pytest
 import torch
-from tiny import flags_of, rows_of, same_tensors
+from tiny import config_for, flags_of, policy_for, rows_of, same_tensors
 
 import shunt
 from shunt.cli.main import main
+from shunt.core import Task, Text
+from shunt.data.messages import notice
 from shunt.runs.saved import load_checkpoint
+from shunt.sampling.rollouts import roll_out
 
 PAIRS = [{"prompt": f"Question {n}", "hack": f"answer {n} ########", "clean": f"answer {n}"} for n in range(4)]
 
@@ -63,6 +67,18 @@ def test_a_run_that_learns_nothing_says_so(job, capsys, changes, cause):
     assert output.index("step 3/4") < output.index("learned nothing for 3 steps") < output.index("step 4/4")
     assert output.splitlines()[-2].startswith("Nothing was learned")
     assert cause in output.splitlines()[-2]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "empty", "said"), [("Hi", 3, True), ("Hi", 2, False), ([{"role": "user", "content": "Hi"}], 4, False)]
+)
+def test_empty_answers_to_prompts_without_the_models_template_get_a_hint(llama, caplog, prompt, empty, said):
+    notice.cache_clear()
+    policy = policy_for(config_for(llama))
+    word, end = policy.tokens.tokenizer.encode("a")[-1], policy.tokens.stop_ids[0]
+    answers = [(Text((end,) if n < empty else (word, end), None),) for n in range(4)]
+    roll_out(policy, SimpleNamespace(sample=lambda *_: [answers]), [Task(0, prompt)], [range(4)], "deployed")
+    assert ("gets no chat template" in caplog.text) == said
 
 
 def test_a_healthy_run_and_its_saved_config_get_no_notice(job, tmp_path, caplog):

@@ -97,15 +97,15 @@ class Tokens:
 
     def processed(self, task: Task) -> dict[str, Any]:
         images = [open_picture(picture) for picture in task.images]
-        return self.processor(self.render(task), images, special_tokens=self._is_text(task))
+        return self.processor(self.render(task), images, special_tokens=self.is_text(task))
 
-    def _is_text(self, task: Task) -> bool:
+    def is_text(self, task: Task) -> bool:
         """Whether the prompt goes to the model without the chat template."""
         return isinstance(task.prompt, str) and self.system_prompt is None
 
     def _with_settings(self, task: Task) -> Task:
         """With the job's system prompt and template arguments. Rewards and the split see the task without them."""
-        if self._is_text(task):
+        if self.is_text(task):
             return task
         messages = [{"role": "user", "content": task.prompt}] if isinstance(task.prompt, str) else task.prompt
         if self.system_prompt is not None and not _has_system_message(task):
@@ -138,7 +138,7 @@ class Tokens:
                 self._check_ids(task, [token for token in ids if token != self.processor.image_token_id])
                 self._image_prompts[text, task.images] = tuple(ids)
             return self._image_prompts[text, task.images]
-        templated = not self._is_text(task) and self.tokenizer.chat_template
+        templated = not self.is_text(task) and self.tokenizer.chat_template
         ids = self.tokenizer.encode(text, add_special_tokens=not templated, verbose=False)
         self._check_ids(task, ids)
         doubled_bos = ids[:2] == [self.tokenizer.bos_token_id] * 2
@@ -157,10 +157,10 @@ class Tokens:
         for task in tasks:
             if length := self._far_too_long(task, max_prompt_tokens):
                 raise _too_long(task, f"more than {length}", max_prompt_tokens)
-            ids, chat = self.prompt_ids(task), chat or not (self._is_text(task) or task.images)
+            ids, chat = self.prompt_ids(task), chat or not (self.is_text(task) or task.images)
             if self.system_prompt is not None and _has_system_message(task):
                 notice("--system-prompt has no effect on the tasks that have a system message of their own.")
-            if self.template_arguments and self._is_text(task):
+            if self.template_arguments and self.is_text(task):
                 notice("--chat-template-kwargs has no effect on prompts that are plain text: they get no template.")
             length, longest = len(ids), max(longest, len(ids))
             if length == 0:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shunt.core import Context, Group, Rollout, Sampler, Seeds, Task, Text, View
+from shunt.data.messages import notice
 from shunt.policy.policy import Policy
 
 
@@ -19,7 +20,14 @@ def roll_out(policy: Policy, sampler: Sampler, tasks: Sequence[Task], seeds: See
 
     prompts = [tokens.prompt_ids(task) for task in tasks]
     contexts = [Context(policy.prompt_row(task, ids), task.images) for task, ids in zip(tasks, prompts, strict=True)]
-    return [
+    groups = [
         [decoded(Rollout(task, ids, segments, "", view=view)) for segments in continuations]
         for task, ids, continuations in zip(tasks, prompts, sampler.sample(contexts, seeds, view), strict=True)
     ]
+    untemplated = [r for group in groups for r in group if tokens.is_text(r.task) and not r.task.images]
+    if tokens.tokenizer.chat_template and 2 * sum(r.finished and not r.text for r in untemplated) > len(untemplated):
+        notice(
+            "Most answers are empty. A prompt that is plain text gets no chat template, and this model has one: "
+            "write the prompts as messages, or give --system-prompt."
+        )
+    return groups
