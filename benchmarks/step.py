@@ -82,9 +82,8 @@ def compare(case: Case, micro_batch: int) -> None:
     default = measure("Shunt, a quarter flagged", replace(case, settings=DEFAULT))
     print(f"  the default method costs {default / plain:.2f}×", flush=True)
     if not GPU:
-        lean = replace(case, steps=1)
-        measure("Shunt, checkpointing", replace(lean, settings=NONE | {"activation_checkpointing": True}))
-        measure("TRL, checkpointing", as_trl(lean, per_device_train_batch_size=1, gradient_checkpointing=True))
+        measure("Shunt, checkpointing", replace(case, settings=NONE | {"activation_checkpointing": True}))
+        measure("TRL, checkpointing", as_trl(case, per_device_train_batch_size=1, gradient_checkpointing=True))
     if not GPU and case.dtype == "float32":
         least = limit(case)
         print(f"  the limit is {least:.1f} s, {least / plain:.0%} of the step", flush=True)

@@ -26,8 +26,9 @@ from shunt.jobs.inputs import JobInputs
 from shunt.jobs.memory_plan import Work, fitted
 from shunt.methods.presets import build_method
 from shunt.methods.shield import PrimedShield
+from shunt.policy.allocator import keep_freed_memory
 from shunt.policy.chat_setup import ChatSetup
-from shunt.policy.loading import keep_freed_memory, load_model
+from shunt.policy.loading import load_model
 from shunt.policy.network import Network
 from shunt.policy.policy import Policy
 from shunt.policy.probe import choose_fast_paths

@@ -16,7 +16,7 @@ from shunt.config.reading import flag
 from shunt.config.whole import Config
 from shunt.core import InputError
 from shunt.policy.footprint import Footprint
-from shunt.policy.policy import TOKEN_BUDGET
+from shunt.policy.policy import token_budget
 
 log = logging.getLogger("shunt")
 
@@ -77,7 +77,7 @@ class MemoryPlan:
         return max(found, key=sum)
 
     def _scoring(self, config: Config) -> float:
-        sizes, prompt, budget = self.sizes, self.work.longest_prompt, self._budget(config)
+        sizes, prompt, budget = self.sizes, self.work.longest_prompt, token_budget(config, self.device)
         group = prompt + config.group_size * config.max_new_tokens
         if not self.work.trained_groups:  # Only a gate reads, and keeps nothing.
             return 1.5 * sizes.layer_token * max(budget, self._rollout(config)) * bool(config.gates)
@@ -87,9 +87,6 @@ class MemoryPlan:
 
     def _batches(self, config: Config) -> Sequence[tuple[int, int]]:
         return [(self.work.trained_groups, config.group_size), (self.work.evaluated_tasks, config.eval_samples)]
-
-    def _budget(self, config: Config) -> int:
-        return config.micro_batch_tokens or TOKEN_BUDGET[self.device.type]
 
     def _rollout(self, config: Config) -> int:
         return self.work.longest_prompt + config.max_new_tokens
@@ -103,8 +100,8 @@ class MemoryPlan:
             if needs.sampling and rows > 1:
                 step = config.group_size if rows >= 2 * config.group_size else 1
                 cuts.append((needs.sampling, {"decode_rows": rows * 7 // 8 // step * step}))
-            if self._budget(now) > self._rollout(now):
-                cuts.append((needs.scoring, {"micro_batch_tokens": max(self._budget(now) // 2, self._rollout(now))}))
+            if (budget := token_budget(now, self.device)) > self._rollout(now):
+                cuts.append((needs.scoring, {"micro_batch_tokens": max(budget // 2, self._rollout(now))}))
             elif self.work.trained_groups and not now.activation_checkpointing:
                 cuts.append((needs.scoring, {"activation_checkpointing": True}))
             if not cuts:

@@ -1,8 +1,6 @@
 """Finds a base model, and the device and precision to run it in."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,14 +25,6 @@ def choose_device(name: str) -> torch.device:
     if name == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-
-
-def keep_freed_memory() -> None:
-    """By default glibc hands activations back to the system, and every micro-batch faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
 def with_dtype(config: Settings, device: torch.device) -> Settings:

@@ -22,7 +22,11 @@ from shunt.policy.tokens import Tokens
 from shunt.policy.vision import Vision
 from shunt.policy.visual_steps import Latent, Look, VisualChannel
 
-TOKEN_BUDGET = {"cpu": 768, "cuda": 8192}
+
+def token_budget(settings: ModelSettings, device: torch.device) -> int:
+    """On a CPU, the default's activations fit in the memory that sampling has freed. 16 bits take half as much."""
+    usual = 8192 if device.type == "cuda" else 384 if settings.dtype == "float32" else 768
+    return settings.micro_batch_tokens or usual
 
 
 class Choices(NamedTuple):
@@ -55,7 +59,7 @@ class Policy:
         seed: int,
     ) -> None:
         self.network, self.tokens, self.vision = network, tokens, vision
-        self.token_budget = settings.micro_batch_tokens or TOKEN_BUDGET[network.device.type]
+        self.token_budget = token_budget(settings, network.device)
         self.visual: VisualChannel | None = None
         if visual.visual == "look":
             self.visual = Look(visual, lambda name: self.adapter.head(name), vision)

@@ -14,6 +14,7 @@ from shunt.adapter.linear import fast_product
 from shunt.config.sections import SamplingSettings
 from shunt.core import Context, Seeds, Segments, Text, Turn, View, WriteTurns
 from shunt.data.messages import notice
+from shunt.policy.allocator import release_freed_memory
 from shunt.policy.inputs import Row
 from shunt.policy.out_of_memory import is_out_of_memory, retrying
 from shunt.policy.policy import Policy
@@ -95,6 +96,8 @@ class LocalSampler:
     def _drawing(self, view: View) -> Iterator[TokenDraw]:
         network, adapter, tokens = self.policy.network, self.policy.adapter, self.policy.tokens
         on_device = partial(torch.tensor, dtype=torch.long, device=network.device)
+        if network.device.type == "cpu":
+            release_freed_memory()
         with adapter.view(view), ExitStack() as stack:
             logits_of: Callable[[Tensor], Tensor] = network.logits
             self.graphs.view = view
