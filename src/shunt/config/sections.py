@@ -320,7 +320,7 @@ class ModelSettings(Section):
     memory_gib: Positive | None = None
     """The device's memory that each process plans with. By default, what is free."""
     micro_batch_tokens: Count | None = None
-    """The most tokens in a pass. It bounds memory, not the update. 8,192 on a GPU; on a CPU 768, or 384 in float32."""
+    """The most tokens in a pass. It bounds memory, and leaves the update alone. Up to 768 on a CPU, 8,192 on a GPU."""
     activation_checkpointing: bool = False
     """Recompute each layer in the backward pass: far less memory, about half as much time again."""
 

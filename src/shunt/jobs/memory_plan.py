@@ -16,7 +16,7 @@ from shunt.config.reading import flag
 from shunt.config.whole import Config
 from shunt.core import InputError
 from shunt.policy.footprint import Footprint
-from shunt.policy.policy import token_budget
+from shunt.policy.policy import TOKEN_BUDGET
 
 log = logging.getLogger("shunt")
 
@@ -24,6 +24,7 @@ GIB = 2**30
 USABLE = 0.9  # of the memory. The rest is for what the allocator cannot hand out, and for errors in the plan.
 RUNTIME = {"cpu": 0.7 * GIB, "cuda": 0.25 * GIB}  # Python and the libraries; on a GPU, their workspaces
 HOLES = {"cpu": 1.5, "cuda": 1.0}  # A CPU's allocator leaves gaps between the activations that are kept.
+ANSWER_TOKENS = 256  # beside a prompt in a micro-batch. With fewer, a CPU spends its time reading weights.
 
 
 class Work(NamedTuple):
@@ -77,7 +78,7 @@ class MemoryPlan:
         return max(found, key=sum)
 
     def _scoring(self, config: Config) -> float:
-        sizes, prompt, budget = self.sizes, self.work.longest_prompt, token_budget(config, self.device)
+        sizes, prompt, budget = self.sizes, self.work.longest_prompt, self.budget(config)
         group = prompt + config.group_size * config.max_new_tokens
         if not self.work.trained_groups:  # Only a gate reads, and keeps nothing.
             return 1.5 * sizes.layer_token * max(budget, self._rollout(config)) * bool(config.gates)
@@ -87,6 +88,13 @@ class MemoryPlan:
 
     def _batches(self, config: Config) -> Sequence[tuple[int, int]]:
         return [(self.work.trained_groups, config.group_size), (self.work.evaluated_tasks, config.eval_samples)]
+
+    def budget(self, config: Config) -> int:
+        """Tokens in a micro-batch. In float32, a CPU's would set the run's peak, so it shrinks with the prompts."""
+        usual = TOKEN_BUDGET[self.device.type]
+        if self.device.type == "cpu" and config.dtype == "float32":
+            usual = min(usual, max(usual // 2, self.work.longest_prompt + ANSWER_TOKENS))
+        return config.micro_batch_tokens or usual
 
     def _rollout(self, config: Config) -> int:
         return self.work.longest_prompt + config.max_new_tokens
@@ -100,7 +108,7 @@ class MemoryPlan:
             if needs.sampling and rows > 1:
                 step = config.group_size if rows >= 2 * config.group_size else 1
                 cuts.append((needs.sampling, {"decode_rows": rows * 7 // 8 // step * step}))
-            if (budget := token_budget(now, self.device)) > self._rollout(now):
+            if (budget := self.budget(now)) > self._rollout(now):
                 cuts.append((needs.scoring, {"micro_batch_tokens": max(budget // 2, self._rollout(now))}))
             elif self.work.trained_groups and not now.activation_checkpointing:
                 cuts.append((needs.scoring, {"activation_checkpointing": True}))
@@ -116,6 +124,7 @@ def fitted(config: Config, work: Work, device: torch.device) -> Config:
     room = config.memory_gib * GIB if config.memory_gib else available_memory(device)
     changes = plan.changes(config, USABLE * room)
     config = config.model_copy(update=changes)
+    config = config.model_copy(update={"micro_batch_tokens": plan.budget(config)})
     needs = plan.needs(config)
     if needs.model + needs.lora > room:
         raise InputError(

@@ -22,11 +22,7 @@ from shunt.policy.tokens import Tokens
 from shunt.policy.vision import Vision
 from shunt.policy.visual_steps import Latent, Look, VisualChannel
 
-
-def token_budget(settings: ModelSettings, device: torch.device) -> int:
-    """On a CPU, the default's activations fit in the memory that sampling has freed. 16 bits take half as much."""
-    usual = 8192 if device.type == "cuda" else 384 if settings.dtype == "float32" else 768
-    return settings.micro_batch_tokens or usual
+TOKEN_BUDGET = {"cpu": 768, "cuda": 8192}
 
 
 class Choices(NamedTuple):
@@ -59,7 +55,7 @@ class Policy:
         seed: int,
     ) -> None:
         self.network, self.tokens, self.vision = network, tokens, vision
-        self.token_budget = token_budget(settings, network.device)
+        self.token_budget = settings.micro_batch_tokens or TOKEN_BUDGET[network.device.type]
         self.visual: VisualChannel | None = None
         if visual.visual == "look":
             self.visual = Look(visual, lambda name: self.adapter.head(name), vision)
