@@ -55,6 +55,21 @@ def test_a_plan_that_cannot_fit_says_what_to_change(qwen3_4b, capsys):
     assert all(words in printed for words in ("--decode-rows 1 ", "--activation-checkpointing", "may still run out"))
 
 
+@pytest.mark.parametrize(
+    ("settings", "prompt", "tokens"),
+    [
+        ({}, 20, 384),
+        ({}, 384, 640),
+        ({}, 900, 768),
+        ({"dtype": "bfloat16"}, 20, 768),
+        ({"micro_batch_tokens": 50}, 90, 50),
+    ],
+)
+def test_a_cpus_micro_batches_leave_room_for_answers_beside_the_prompt(llama, settings, prompt, tokens):
+    config = memory_plan.fitted(config_for(llama, **settings), memory_plan.Work(prompt, 2, 0), CPU)
+    assert policy_for(config).token_budget == tokens
+
+
 def test_a_model_that_is_too_large_is_refused_before_it_loads(job, tmp_path, monkeypatch):
     monkeypatch.setattr(assembly, "load_model", lambda *_: pytest.fail("it was loaded"))
     with pytest.raises(shunt.InputError, match="the model and its LoRA alone need"):
@@ -71,6 +86,7 @@ def test_a_tight_plan_changes_neither_the_rollouts_nor_the_stored_settings(job, 
     tight, roomy = (rows_of(tmp_path / run / "rollouts.jsonl") for run in ("run", "roomy"))
     assert [row["completion"] for row in tight] == [row["completion"] for row in roomy]
     assert "decode_rows = 256" in (tmp_path / "run/config.toml").read_text()
+    assert "micro_batch_tokens" not in (tmp_path / "roomy/config.toml").read_text()
 
 
 @pytest.mark.parametrize("quantize", ["none", "nf4"])
@@ -135,4 +151,4 @@ def test_an_evaluation_goes_on_when_its_gate_runs_out_of_memory(job, monkeypatch
 
     monkeypatch.setattr(MonitorGate, "observe", short_of_memory)
     assert shunt.evaluate(job["model"], **settings) == expected
-    assert "384 tokens a micro-batch" in "".join(capsys.readouterr())
+    assert "192 tokens a micro-batch" in "".join(capsys.readouterr())
