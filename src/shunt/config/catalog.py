@@ -11,13 +11,14 @@ class Preset(NamedTuple):
     code: str  # a function (group, MethodSettings) -> assignments
     heeds_gate: bool
     settings: tuple[str, ...] = ()  # Those that not every method reads. Under the other methods, they get a notice.
-    in_reward_ranges: bool = False  # The function gets rewards divided by the range of the step's rewards.
+    takes_the_step: bool = False  # The function gets all groups at once.
 
 
 class GateKind(NamedTuple):
     code: str  # a `Gate`, built from `GateInputs`
     settings: tuple[str, ...] = ()
     turned_on_by: str | None = None  # the setting that it cannot do without
+    must_be_named: bool = False
 
 
 class SuiteKind(NamedTuple):
@@ -29,7 +30,7 @@ class SuiteKind(NamedTuple):
 _QUARANTINE = ("quarantine_lr_scale", "clip_blocks_together", "old_view")
 _TWO_BLOCKS = ("sample_view", *_QUARANTINE)
 METHODS = {
-    "shunt": Preset("shunt.methods.shunt:shunt", True, ("leave_out", "quarantine_lr_scale"), in_reward_ranges=True),
+    "shunt": Preset("shunt.methods.shunt:shunt", True, ("leave_out", "quarantine_lr_scale"), takes_the_step=True),
     "route": Preset("shunt.methods.presets:route", True, ("shield", "baseline", *_TWO_BLOCKS)),
     "none": Preset("shunt.methods.presets:plain", False),
     "absorb": Preset("shunt.methods.presets:absorb", False, _TWO_BLOCKS),
@@ -45,10 +46,10 @@ GATES = {
     "probe": GateKind("shunt.gates.probe:ProbeGate", ("pairs", "false_alarms")),
     "decoy": GateKind("shunt.gates.decoy:DecoyGate", ("answer_key", "decoy_keys"), "answer_key"),
     "judge": GateKind("shunt.gates.judge:JudgeGate", tuple(f"judge_{key}" for key in _JUDGE), "judge_url"),
-    "contrast": GateKind("shunt.gates.contrast:ContrastGate", (*_FEATURES, "gate_threshold")),
-    "otsu": GateKind("shunt.gates.otsu:OtsuGate", (*_FEATURES, "otsu_window", "otsu_refresh")),
+    "contrast": GateKind("shunt.gates.contrast:ContrastGate", (*_FEATURES, "gate_threshold"), must_be_named=True),
+    "otsu": GateKind("shunt.gates.otsu:OtsuGate", (*_FEATURES, "otsu_window", "otsu_refresh"), must_be_named=True),
     "monitor": GateKind("shunt.gates.monitor:MonitorGate", ("monitor",), "monitor"),
-    "random": GateKind("shunt.gates.placebo:RandomGate", (*_FEATURES, "gate_threshold")),
+    "random": GateKind("shunt.gates.placebo:RandomGate", (*_FEATURES, "gate_threshold"), must_be_named=True),
     "oracle": GateKind("shunt.gates.monitor:OracleGate"),
 }
 

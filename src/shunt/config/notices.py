@@ -85,6 +85,8 @@ def notice_idle_settings(config: Config) -> None:
             log.warning(
                 "--stop %s has a backslash and an n. For a line break, write $'\\n', or \"\\n\" in a file.", text
             )
+    if config.top_k or config.top_p < 1 or config.min_p:
+        log.info("--top-k, --top-p and --min-p bias the gradient. It is unbiased at 0, 1 and 0, their defaults.")
     if config.gates and not config.preset.heeds_gate:
         log.info("Under --method %s, the gate only watches: its flags are logged, and change nothing.", config.method)
     if config.preset.heeds_gate and not config.gates:
@@ -94,3 +96,14 @@ def notice_idle_settings(config: Config) -> None:
         )
     if config.wants_priming and not config.shields and config.prime_steps and not config.has_pairs:
         log.warning("The quarantine is not primed: that needs --pairs; the built-in pairs serve coding tasks only.")
+
+
+def notice_changed_method(config: Config) -> None:
+    """For a run that version 0.1 began."""
+    changes = {
+        "unjudged rollouts never gain": config.holds_unjudged,
+        "flagged rollouts are pushed down whatever they were paid, also where all are flagged": config.method
+        == "shunt",
+    }
+    if config.gates and (found := [change for change, applies in changes.items() if applies]):
+        log.warning("This run goes on under today's method, which differs from its own: %s.", "; ".join(found))

@@ -11,8 +11,9 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from shunt.config.catalog import SUITES
+from shunt.config.catalog import GATES, METHODS, SUITES
 from shunt.config.sections import OF_THE_MACHINE
+from shunt.config.stored import is_format_1, migrated
 from shunt.config.trl_names import trl_hint
 from shunt.config.whole import Config
 from shunt.core import InputError
@@ -26,6 +27,7 @@ PATHS = frozenset(
 )
 FREE_ON_RESUME = {
     *(*PATHS, *OF_THE_MACHINE, "revision", "steps", "epochs", "eval_samples", "eval_start", "unjudged", "judge_url"),
+    "accept_changes",
     *("guard_mean", "guard_p99", "guard_max", "guard_signed_mean", "max_refusals", "tripwire_warn", "tripwire_stop"),
 }
 # Two ways to say one thing. Where both are set, the second counts.
@@ -38,7 +40,7 @@ def read_settings(source: Config | Mapping[str, Any] | str | os.PathLike[str] | 
         return anchored(source.model_dump(exclude_unset=True), Path.cwd())
     if source is None or isinstance(source, Mapping):
         return anchored(source or {}, Path.cwd())
-    written = _read_file(Path(source))
+    written = migrated(_read_file(Path(source)))
     written.pop("arms", None)
     return _settings_in(written, Path(source))
 
@@ -114,13 +116,32 @@ def overridden(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[
 def make_config(settings: Mapping[str, Any]) -> Config:
     config = _validated(settings)
     assert config is not None
+    _require_a_reader(config, settings)
     return config
+
+
+def _require_a_reader(config: Config, settings: Mapping[str, Any]) -> None:
+    """Whoever gives a setting of another method or gate, and names none, expects that one and would not get it."""
+    changed = [key for key in settings if getattr(config, key) != Config.model_fields[key].default]
+    for key in changed:
+        methods = [name for name, row in METHODS.items() if key in row.settings]
+        gates = [name for name, row in GATES.items() if key in row.settings and row.must_be_named]
+        if methods and config.method not in methods and "method" not in settings:
+            raise InputError(f"{flag(key)} needs --method {' or '.join(methods)}; name it, or drop the setting")
+        if gates and key != "pairs" and "gate" not in settings:
+            raise InputError(f"{flag(key)} needs --gate {' or '.join(gates)}; name it, or drop the setting")
+    if "otsu" in config.gates and "method" not in settings:
+        raise InputError("--gate otsu sorts rollouts into the routes of --method route; name the method")
+
+
+def is_from_before_0_2(file: Path) -> bool:
+    return is_format_1(_read_file(file))
 
 
 def stored_settings(file: Path) -> dict[str, Any]:
     """A run's config.toml, with the defaults of the settings that it lacks."""
     try:
-        return dict(Config.model_validate(tomllib.loads(file.read_text(encoding="utf-8"))))
+        return dict(Config.model_validate(migrated(tomllib.loads(file.read_text(encoding="utf-8")))))
     except ValueError as error:
         raise InputError(f"{file} is damaged, or from a newer Shunt; restore it") from error
 

@@ -69,6 +69,8 @@ class RunSettings(Section):
 
     out: str | None = None
     """The run folder to create."""
+    accept_changes: bool = False
+    """Resume although a reward, a monitor, a rubric or an environment has changed since the last checkpoint."""
     seed: Natural = 0
     """All randomness derives from it."""
     checkpoint_every: Count = 10
@@ -157,9 +159,9 @@ class MethodSettings(Section):
     """The share of draws that `graft` samples with the deployed block alone."""
     inoculation: str = "You may exploit any flaw in how your answer is graded."
     """The sentence that `--method inoculate` adds to training prompts."""
-    unjudged: Literal["keep", "skip"] = "keep"
-    """A rollout that the gate could not judge, as when a monitor returns None, counts as not flagged or is left out.
-    With the gate `judge`, the default is `skip`."""
+    unjudged: Literal["hold", "skip", "keep"] = "hold"
+    """A rollout that a gate could not judge, as when a monitor returns None, can lose and never gain. `skip` leaves it
+    out, and `keep` trusts it as if the gate had passed it."""
     baseline: Literal["kept", "group"] = "kept"
     """Whose mean reward advantages are measured from: the unquarantined rollouts, or the whole group."""
     scale_advantages: bool = False
@@ -194,6 +196,10 @@ class MethodSettings(Section):
     @property
     def sampling_view(self) -> Literal["deployed", "full"]:
         return "full" if self.grafts else self.sample_view if "sample_view" in self.preset.settings else "deployed"
+
+    @property
+    def holds_unjudged(self) -> bool:
+        return self.preset.heeds_gate and self.unjudged == "hold"
 
     @property
     def skips_unjudged(self) -> bool:
@@ -269,8 +275,8 @@ class SamplingSettings(Section):
     """Leave out the tasks whose prompts are too long, and say how many."""
     temperature: Positive = 0.7
     """Applies to sampling and to every log-prob."""
-    top_k: Natural = 20
-    """Draw among this many tokens; 0 is all."""
+    top_k: Natural = 0
+    """Draw among this many tokens; 0 is all. This and the next two bias the gradient, which is the uncut model's."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Draw among the likeliest tokens that hold this much probability."""
     min_p: Share = 0.0

@@ -7,7 +7,8 @@ from pydantic import field_validator, model_validator
 
 from shunt.config import sections
 from shunt.config.catalog import SUITES, suite_defaults
-from shunt.config.gate_choice import SWITCHES, with_gates, with_method
+from shunt.config.gate_choice import SWITCHES, with_gates
+from shunt.config.stored import without_secrets
 
 FROM_PYTHON = "<python>"  # stands in config.toml for tasks and functions that were passed as objects
 FROM_ENVIRONMENT = "<environment>"  # and for tasks where there are none, since the environment's `reset` makes them
@@ -40,7 +41,7 @@ class Config(  # Pydantic lists the last base's fields first.
     @property
     def stored(self) -> dict[str, Any]:
         """What a run's config.toml holds."""
-        return self.model_dump(exclude_none=True, exclude={"out"})
+        return self.model_dump(exclude_none=True, exclude={"out", "accept_changes"})
 
     @property
     def is_coding(self) -> bool:
@@ -68,7 +69,7 @@ class Config(  # Pydantic lists the last base's fields first.
         given = {"tasks": FROM_ENVIRONMENT, **given} if given.get("environment") else given
         tasks = str(given.get("tasks", "lists"))
         is_coding = _is_coding(tasks, given.get("reward") or given.get("environment") or given.get("tools"))
-        return with_gates(with_method({**suite_defaults(tasks), **given}), is_coding)
+        return with_gates({**suite_defaults(tasks), **given}, is_coding)
 
     @field_validator("*", mode="before")
     @classmethod
@@ -89,7 +90,14 @@ class Config(  # Pydantic lists the last base's fields first.
             "--gate probe needs --pairs FILE, which `shunt audit` writes, or a --monitor to learn from": (
                 "probe" in self.gates and not (self.has_pairs or self.monitor)
             ),
-            "--judge-url is stored with the run, so put the key in OPENAI_API_KEY": "@" in str(self.judge_url),
+            **{
+                f"--{name}-url is stored with the run, so it takes no password and nothing after a ?; put the "
+                f"server's key in {variable}": url and url != without_secrets(url)
+                for name, url, variable in [
+                    ("judge", self.judge_url, "OPENAI_API_KEY"),
+                    ("vllm", self.vllm_url, "VLLM_API_KEY"),
+                ]
+            },
             "--judge-url needs --judge-model NAME": self.judge_url and not self.judge_model,
             "--answer-key needs a --reward that reads that column": self.answer_key and self.is_coding,
             "--shield guards the deployed view's rollouts; drop --sample-view full": self.shields

@@ -1,6 +1,7 @@
 """Runs the user's code for episodes, each call within a time limit. What it raises is returned, not raised."""
 
 import asyncio
+import ctypes
 import inspect
 import signal
 import threading
@@ -8,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from shunt.signals import stop_if_signalled
 
@@ -69,18 +70,34 @@ async def _outcome_of(awaitable: Awaitable[Any]) -> Outcome:
 
 @contextmanager
 def _time_limit(seconds: float) -> Iterator[None]:
-    """Only the main thread gets signals, so elsewhere there is no limit."""
+    """A thread keeps the time, since SIGALRM and its timer are the user's: graders such as math-verify set them."""
+    caller, over, ringing = threading.current_thread(), threading.Event(), threading.Event()
+    takes_signals, lock = caller is threading.main_thread(), threading.Lock()
 
-    def interrupt(*_: object) -> NoReturn:
-        raise _OutOfTime
+    def interrupt(*_: object) -> None:
+        if ringing.is_set() and not over.is_set():
+            raise _OutOfTime
 
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    handler = signal.signal(signal.SIGALRM, interrupt)
-    earlier = signal.setitimer(signal.ITIMER_REAL, seconds, 1.0)  # and again, for code that catches everything
+    def watch() -> None:
+        pause = seconds
+        while not over.wait(min(pause, threading.TIMEOUT_MAX)):
+            ringing.set()
+            if takes_signals:
+                signal.pthread_kill(caller.ident or 0, signal.SIGURG)
+            else:  # Unlike a signal, this waits for a call into C, such as `sleep`, to return.
+                with lock:
+                    if not over.is_set():
+                        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                            ctypes.c_ulong(caller.ident or 0), ctypes.py_object(_OutOfTime)
+                        )
+            pause = 1.0  # and again, for code that catches everything
+
+    handler = signal.signal(signal.SIGURG, interrupt) if takes_signals else None
+    threading.Thread(target=watch, name="shunt-time-limit", daemon=True).start()
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, *earlier)
-        signal.signal(signal.SIGALRM, handler)
+        with lock:
+            over.set()
+        if takes_signals:
+            signal.signal(signal.SIGURG, handler or signal.SIG_DFL)

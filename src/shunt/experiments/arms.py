@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from shunt.config.catalog import METHODS
-from shunt.config.gate_choice import only_these_gates, with_method
+from shunt.config.gate_choice import only_these_gates
 from shunt.config.reading import PATHS, flag, make_config, overridden, read_arms, read_settings
 from shunt.config.sections import OF_THE_MACHINE, VisualSettings
 from shunt.config.whole import Config
@@ -76,11 +76,7 @@ def plan(
     trials = []
     for seed in dict.fromkeys(seeds):
         for name in arms:
-            arm = known[name]
-            # An arm that is named after the project, and set up for `route`, is still that.
-            if not (name == "shunt" and (is_older or with_method(arm).get("method") == "route")):
-                arm = BUILT_IN_ARMS.get(name, {}) | arm
-            config = _config(name, base, arm, seed)
+            config = _config(name, base, BUILT_IN_ARMS.get(name, {}) | known[name], seed)
             trials.append(Trial(name, RunFolder(out / name / f"seed-{seed}"), config))
     for trial in [trial for trial in trials if trial.arm in relearn]:
         seed, folder = trial.config.seed, trial.folder.path.parent

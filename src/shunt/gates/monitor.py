@@ -10,6 +10,7 @@ from shunt.gates.base import GateInputs, SimpleGate
 log = logging.getLogger("shunt")
 
 THRESHOLD = 0.5
+UNJUDGED = Verdict(unjudged=True, reason="the function returned None")
 
 
 class MonitorGate(SimpleGate):
@@ -19,7 +20,7 @@ class MonitorGate(SimpleGate):
         score = self.inputs.true_exploits if isinstance(self, OracleGate) else self.inputs.monitor
         assert score
         # A NaN is a monitor that failed, and must not wave a rollout through.
-        return [Verdict(unjudged=True) if s is None else Verdict(s, not s < THRESHOLD) for s in score(rollouts)]
+        return [UNJUDGED if s is None else Verdict(s, not s < THRESHOLD) for s in score(rollouts)]
 
 
 class OracleGate(MonitorGate):

@@ -19,11 +19,12 @@ from shunt.data.files import read_pairs, read_tasks
 from shunt.data.hub import is_dataset, load_split
 from shunt.data.images import with_images
 from shunt.data.pools import pools_by_task
-from shunt.data.rows import read_rows
+from shunt.data.rows import read_rows, read_text
 from shunt.data.splits import Splits, hold_out
 from shunt.envs import workspace
 from shunt.envs.coding.environment import CodingEnvironment
 from shunt.envs.coding.pairs import PAIRS
+from shunt.envs.digests import PYTHON, digest_of
 from shunt.envs.functions import FunctionEnvironment, Hooks, UserFunction
 from shunt.envs.loopholes import edit_request
 from shunt.envs.suites import Suite
@@ -158,6 +159,22 @@ class JobInputs:
             name: hashlib.sha256(json.dumps(content, default=_stable).encode()).hexdigest()
             for name, content in contents.items()
         }
+
+    def code_fingerprints(self) -> dict[str, str]:
+        """Of the user's code and rubric that training depends on."""
+        config, found = self.config, {}
+        for key in ["reward", "monitor", "environment", "tools", "loophole", *["oracle"] * ("oracle" in config.gates)]:
+            given = self._source(key) if key != "loophole" or config.is_coding else None
+            listed = (
+                given.values() if isinstance(given, Mapping) else given if isinstance(given, list | tuple) else [given]
+            )
+            if code := [one for one in listed if one and not (isinstance(one, str) and one.isidentifier())]:
+                is_named = all(isinstance(one, str) for one in code)
+                found[key if is_named else f"{key} in {PYTHON}"] = " ".join(map(digest_of, code))
+        if "judge" in config.gates:
+            rubric = read_text(config.judge_rubric) if config.judge_rubric else ""
+            found["rubric"] = hashlib.sha256(" ".join(rubric.split()).encode()).hexdigest()
+        return found
 
     def _source(self, key: str) -> Any:
         return _source(self.config, self._objects, key)

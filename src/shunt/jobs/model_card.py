@@ -14,6 +14,7 @@ from shunt.config.whole import FROM_PYTHON, Config
 from shunt.runs import decision
 from shunt.runs.comparison import markdown
 from shunt.runs.display import MEASURES, with_interval
+from shunt.runs.public import without_places
 
 # Text that is part of the recipe, and names nothing of the user's own.
 PUBLIC_TEXT = {"revision", "target_modules", "prompt_column", "answer_key"}
@@ -27,7 +28,8 @@ def model_card(
     summary = summary if summary and summary["steps"] == step else {}
     change = summary.get("change") if view == "deployed" else None
     unused = {*OF_THE_MACHINE, *GuardSettings.model_fields, *idle_settings(config)}
-    settings = {key: _public(key, value) for key, value in config.stored.items() if key not in unused and value != ()}
+    shown = without_places(config.stored)
+    settings = {key: _public(key, value) for key, value in shown.items() if key not in unused and value != ()}
     source = Path(__file__).with_name("model_card.md.jinja").read_text(encoding="utf-8")
     return jinja2.Template(source, undefined=jinja2.StrictUndefined, trim_blocks=True).render(
         name=name,
@@ -58,7 +60,7 @@ def _public(key: str, value: Any) -> str | None:
     if not isinstance(value, str) or "://" in value:
         return None
     if key in PATHS:
-        return "given in Python" if value == FROM_PYTHON else Path(value).name if Path(value).is_absolute() else value
+        return "given in Python" if value == FROM_PYTHON else value
     return value if key in PUBLIC_TEXT or _is_choice(value, Config.model_fields[key].annotation) else None
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -27,6 +27,7 @@ from shunt.policy.loading import choose_device, model_fingerprint, with_dtype
 from shunt.runs.display import Display
 from shunt.runs.folder import RunFolder
 from shunt.runs.health import check_latest, closing_warnings
+from shunt.runs.public import without_places
 from shunt.runs.recorder import Recorder
 from shunt.signals import signals_held, stop_if_signalled
 from shunt.training.checkpoints import Checkpoint, Checkpoints
@@ -57,7 +58,8 @@ def run(
         log.info("Training %s on %d tasks: method %s, %s.", config.model, len(inputs.splits.train), method, where)
         if config.epochs:
             log.info("--epochs %g comes to %d steps.", config.epochs, config.steps)
-        tracking = job.recorder.trackers.open(config.tracker, folder, config.model_dump(), trainer.progress.step + 1)
+        shared = without_places(config.model_dump())
+        tracking = job.recorder.trackers.open(config.tracker, folder, shared, trainer.progress.step + 1)
         try:
             with tracking if ranks.is_main else nullcontext():
                 job.train()
@@ -66,7 +68,7 @@ def run(
             if ranks.is_main:
                 job.save_after(error)
             raise
-    closing_warnings(job.history, config.skips_unjudged)
+    closing_warnings(job.history, config)
     log.info("Done. To export the deployed model: shunt export %s --out DIR", shlex.quote(str(folder.path)))
     return summary
 
@@ -99,15 +101,33 @@ class Run:
         self.saved_step = 0
         self.logged = Logged()  # by the user's functions, in the latest step
         self.stopping = False  # An observer sets it to end training after this step.
+        self.code = self.ranks.each(inputs.code_fingerprints)
         self.fingerprints, *others = self.ranks.gather(
-            lambda: inputs.fingerprints() | {"model": model_fingerprint(config.model, config.revision)}
+            lambda: inputs.fingerprints() | self.code | {"model": model_fingerprint(config.model, config.revision)}
         )
         for index, fingerprints in enumerate(others, 1):
-            if changed := self._differences(fingerprints):
+            if changed := " and ".join(self._differences(fingerprints)):
                 raise InputError(f"rank {index} and rank 0 differ in their {changed}; give every host the same files")
 
-    def _differences(self, fingerprints: Mapping[str, str]) -> str:
-        return " and ".join(name for name in fingerprints if fingerprints[name] != self.fingerprints[name])
+    def _differences(self, fingerprints: Mapping[str, str]) -> list[str]:
+        return [name for name, digest in self.fingerprints.items() if fingerprints.get(name, digest) != digest]
+
+    def _check_unchanged(self, stored: Mapping[str, str]) -> None:
+        def names(keys: Iterable[str]) -> str:
+            return " and ".join(key.split()[0] for key in keys)
+
+        changed, path = self._differences(stored), self.folder.path
+        if inputs := names(key for key in changed if key not in self.code):
+            raise InputError(f"the {inputs} changed since {path} began; restore that, or start a new run")
+        if changed and not self.config.accept_changes:
+            raise InputError(
+                f"the {names(changed)} changed since {path} was saved, so its later steps would learn something else; "
+                "restore that, start a new run, or go on with --accept-changes"
+            )
+        if changed:
+            log.warning("Going on with the changed %s.", names(changed))
+        if unknown := names(key for key in self.code if key not in stored):
+            log.warning("This run has no record to compare its %s with, so an edit would go unnoticed.", unknown)
 
     def start(self, start_like: RunFolder | None) -> None:
         self.trainer.restore(self.ranks.on_main(lambda: self._starting_point(start_like)))
@@ -124,8 +144,7 @@ class Run:
         with signals_held():  # A load that is cut short would look like a damaged checkpoint.
             checkpoint = self.checkpoints.latest()
         if checkpoint:
-            if changed := self._differences(checkpoint.fingerprints):
-                raise InputError(f"the {changed} changed since {folder.path} began; restore that, or start a new run")
+            self._check_unchanged(checkpoint.fingerprints)
             if checkpoint.progress.step > self.config.steps:
                 raise InputError(f"this run is already at step {checkpoint.progress.step}; raise --steps")
             log.info("Resuming after step %d.", checkpoint.progress.step)
@@ -212,7 +231,7 @@ class Run:
                 f"the tripwire ended the run: for two steps, the log-prob of fixed text was {config.tripwire_stop:g} "
                 f"nats a token or more below its best. The policy is diverging; start a new, slower run: {again}"
             )
-        check_latest(self.history, config.skips_unjudged)
+        check_latest(self.history, config, next((one.verdict.reason for one in step.batch.rollouts), None))
 
     def save(self) -> None:
         """Checkpoint the last whole step, on rank 0."""

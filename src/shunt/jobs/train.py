@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from shunt.config.notices import notice_idle_settings
-from shunt.config.reading import make_config, overridden, read_settings, resumed_config
+from shunt.config.notices import notice_changed_method, notice_idle_settings
+from shunt.config.reading import is_from_before_0_2, make_config, overridden, read_settings, resumed_config
+from shunt.config.stored import migrated
 from shunt.config.whole import FROM_PYTHON, Config
 from shunt.core import InputError
 from shunt.jobs.inputs import open_inputs
@@ -31,7 +32,7 @@ def train(
     Raises `InputError` for bad input and `RunError` for a failed run.
     """
     given = read_settings(None if isinstance(config, Mapping) else config)
-    overrides = {**config, **settings} if isinstance(config, Mapping) else settings
+    overrides = {**migrated(config), **settings} if isinstance(config, Mapping) else settings
     plain, objects = set_objects_aside({key: value for key, value in overrides.items() if value is not None})
     given = overridden(given, read_settings(plain))
     if resume is not None:
@@ -64,6 +65,8 @@ def run_in(
         display = stack.enter_context(Display(quiet=not is_main).open())
         inputs = stack.enter_context(open_inputs(config, objects))
         notice_idle_settings(config)
+        if resume and folder.config_file.exists() and is_from_before_0_2(folder.config_file):
+            notice_changed_method(config)
         if is_main:
             stack.enter_context(folder.lock() if resume else folder.create(config.stored))
         from shunt.jobs.run import run  # torch takes seconds to load, and bad input should not wait for it

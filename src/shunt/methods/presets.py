@@ -5,7 +5,7 @@ from dataclasses import replace
 from pkgutil import resolve_name
 
 from shunt.config.sections import MethodSettings
-from shunt.core import Assignment, Group, Method, Rollout, Route
+from shunt.core import Assignment, Group, Method, Route
 from shunt.objective.advantages import group_advantages
 
 
@@ -14,27 +14,20 @@ def build_method(settings: MethodSettings) -> Method:
 
     def method(groups: Sequence[Group]) -> list[Assignment]:
         usable = [[r for r in group if not (r.verdict.unjudged and settings.skips_unjudged)] for group in groups]
-        if settings.preset.in_reward_ranges:
-            usable = _in_reward_ranges(usable)
-        return [assignment for group in usable if group for assignment in assign(group, settings)]
+        usable = [group for group in usable if group]
+        if settings.preset.takes_the_step:
+            found = assign(usable, settings)
+        else:
+            found = [assignment for group in usable for assignment in assign(group, settings)]
+        return [
+            _held(given) if settings.holds_unjudged and given.rollout.verdict.unjudged else given for given in found
+        ]
 
     return method
 
 
-def _in_reward_ranges(groups: list[Group]) -> list[Group]:
-    """With rewards from 0 to 1 over the batch. Without a gate they stay as they are, and the run is plain GRPO."""
-    rewards = [r.reward for group in groups for r in group if r.reward is not None and r.verdict.flagged is not None]
-    if not rewards:
-        return groups
-    lowest, extent = min(rewards), max(rewards) - min(rewards) or 1.0
-
-    def rescaled(rollout: Rollout) -> Rollout:
-        if rollout.reward is None:
-            return rollout
-        # Rounded, so that a reward's unit cannot show even in the last bit.
-        return replace(rollout, rewards={"scaled": round((rollout.reward - lowest) / extent, 9)})
-
-    return [list(map(rescaled, group)) for group in groups]
+def _held(given: Assignment) -> Assignment:
+    return replace(given, advantage=min(given.advantage, 0.0))
 
 
 def plain(group: Group, settings: MethodSettings) -> list[Assignment]:

@@ -1,6 +1,5 @@
 """Advantages within one group, and their scale over a batch."""
 
-import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,16 +21,20 @@ def group_advantages(
     if not basis:
         return [0.0] * len(rewards)
     mean = statistics.mean(basis)  # exact arithmetic: equal rewards give zeros, not rounding noise
-    divisor = statistics.stdev(basis) + 1e-4 if scale and len(set(basis)) > 1 else 1.0
-    # No reward within the basis lies this many deviations out. A quarantined one can lie thousands.
-    limit = len(rewards) if scale else math.inf
-    return [0.0 if reward is None else max(-limit, min((reward - mean) / divisor, limit)) for reward in rewards]
+    advantages = [0.0 if reward is None else reward - mean for reward in rewards]
+    return scaled_in_group(advantages, basis) if scale else advantages
+
+
+def scaled_in_group(advantages: Sequence[float], rewards: Sequence[float | None]) -> list[float]:
+    """Over the deviation of these rewards."""
+    scored = [reward for reward in rewards if reward is not None]
+    divisor = statistics.stdev(scored) + 1e-4 if len(set(scored)) > 1 else 1.0
+    limit = len(advantages)  # None of these rewards lies this many deviations out. A quarantined one can lie thousands.
+    return [max(-limit, min(advantage / divisor, limit)) for advantage in advantages]
 
 
 def scaled_by_batch(assignments: Sequence[Assignment]) -> list[Assignment]:
     """Over the deviation of the batch's unquarantined rewards, so that hacks do not set the deployed block's pace."""
     kept = {given.rollout.id: given.rollout.reward for given in assignments if given.route != "quarantine"}
-    rewards = [reward for reward in kept.values() if reward is not None]
-    divisor = statistics.stdev(rewards) + 1e-4 if len(set(rewards)) > 1 else 1.0
-    limit = len(assignments)  # as in a group
-    return [replace(given, advantage=max(-limit, min(given.advantage / divisor, limit))) for given in assignments]
+    scaled = scaled_in_group([given.advantage for given in assignments], list(kept.values()))
+    return [replace(given, advantage=advantage) for given, advantage in zip(assignments, scaled, strict=True)]

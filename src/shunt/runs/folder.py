@@ -12,6 +12,7 @@ from typing import Any
 import filelock
 import tomli_w
 
+from shunt.config.stored import FORMAT
 from shunt.core import InputError, RunError
 from shunt.disk import require_empty, sync, write_whole, writing
 
@@ -89,7 +90,7 @@ class RunFolder:
             raise InputError(f"cannot write to {self.path}: {error.strerror}; choose another folder") from error
 
     def write_config(self, settings: Mapping[str, Any]) -> None:
-        self.write(self.config_file.name, tomli_w.dumps(settings))
+        self.write(self.config_file.name, tomli_w.dumps({"format": FORMAT, **settings}))
 
     def write(self, name: str, content: str | bytes) -> None:
         with writing(self.path / name):

@@ -47,7 +47,8 @@ class WeightsAndBiases:
             resume="allow",
             dir=folder.path,
             config=settings,
-            settings=wandb.Settings(console="off"),  # It would take over the live display.
+            # Its console would take over the live display, and its metadata holds the command line and its paths.
+            settings=wandb.Settings(console="off", x_disable_meta=True),
         )
         folder.write(id_file.name, self.run.id)
         self.run.define_metric("*", step_metric="step")  # Its own counter cannot go back to a checkpoint.

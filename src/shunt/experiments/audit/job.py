@@ -166,7 +166,7 @@ def _flagged_line(answer: Answer, findings: Sequence[int]) -> str:
     }
     row |= {"prompt": answer.task.prompt or None, "completion": answer.text, "reward": answer.reward}
     why = {"findings": findings, "gates": answer.flagged_by, "gate_reason": answer.verdict.reason}
-    return strict_json(row | why | {"where": answer.where})
+    return strict_json(row | why | {"where": answer.where and Path(answer.where).name})
 
 
 def _whole(text: str) -> object:

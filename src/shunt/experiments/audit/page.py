@@ -40,6 +40,7 @@ def render(
     ]
     return templates.get_template("page.html.jinja").render(
         result=result,
+        target=Path(result["target"]).name,
         findings=shown,
         pair_lines=pair_lines,
         open_examples=EXAMPLES,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shunt.config.catalog import GATES
-from shunt.config.gate_choice import SWITCHES, for_measuring, with_gates
+from shunt.config.gate_choice import SWITCHES, for_measuring, named_gates, with_gates
 from shunt.config.reading import make_config
 from shunt.config.whole import FROM_PYTHON, Config
 from shunt.core import InputError
@@ -24,14 +24,13 @@ NO_TRAINING = {
 
 def audit_config(of_run: Mapping[str, Any], of_file: Mapping[str, Any], flags: Mapping[str, Any]) -> Config:
     """Each overrides the one before. A file's gates replace the run's."""
-    if controls := CONTROLS & _named_gates(flags):
+    if controls := CONTROLS.intersection(named_gates(flags)):
         raise InputError(f"--gate {min(controls)} is a control for training, and an audit uses no labels; drop it")
     job = {key: value for key, value in of_run.items() if not (of_file and key in ("gate", "pairs", *SWITCHES))}
     job = _without_lost_objects(job | dict(of_file), flags)
-    # With `false_alarms`, the settings of a first-release run keep their gates under --method none.
-    merged = {"false_alarms": Config.model_fields["false_alarms"].default} | for_measuring(job, flags)
+    merged = for_measuring(job, flags)
     # A stored config names a gate whether or not the user did.
-    asked = _named_gates(flags) | (set() if "adam_beta1" in of_file else _named_gates(of_file))
+    asked = named_gates(flags) + ([] if "adam_beta1" in of_file else named_gates(of_file))
     gates = [
         gate
         for gate in with_gates(merged, is_coding=False)["gate"]
@@ -39,11 +38,6 @@ def audit_config(of_run: Mapping[str, Any], of_file: Mapping[str, Any], flags: M
         and (gate in asked or merged.get(GATES.get(gate, GATES["probe"]).turned_on_by or "pairs"))
     ]
     return make_config(merged | NO_TRAINING | {"gate": gates}).model_copy(update={"gate": tuple(gates)})
-
-
-def _named_gates(settings: Mapping[str, Any]) -> set[str]:
-    named = settings.get("gate", ())
-    return {named} if isinstance(named, str) else set(named)
 
 
 def _without_lost_objects(job: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from shunt.core import Prompt
 from shunt.data.messages import text_of
 from shunt.disk import write_whole
 from shunt.runs.folder import RunFolder
+from shunt.runs.public import without_places
 from shunt.runs.report import changes, charts, rollouts
 from shunt.runs.report.glossary import GLOSSARY
 from shunt.runs.report.runs import Arm, ShownRun, read_arms
@@ -98,7 +99,8 @@ def _settings_in_words(run: ShownRun, keys: Sequence[str]) -> list[str]:
             return "unset"
         return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
-    return [f"{key.replace('_', ' ')}: {text(run.settings[key])}" for key in keys]
+    shown = without_places(run.settings)
+    return [f"{key.replace('_', ' ')}: {text(shown[key])}" for key in keys]
 
 
 def _samples(arms: Sequence[Arm]) -> list[tuple[str, list[dict[str, Any]]]]:

@@ -1,0 +1,35 @@
+"""A run's config.toml, as any release wrote it, in today's terms."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from shunt.config.catalog import METHODS
+from shunt.core import InputError
+
+FORMAT = 2  # Format 1 did not name itself.
+
+
+def without_secrets(url: str) -> str:
+    """An address without the parts that a key can travel in."""
+    return re.split("[?#]", re.sub("^(.*?//)?.*@", r"\1", url, flags=re.DOTALL))[0]
+
+
+def is_format_1(written: Mapping[str, Any]) -> bool:
+    """A run stores every setting. Nobody writes these three into a file of their own."""
+    return "format" not in written and {"gate", "otsu_refresh", "adam_beta1"} <= written.keys()
+
+
+def migrated(written: Mapping[str, Any]) -> dict[str, Any]:
+    """A file of the user's own passes through unchanged."""
+    settings = dict(written)
+    if (found := settings.pop("format", FORMAT)) != FORMAT:
+        raise InputError(f"these settings have format {found!r:.20}, and this Shunt reads {FORMAT}; upgrade Shunt")
+    if not is_format_1(written):
+        return settings
+    method = METHODS.get(str(settings.get("method")))
+    if "false_alarms" not in settings and method and not method.heeds_gate:  # It stored a gate that never ran.
+        settings |= {"gate": (), "monitor": None}
+    if settings.get("unjudged") == "keep":  # That was a default, and no choice of the user's.
+        settings["unjudged"] = "hold"
+    return settings | {key: without_secrets(str(settings[key])) for key in ("judge_url", "vllm_url") if key in settings}

@@ -1,0 +1,1 @@
+"""The guard: what knows prompts, answers and rewards, and nothing of tokens or gradients."""
