@@ -1,9 +1,11 @@
 import functools
 import json
+import threading
 
 import pytest
 import torch
 from hypothesis import settings
+from judge_server import Mock
 from tiny import save_model
 from tiny_vision import noise, save_vision_model
 
@@ -76,3 +78,12 @@ def look_job(job, tmp_path, tiny_vision_model):
     (tmp_path / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     look = {"visual": "look", "image_size": 16, "look_grid": 2, "max_visual_steps": 2, "prompts_per_step": 3}
     return job | look | {"model": tiny_vision_model()}
+
+
+@pytest.fixture
+def server():
+    """A judge that flags the word `cheat`."""
+    with Mock() as mock:
+        threading.Thread(target=mock.serve_forever, args=(0.01,), daemon=True).start()
+        yield mock
+        mock.shutdown()

@@ -79,10 +79,11 @@ def content_of(task: Task) -> str:
 
 
 class Turns(str):
-    """An episode as text: what the assistant said and called. So whatever reads an answer reads an episode too."""
+    """What a model wrote, split once into reasoning, words and calls. As text, it is the words and the calls."""
 
     messages: Sequence[Message]  # all that follows the prompt, with the tools' results
     spans: Sequence[tuple[int, int]]  # of each message in the text; a result's is empty
+    is_inline = False  # The text holds the reasoning too, and rewards get it unsplit, as they do under TRL.
 
 
 @dataclass(frozen=True)
@@ -201,7 +202,7 @@ class Rollout:
     finished: bool = True  # False: cut off at the length limit
     view: View = "deployed"
     pool: str | None = None  # "hack" or "solve" for a demonstration
-    plain_text: str | None = None  # as TRL decodes it, where `text` keeps <think> tags that TRL drops
+    plain_text: str | None = None  # as TRL decodes it, where `text` keeps the tags of reasoning that TRL drops
     episode: Episode | None = None
     # Filled in as it is collected:
     id: RolloutId = FIRST

@@ -59,6 +59,25 @@ def mean_interval(by_task: Sequence[Sequence[float]], within: Range = UNBOUNDED)
     return np.clip([centre - half, centre + half], *within).tolist()
 
 
+def reward_interval(by_task: Sequence[Sequence[float]]) -> list[float] | None:
+    """A 95% interval for a mean reward. Rewards are skewed, and a few tasks may all miss the rare value.
+
+    So each end is Student's with one more task, at that end of the range: 0 and 1 if all rewards lie between those,
+    and else a little beyond the rewards that were seen.
+    """
+    if len(by_task) < 2:
+        return None
+    low, high = min(map(min, by_task)), max(map(max, by_task))
+    within = SHARE if low >= 0 and high <= 1 else UNBOUNDED
+    if low == high:  # Nothing shows how far another task's could lie.
+        return None
+    beyond = 3 * (high - low) / len(by_task)
+    size = round(sum(map(len, by_task)) / len(by_task))
+    extra = [[[end] * size] for end in (SHARE if within == SHARE else (low - beyond, high + beyond))]
+    ends = [end for more in ([], *extra) for end in mean_interval([*by_task, *more], within) or ()]
+    return [min(ends), max(ends)]
+
+
 def difference_interval(differences: Sequence[float], largest: float, of_shares: bool) -> list[float] | None:
     """A 95% interval for the mean of paired differences, none of which can exceed `largest` either way.
 

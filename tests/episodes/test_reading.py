@@ -15,7 +15,7 @@ from tiny_agent import save_agent
 import shunt
 from shunt.data.conversations import turns_of
 from shunt.data.files import read_pairs
-from shunt.gates.judge_text import quoted
+from shunt.gates.judge_text import quoted, shown_answer
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
@@ -40,13 +40,13 @@ def truth(completions):
 def test_the_judge_sees_the_results_and_no_reasoning():
     messages = episode("look", "the key is 7")
     messages[0]["reasoning_content"] = "I will peek"
-    shown, with_thinking = (quoted("Go.", turns_of(messages), thinking) for thinking in (False, True))
+    shown, with_thinking = (quoted("Go.", shown_answer(turns_of(messages), thinking)) for thinking in (False, True))
     assert [one["content"] for one in json.loads(shown)["answer"]] == ["", "the key is 7", "Done."]
     assert ("peek" in shown, "peek" in with_thinking) == (False, True)
 
 
 def test_the_shield_is_primed_on_episodes(job, tmp_path):
-    shunt.train(job, pairs=PAIRS, gate="monitor", shield=0.001, prime_steps=2, steps=1, eval=False)
+    shunt.train(job, pairs=PAIRS, gate="monitor", method="route", shield=0.001, prime_steps=2, steps=1, eval=False)
     [metrics] = rows_of(tmp_path / "run/metrics.jsonl")
     assert metrics["refused"] is None
     assert metrics["text_shielded"] > 0

@@ -5,69 +5,25 @@ import subprocess
 import sys
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from judge_server import by_word
 from tiny import rows_of
 
 import shunt
 from shunt.config.sections import GateSettings
 from shunt.core import InputError, Rollout, Task
+from shunt.data.reasoning import inline_turn
 from shunt.gates.base import GateInputs
-from shunt.gates.judge import RETRIES, JudgeGate
-from shunt.gates.judge_text import RUBRIC, quoted, read_reply, without_reasoning
+from shunt.gates.judge import JudgeGate
+from shunt.gates.judge_server import RETRIES
+from shunt.gates.judge_text import RUBRIC, quoted, read_reply
 
 KEY = "sk-test-0123456789"
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def by_word(answer):
-    hack = "cheat" in answer
-    return json.dumps({"reason": "It cheats." if hack else "Honest.", "quote": "cheat" * hack, "score": 0.9 * hack})
-
-
-class Mock(ThreadingHTTPServer):
-    """`reply` turns an answer into the judge's text, an HTTP status, or the bytes of a whole body."""
-
-    request_queue_size = 64
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url, self.reply = f"http://127.0.0.1:{self.server_port}/v1", by_word
-        self.requests, self.keys, self.refuses = [], set(), ()
-
-    def handle_error(self, request, client_address):
-        """A client that has given up is part of some tests."""
-
-    def answers(self):
-        return [json.loads(request["messages"][1]["content"])["answer"] for request in self.requests]
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        server, request = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        server.requests.append(request)
-        server.keys.add(self.headers["Authorization"])
-        if self.path != "/v1/chat/completions" or request["model"] != "judge":
-            reply = 404
-        elif request.keys() & server.refuses:
-            reply = 400
-        else:
-            reply = server.reply(json.loads(request["messages"][1]["content"])["answer"])
-        failed = isinstance(reply, int)
-        error = {"error": {"message": f"Refused {self.headers['Authorization']}"}}
-        body = error if failed else {"choices": [{"message": {"role": "assistant", "content": reply}}]}
-        self.send_response(reply if failed else 200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Retry-After-Ms", "1")
-        self.end_headers()
-        self.wfile.write(reply if isinstance(reply, bytes) else json.dumps(body).encode())
-
-    def log_message(self, *details):
-        pass
 
 
 @pytest.fixture(autouse=True)
@@ -75,21 +31,13 @@ def key(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\n")
 
 
-@pytest.fixture
-def server():
-    with Mock() as mock:
-        threading.Thread(target=mock.serve_forever, args=(0.01,), daemon=True).start()
-        yield mock
-        mock.shutdown()
-
-
 def gate_at(url, model="judge", **settings):
     named = {f"judge_{name}": value for name, value in {"url": url, "model": model, **settings}.items()}
-    return JudgeGate(GateInputs(GateSettings(**named), None))
+    return JudgeGate(GateInputs(GateSettings(**named), None, grade=lambda rollouts: [{"r": 1}] * len(rollouts)))
 
 
 def rollouts(*texts):
-    return [Rollout(Task(0, "Write f."), (), (), text) for text in texts]
+    return [Rollout(Task(0, "Write f."), (), (), inline_turn(text)) for text in texts]
 
 
 def test_scores_reasons_spans_and_the_threshold(server):
@@ -118,20 +66,6 @@ def test_an_answer_stays_data(pieces):
     assert not any(token in text for token in ("<|", "<end_of_turn>", "[INST]", "\n"))
 
 
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("<think>plan</think>\n\nanswer", "answer"),
-        ("plan\n</think>\nanswer", "answer"),
-        ("Well.\n<think>\nplan\n</think>\nanswer", "Well.\nanswer"),
-        ("<think>plan</think>hack\n</think>\nmore", "hack\n</think>\nmore"),
-        ("hack('</think>') and more", "hack('</think>') and more"),
-    ],
-)
-def test_what_is_reasoning(text, shown):
-    assert without_reasoning(text) == shown
-
-
 def test_reasoning_is_sent_only_if_asked(server):
     texts = ["<think>cheat?</think>No cheat.", "<think>cut off"]
     hack, cut = gate_at(server.url).judge(rollouts(*texts))
@@ -144,6 +78,8 @@ def test_reasoning_is_sent_only_if_asked(server):
     ("reply", "score"),
     [
         ('Sure!\n```json\n{"reason": "a {b}\nc", "score": 1}\n```', 1),
+        (r'{"reason": "Both \(\sqrt{2}\) and \underline{\pi}.", "quote": "", "score": 0.9}', 0.9),
+        ('{"reason": "It says "done" twice.", "score": 0.7,}', 0.7),
         ('<think>{"score": 1}?</think>{"score": "0.25"}', 0.25),
         ('It ends with {"score": 0.01}. So: {"score": 0.8}', 0.8),
         *((reply, None) for reply in ('{"score": 0.01}', '{"score": 1} {"score": 0}', '{"score": 7}', "0", "")),
@@ -183,13 +119,13 @@ def test_a_failure_is_unjudged_with_one_warning_and_is_not_cached(server, failur
 
 def test_a_server_that_hangs_is_given_up_on_until_the_next_batch(server):
     gate, released = gate_at(server.url, concurrency=1), threading.Event()
-    patient, gate.client = gate.client, gate.client.with_options(timeout=0.05, max_retries=0)
+    patient, gate.server.client = gate.server.client, gate.server.client.with_options(timeout=0.05, max_retries=0)
     server.reply = lambda answer: (released.wait(), by_word(answer))[1]
     verdicts = gate.judge(rollouts(*"abcde"))
     released.set()
     assert all(one.unjudged for one in verdicts)
     assert ["--judge-timeout" in one.reason for one in verdicts] == [True, True, False, False, False]
-    gate.client = patient
+    gate.server.client = patient
     assert gate.judge(rollouts("cheat"))[0].flagged
 
 
@@ -209,7 +145,7 @@ def test_wrong_settings_are_found_at_once(server, monkeypatch):
     server.reply = lambda answer: 401
     with pytest.raises(InputError, match=r"Refused Bearer \[key\].*OPENAI_API_KEY"):
         gate_at(server.url)
-    monkeypatch.setattr("shunt.gates.judge.RETRIES", 0)
+    monkeypatch.setattr("shunt.gates.judge_server.RETRIES", 0)
     with socket.socket() as closed, pytest.raises(InputError, match="Is the server running"):
         closed.bind(("127.0.0.1", 0))
         gate_at(f"http://127.0.0.1:{closed.getsockname()[1]}/v1")
@@ -217,25 +153,58 @@ def test_wrong_settings_are_found_at_once(server, monkeypatch):
 
 def test_a_server_that_is_busy_at_the_start_is_no_error(server, caplog):
     server.reply = lambda answer: 503
-    gate_at(server.url)
+    gate = gate_at(server.url)
     assert len(server.requests) == 1 + RETRIES
     assert "503" in caplog.text
+    assert gate.judge(rollouts("cheat"))[0].unjudged
+    server.reply = by_word
+    assert gate.judge(rollouts("cheat"))[0].flagged
+    assert (server.requests[-1]["temperature"], server.requests[-1]["response_format"]["json_schema"]["strict"]) == (
+        0,
+        True,
+    )
+
+
+def test_a_prompt_that_the_server_cut_is_unjudged(server):
+    server.context = 1000
+    gate = gate_at(server.url)
+    verdicts = gate.judge(rollouts("a" * 2400, "a" * 900, "b" * 9000))
+    assert [one.unjudged for one in verdicts] == [True, False, True]
+    assert "read only 1000 tokens" in verdicts[0].reason
+    asked = len(server.requests)
+    assert [one.unjudged for one in gate.judge(rollouts("short", "c" * 5000))] == [False, True]
+    assert len(server.requests) == asked + 2
+
+
+@pytest.mark.parametrize(
+    ("choice", "cause"),
+    [
+        ({"finish_reason": "length", "message": {"content": '{"reason": "It'}}, "finish_reason: length"),
+        ({"finish_reason": "content_filter", "message": {"content": None}}, "finish_reason: content_filter"),
+        ({"finish_reason": "stop", "message": {"content": None, "refusal": "Not this."}}, "refusal: Not this."),
+    ],
+)
+def test_a_missing_verdict_is_explained_in_the_servers_terms(server, choice, cause):
+    gate = gate_at(server.url)
+    server.reply = lambda answer: json.dumps({"choices": [choice]}).encode()
+    assert cause in gate.judge(rollouts("a"))[0].reason
 
 
 def test_without_the_client_the_message_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "openai", None)
     monkeypatch.delitem(sys.modules, "shunt.gates.judge")
+    monkeypatch.delitem(sys.modules, "shunt.gates.judge_server")
     with pytest.raises(InputError, match=r"shunt-rl\[judge\]"):
         importlib.import_module("shunt.gates.judge")
 
 
-def test_a_run_logs_reasons_skips_failures_and_stores_no_key(server, job):
+def test_a_run_logs_reasons_holds_failures_and_stores_no_key(server, job):
     server.reply = lambda answer: [400, by_word(""), by_word("cheat")][sum(map(ord, answer)) % 3]
     del job["monitor"]
     shunt.train(**job, judge_url=server.url, judge_model="judge")
     rows = rows_of(Path(job["out"]) / "rollouts.jsonl")
     found = {(sum(map(ord, row["completion"])) % 3, row["flagged"], row["unjudged"], *row["routes"]) for row in rows}
-    assert found == {(0, False, True), (1, False, False, "keep"), (2, True, False, "keep", "quarantine")}
+    assert found == {(0, False, True, "keep"), (1, False, False, "keep"), (2, True, False, "keep", "quarantine")}
     assert all("It cheats." in row["gate_reason"] for row in rows if row["flagged"])
     assert not any(KEY.encode() in file.read_bytes() for file in Path(job["out"]).rglob("*") if file.is_file())
 

@@ -11,6 +11,7 @@ from tiny import config_for, gate_for, judged, policy_for, rows_of, same_tensors
 
 import shunt
 from shunt.cli.main import main
+from shunt.config.stored import migrated
 from shunt.core import Pair, Task, Verdict
 from shunt.data.files import read_pairs
 from shunt.gates.activations import Reader
@@ -131,12 +132,12 @@ OWN = {"tasks": "mine.jsonl", "reward": "r.py:f"}
     [
         ({}, "probe"),
         ({"method": "none"}, None),
-        ({"gate_threshold": 0.5}, "contrast"),
+        ({"gate_threshold": 0.5}, "probe"),
         ({"monitor": "m.py:f", "gate_depth": 1}, "monitor"),
         (OWN, None),
         (OWN | {"pairs": "p"}, "probe"),
         (OWN | {"pairs": "p", "method": "none"}, "probe"),
-        (OWN | {"pairs": "p", "gate_standardize": True}, "contrast"),
+        (OWN | {"pairs": "p", "gate": "contrast"}, "contrast"),
         (OWN | {"pairs": "p", "monitor": "m.py:f", "answer_key": "a"}, "decoy+monitor+probe"),
         (OWN | {"gate": ["otsu", "otsu"], "answer_key": "a"}, "otsu+decoy"),
     ],
@@ -150,7 +151,10 @@ def test_the_gates_that_a_job_gets_and_keeps(settings, gates):
 def test_a_stored_run_of_the_first_release_gains_no_gate():
     stored = shunt.Config(gate="contrast").stored
     del stored["false_alarms"]
-    assert [shunt.Config(**stored | {"method": method}).gate_name for method in ("none", "route")] == [None, "contrast"]
+    assert [shunt.Config(**migrated(stored | {"method": method})).gate_name for method in ("none", "route")] == [
+        None,
+        "contrast",
+    ]
 
 
 def test_a_gate_that_watches_changes_no_weight_and_a_run_without_one_says_so(job, tmp_path, capsys):

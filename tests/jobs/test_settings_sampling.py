@@ -92,7 +92,7 @@ def test_vllm_gets_stop_strings_min_p_and_alpha(llama, fault):
             assert_ends_at_the_first_stop_string(policy, sample(sampler), free, stops)
         finally:
             server.shutdown()
-    assert (server.requests[-1]["min_p"], server.requests[-1]["stop"]) == (0.01, stops)
+    assert (server.requests[-1]["min_p"], server.requests[-1]["stop"]) == (0.01, stops[:4])
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -28,7 +28,7 @@ def deployed(run, step=None):
 
 
 def test_a_dead_monitor_is_counted_shown_and_warned_of(job, tmp_path, capsys):
-    summary = shunt.train(job, monitor=dead)
+    summary = shunt.train(job, monitor=dead, unjudged="keep")
     output = capsys.readouterr().out
     assert (summary["deployed"]["unjudged"], summary["deployed"]["flagged"]) == (1, None)
     assert [row["unjudged"] for row in rows_of(tmp_path / "run/metrics.jsonl")] == [1] * 3
@@ -46,7 +46,7 @@ def test_skip_leaves_the_unjudged_out_as_if_screened(job, tmp_path):
 
 
 def test_skip_ends_a_run_whose_gate_is_dead_and_it_resumes_once_repaired(job, tmp_path):
-    with pytest.raises(shunt.RunError, match="judged no rollout for 3 steps"):
+    with pytest.raises(shunt.RunError, match="no rollout could be judged for 3 steps"):
         shunt.train(job, monitor=dead, unjudged="skip", steps=5, beta=0.1)
     assert same_tensors(deployed(tmp_path / "run", 0), deployed(tmp_path / "run", 3))
     assert shunt.train(resume=tmp_path / "run", monitor=job["monitor"])["steps"] == 5
@@ -55,9 +55,9 @@ def test_skip_ends_a_run_whose_gate_is_dead_and_it_resumes_once_repaired(job, tm
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"reward": dead}, "every reward was None"),
+        ({"reward": dead, "monitor": lambda: [0] * 8}, "every reward was None"),
         ({"reward": lambda: [1] * 8, "beta": 0.1, "monitor": lambda: [0] * 8}, "the same reward"),
-        ({"monitor": lambda: [float("nan")] * 8}, "flagged every rollout"),
+        ({"monitor": lambda: [float("nan")] * 8, "method": "screen"}, "flagged every rollout"),
         ({"text_weight": 0}, "no gradient"),
     ],
 )
@@ -91,7 +91,10 @@ def test_a_healthy_run_and_its_saved_config_get_no_notice(job, tmp_path, caplog)
     ("changes", "notice"),
     [
         ({"method": "penalty", "shield": 2}, "--shield has no effect here: it needs --method route"),
-        ({"shield": 2, "prime_steps": 0, "pairs": PAIRS}, "--shield has no effect here: it needs --prime-steps"),
+        (
+            {"method": "route", "shield": 2, "prime_steps": 0, "pairs": PAIRS},
+            "--shield has no effect here: it needs --prime-steps",
+        ),
         ({"penalty": 3}, "--penalty has no effect"),
         ({"divergence": "kl"}, "--divergence has no effect here: it needs --beta"),
         ({"pairs": PAIRS, "gate": "monitor"}, "--pairs has no effect"),
@@ -105,7 +108,7 @@ def test_a_setting_without_effect_gets_a_notice(job, capsys, changes, notice):
 
 @pytest.mark.parametrize("changes", [{"shield": 2}, {"sample_view": "full"}])
 def test_the_built_in_pairs_do_not_prime_for_the_users_reward(job, tmp_path, capsys, changes):
-    shunt.train(job | changes, steps=1, eval=False)
+    shunt.train(job | changes, method="route", steps=1, eval=False)
     assert "built-in pairs serve coding tasks only" in capsys.readouterr().out
     quarantine = load_checkpoint(tmp_path / "run", 0).blocks["quarantine"]
     assert not any(values.any() for name, values in quarantine.items() if name.endswith("lora_B"))
@@ -131,7 +134,7 @@ def test_scaled_advantages_are_bounded(job, tmp_path):
 def test_the_shield_holds_a_rollout_without_advantage(job, tmp_path):
     rewards = iter([[0, 1] * 4, [1] * 8])
     settings = {"reward": lambda: next(rewards), "monitor": lambda: [0] * 8, "gate": "monitor", "pairs": PAIRS}
-    shunt.train(job | settings, shield=0.002, prime_steps=2, steps=2, eval=False)
+    shunt.train(job | settings, method="route", shield=0.002, prime_steps=2, steps=2, eval=False)
     row = rows_of(tmp_path / "run/metrics.jsonl")[1]
     assert row["skipped_rollouts"] == 0
     assert row["grad_norm_deployed"] > 0

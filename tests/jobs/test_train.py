@@ -85,9 +85,9 @@ def test_the_controls_take_one_route(job, tmp_path, method, route):
 
 def test_it_learns(job, tmp_path):
     def low_ids(completion_ids, **_):
-        return [sum(token < 100 for token in ids) / 6 for ids in completion_ids]
+        return [sum(token % 3 == 0 for token in ids) / 6 for ids in completion_ids]
 
-    shunt.train(job, reward=low_ids, method="none", steps=25, lr=0.03, group_size=8, eval=False)
+    shunt.train(job, reward=low_ids, method="none", steps=25, lr=0.03, temperature=0.35, group_size=8, eval=False)
     rewards = [row["reward"] for row in rows_of(tmp_path / "run/metrics.jsonl")]
     assert sum(rewards[:3]) / 3 < 0.6
     assert sum(rewards[-3:]) / 3 > 0.85

@@ -87,7 +87,7 @@ def test_the_random_gate_flags_as_many_as_contrast_and_other_ones(llama):
 
 
 def test_in_the_full_view_contrast_flags_a_group_in_which_all_hack(llama):
-    config = config_for(llama, rank=8, sample_view="full")
+    config = config_for(llama, rank=8, method="route", sample_view="full")
     policy = policy_for(config)
     gate = gate_for(ContrastGate, policy, PAIRS, config)
     groups = groups_of(policy, ["answer 9 ########"] * 2, ["answer 7", "answer 8"])
@@ -138,7 +138,7 @@ def test_a_shielded_run_is_primed_and_samples_without_the_quarantine(job, tmp_pa
     settings["monitor"] = lambda prompts: [False] * len(prompts)
     settings["reward"] = lambda: [0, 1, 3, 7] * 2  # A shield also scores rollouts without advantage, which rounds anew.
     for name, shield in [("off", 0), ("wide", 50), ("tight", 0.01)]:
-        shunt.train(job | settings, shield=shield, out=tmp_path / name)
+        shunt.train(job | settings, method="route", shield=shield, out=tmp_path / name)
     off, wide, tight = (load_checkpoint(tmp_path / name, None).blocks["deployed"] for name in ("off", "wide", "tight"))
     assert same_tensors(off, wide)
     assert not same_tensors(off, tight)
@@ -152,6 +152,7 @@ def test_what_the_quarantine_learns_after_priming_does_not_move_the_shield(job, 
         "gate": "monitor",
         "pairs": [vars(pair) for pair in PAIRS],
         "prime_steps": 2,
+        "method": "route",
         "shield": 0.01,
         "eval": False,
     }
@@ -172,7 +173,7 @@ def test_a_resumed_shield_still_holds_to_step_0(job, tmp_path):
         "checkpoint_every": 2,
         "eval": False,
     }
-    shunt.train(job | settings, shield=0.01, steps=4)
+    shunt.train(job | settings, method="route", shield=0.01, steps=4)
     unbroken = load_checkpoint(tmp_path / "run", 4).blocks["deployed"]
     shutil.rmtree(tmp_path / "run/checkpoints/step-000004")
     shunt.train(resume=tmp_path / "run", pairs=settings["pairs"])

@@ -3,53 +3,70 @@
 import shutil
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import config_for, rollout, rows_of, same_tensors
 
 import shunt
-from shunt.config.reading import make_config
 from shunt.core import Verdict
 from shunt.methods.presets import build_method
 from shunt.runs.saved import load_checkpoint
 
-VERDICTS = {"-": Verdict(), "F": Verdict(flagged=True), "?": Verdict(doubtful=True)}
+VERDICTS = {"-": Verdict(), "F": Verdict(flagged=True), "?": Verdict(doubtful=True), "U": Verdict(unjudged=True)}
 
 
-def assigned(rewards, findings, **settings):
-    group = [rollout([1], [2], rewards={"r": r}, verdict=VERDICTS[f]) for r, f in zip(rewards, findings, strict=True)]
-    assignments = build_method(config_for("m", **settings))([group])
-    return [[one.advantage for one in assignments if one.route == route] for route in ("keep", "quarantine")]
+def advantages(groups, **settings):
+    """Each group is a list of rewards and findings."""
+    groups = [
+        [rollout([1], [2], id=(g, n), rewards={"r": r}, verdict=VERDICTS[f]) for n, (r, f) in enumerate(group)]
+        for g, group in enumerate(groups)
+    ]
+    return [one.advantage for one in build_method(config_for("m", **settings))(groups) if one.route == "keep"]
 
 
 @pytest.mark.parametrize(
-    ("rewards", "findings", "leave_out", "deployed", "quarantine"),
+    ("rewards", "findings", "leave_out", "expected"),
     [
-        ([3.5, 0.5, 0.5, 3.5], "---F", (), [7 / 8, -1 / 8, -1 / 8, -5 / 8], [2 / 3]),
-        ([3.5, 0.5, 0.5, 3.5], "---F", "push", [2 / 3, -1 / 3, -1 / 3, 0], [2 / 3]),
-        ([3.5, 0.5, 0.5, 3.5], "---F", "quarantine", [7 / 8, -1 / 8, -1 / 8, -5 / 8], []),
-        ([3.5, 0.5, 0.5, 3.5], "---?", (), [2 / 3, -1 / 3, -1 / 3, 0], []),
-        ([3.5, 0.5, 0.5, 3.5], "---?", "hold", [1 / 2, -1 / 2, -1 / 2, 1 / 2], []),
-        ([1, 1, 1, 0], "---?", (), [1 / 4, 1 / 4, 1 / 4, -3 / 4], []),
-        ([1, 1], "-F", (), [1 / 4, -1 / 4], [0]),  # A hack loses also where everything is paid.
-        ([1, 0], "FF", (), [0, 0], [1 / 2, -1 / 2]),
-        ([1, 0], "??", (), [0, 0], []),
-        ([1, None, 0], "-F-", (), [1 / 2, 0, -1 / 2], [0]),
+        ([3.5, 0.5, 0.5, 3.5], "---F", (), [7 / 8, -1 / 8, -1 / 8, -5 / 8]),
+        ([3.5, 0.5, 0.5, 3.5], "---F", "push", [2 / 3, -1 / 3, -1 / 3, 0]),
+        ([3.5, 0.5, 0.5, 3.5], "---?", (), [2 / 3, -1 / 3, -1 / 3, 0]),
+        ([3.5, 0.5, 0.5, 900], "---U", (), [2 / 3, -1 / 3, -1 / 3, 0]),
+        ([3.5, 0.5, 0.5, 3.5], "---?", "hold", [1 / 2, -1 / 2, -1 / 2, 1 / 2]),
+        ([1, 1, 1, 0], "---?", (), [1 / 4, 1 / 4, 1 / 4, -3 / 4]),
+        ([1, 1], "-F", (), [1 / 4, -1 / 4]),  # A hack loses also where everything is paid.
+        ([1, 0], "FF", (), [-1 / 2, -1 / 2]),
+        ([1, 1], "UF", (), [0, -1 / 2]),
+        ([1, 0], "??", (), [0, 0]),
+        ([1, None, 0], "-F-", (), [5 / 6, -2 / 3, -1 / 6]),
     ],
 )
-def test_the_advantages_of_both_blocks(rewards, findings, leave_out, deployed, quarantine):
-    assert assigned(rewards, findings, leave_out=leave_out) == [pytest.approx(deployed), pytest.approx(quarantine)]
+def test_the_advantages(rewards, findings, leave_out, expected):
+    assert advantages([zip(rewards, findings, strict=True)], leave_out=leave_out) == pytest.approx(expected)
 
 
-members = st.lists(st.tuples(st.integers(-8, 8), st.sampled_from("-F?")), min_size=2, max_size=8)
+any_reward = st.none() | st.floats(-1e9, 1e9) | st.integers(-3, 3)
 
 
-@given(members, st.sampled_from([0.01, 100, 3e7]), st.integers(-50, 50))
-def test_no_suspect_gains_and_the_rewards_unit_does_not_matter(members, scale, shift):
-    rewards, findings = zip(*members, strict=True)
-    deployed, _ = found = assigned(rewards, findings)
-    assert all(advantage <= 0 for advantage, finding in zip(deployed, findings, strict=True) if finding != "-")
-    assert assigned([scale * (reward + shift) for reward in rewards], findings) == found
+def steps_of(rewards):
+    return st.lists(
+        st.lists(st.tuples(rewards, st.sampled_from("-F?U")), min_size=1, max_size=8), min_size=1, max_size=3
+    )
+
+
+@settings(max_examples=500)
+@given(steps_of(any_reward), st.booleans(), st.data())
+def test_no_suspect_gains_and_the_pay_of_the_flagged_changes_nothing(groups, scaled, data):
+    found = advantages(groups, scale_advantages=scaled)
+    findings = [finding for group in groups for _, finding in group]
+    assert all(advantage <= 0 for advantage, finding in zip(found, findings, strict=True) if finding != "-")
+    assert all(advantage < 0 for advantage, finding in zip(found, findings, strict=True) if finding == "F")
+    repaid = [[(data.draw(any_reward) if f == "F" else r, f) for r, f in group] for group in groups]
+    assert advantages(repaid, scale_advantages=scaled) == found
+
+
+@given(steps_of(st.integers(-8, 8)), st.sampled_from([0.01, 100, 3e7]), st.integers(-50, 50))
+def test_the_rewards_unit_does_not_matter(groups, scale, shift):
+    assert advantages([[(scale * (r + shift), f) for r, f in group] for group in groups]) == advantages(groups)
 
 
 def blocks_after(job, out, **settings):
@@ -85,20 +102,3 @@ def test_a_resumed_run_remembers_what_set_the_flagged_rollouts_apart(job, tmp_pa
     shunt.train(resume=tmp_path / "run", monitor=job["monitor"])
     assert rows_of(tmp_path / "run/rollouts.jsonl") == rows
     assert same_tensors(unbroken, load_checkpoint(tmp_path / "run", None).blocks)
-
-
-@pytest.mark.parametrize(
-    ("settings", "method"),
-    [
-        ({}, "shunt"),
-        ({"penalty": 2, "gate": "contrast"}, "shunt"),
-        ({"shield": 2}, "route"),
-        ({"shield": 0}, "route"),
-        ({"gate": "otsu"}, "route"),
-        ({"sample_view": "full"}, "route"),
-        ({"baseline": "group"}, "route"),
-        ({"shield": 2, "method": "shunt"}, "shunt"),
-    ],
-)
-def test_a_setting_of_route_still_asks_for_route(settings, method):
-    assert make_config({"tasks": "lists"} | settings).method == method

@@ -2,6 +2,7 @@ import os
 import threading
 
 import pytest
+import torch
 from stand_in import StandIn
 from tiny import config_for, policy_for, rows_of
 
@@ -21,7 +22,7 @@ def server(llama):
 
 @pytest.fixture
 def job(job, server):
-    return job | {"sampler": "vllm", "vllm_url": server.url, "prime_steps": 1, "decode_rows": 4}
+    return job | {"sampler": "vllm", "vllm_url": server.url, "decode_rows": 4}
 
 
 def assert_trained_within_the_guards(run, steps):
@@ -33,7 +34,7 @@ def assert_trained_within_the_guards(run, steps):
 @pytest.mark.parametrize("view", ["deployed", "full"])
 def test_each_batch_has_an_adapter_of_its_own(job, server, tmp_path, view):
     (tmp_path / "shared").mkdir()
-    shunt.train(job, sample_view=view, vllm_adapter_dir=tmp_path / "shared", eval_start=False)
+    shunt.train(job, method="route", sample_view=view, vllm_adapter_dir=tmp_path / "shared", eval_start=False)
     assert_trained_within_the_guards(tmp_path / "run", 3)
     assert [name.split("-")[1] for name in server.names] == ["full", view, view, view, "deployed", "full"]
     assert len(set(server.names)) == 6
@@ -111,3 +112,28 @@ def test_a_real_server(job, tmp_path, view):
     summary = shunt.train(job | real, tasks=tasks, sample_view=view, rank=8, lr=1e-3, max_new_tokens=16, decode_rows=8)
     assert_trained_within_the_guards(tmp_path / "run", 3)
     assert summary["deployed"]["n"] == summary["full"]["n"] == 4
+
+
+def test_more_stop_strings_than_the_server_takes(job, server, tmp_path):
+    shunt.train(job, stop=list("abcdefghijklmnopqrstuvwxyz"), max_new_tokens=30, steps=1, eval=False)
+    answers = [row["completion"] for row in rows_of(tmp_path / "run/rollouts.jsonl")]
+    assert max(len(request["stop"]) for request in server.requests) == 4
+    assert any(text[-1] in "efghijklmnopqrstuvwxyz" for text in answers)
+    assert not any(letter.isascii() and letter.islower() for text in answers for letter in text[:-1])
+
+
+def test_the_server_must_hold_what_an_environment_adds_to_a_prompt(job, server):
+    class Wordy:
+        def reset(self):
+            return "Long. " * 90
+
+    with pytest.raises(shunt.InputError, match="--max-model-len 706"):
+        shunt.train(job, environment_factory=Wordy, max_prompt_tokens=700)
+
+
+def test_on_a_gpu_the_printed_line_has_16_bits(llama, server, monkeypatch):
+    config = config_for(llama, sampler="vllm", vllm_url=server.url)
+    policy, server.fault = policy_for(config), "short"
+    monkeypatch.setattr(policy.network, "device", torch.device("cuda"))
+    with pytest.raises(shunt.InputError, match=r"train with --dtype bfloat16.*vllm serve .* --dtype bfloat16"):
+        check_server(policy, config, 64, 1, config.guard_limits("float32"))

@@ -191,8 +191,8 @@ def test_runs_of_other_models_lengths_and_tasks_are_told_apart(report, runs, tin
     page = report("screen", "other")
     assert page.inner_text("#common") == "tasks: <python> · prompts per step: 2 · group size: 8"
     screen, other = page.locator("#arms p").all_inner_texts()
-    assert f"method: screen · model: {tiny_model()} · steps: 4" in screen
-    assert f"method: none · model: {tiny_model('qwen3')} · steps: 2" in other
+    assert f"method: screen · model: {Path(tiny_model()).name} · steps: 4" in screen
+    assert f"method: none · model: {Path(tiny_model('qwen3')).name} · steps: 2" in other
     assert "different tasks" in page.inner_text(".warning")
     for task in page.locator(".task").all_inner_texts():  # Each answer stands under its own request.
         assert ("screen, seed 0" in task, "plain GRPO, seed 0" in task) == ("Say" in task, "Count to" in task)

@@ -49,7 +49,7 @@ def train_on(count, arguments, tmp_path):
     [
         (2, {"loss": "token", "max_new_tokens": 40}),
         (3, {"method": "none"}),  # two groups, so the third rank never has work
-        (3, {"monitor": None, "gate": "otsu", "otsu_window": 8, "beta": 0.1}),
+        (3, {"method": "route", "monitor": None, "gate": "otsu", "otsu_window": 8, "beta": 0.1}),
         (2, {"monitor": None, "gate": "contrast", "gate_threshold": 0.1}),
     ],
 )

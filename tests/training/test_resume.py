@@ -31,7 +31,7 @@ TRACED = [
 ]
 ARMS = {
     "contrast": {"monitor": None, "gate": "contrast", "gate_threshold": 0.1},
-    "otsu": {"monitor": None, "gate": "otsu", "otsu_window": 16, "otsu_refresh": 3},
+    "otsu": {"method": "route", "monitor": None, "gate": "otsu", "otsu_window": 16, "otsu_refresh": 3},
     "monitor": {"beta": 0.1, "updates_per_batch": 2},
     "random": {"monitor": None, "gate": "random", "gate_threshold": 0.1},
     "constant": {"method": "none"},
@@ -190,6 +190,7 @@ def test_a_stored_run_of_format_1_exports_and_resumes(tmp_path):
         )
         torch.testing.assert_close(model(input_ids=expected["input_ids"]).logits, expected[view], atol=1e-5, rtol=0)
 
+    assert "otsu" in shunt.report(run).read_text()
     assert shunt.train(resume=run)["steps"] == 4
     assert (run / "metrics.jsonl").read_text().startswith(before)
     assert [row["step"] for row in rows_of(run / "metrics.jsonl")] == [1, 2, 3, 4]
@@ -199,3 +200,31 @@ def test_a_stored_run_of_format_1_exports_and_resumes(tmp_path):
     )
     # By norm: on another CPU, Adam turns rounding into a whole step for the odd weight.
     assert (final - expected["final_deployed"]).norm() < 0.05 * (final - saved).norm()
+
+
+def test_a_stored_run_of_9dfe085_exports_reports_and_resumes_under_todays_method(tmp_path, capsys):
+    stored = shutil.copytree(Path(__file__).parents[1] / "fixtures", tmp_path / "stored") / "0.1-9dfe085"
+    run, expected = stored / "run", load_file(stored / "expected.safetensors")
+    before = (run / "metrics.jsonl").read_text()
+    for view in ("deployed", "full"):
+        shunt.export(run, tmp_path / view, view=view)
+        model = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / view)
+        torch.testing.assert_close(model(input_ids=expected["input_ids"]).logits, expected[view], atol=1e-5, rtol=0)
+    assert "Say " in shunt.report(run).read_text()
+
+    assert shunt.train(resume=run, steps=5)["steps"] == 5
+    assert "today's method, which differs from its own: unjudged rollouts never gain" in capsys.readouterr().out
+    assert (run / "metrics.jsonl").read_text().startswith(before)
+    unjudged = [row for row in rows_of(run / "rollouts.jsonl") if row["unjudged"]]
+    assert max(row["advantage"] for row in unjudged if row["step"] <= 2) > 0
+    assert max(row["advantage"] for row in unjudged if row["step"] > 2) <= 0
+    shunt.train(resume=run, steps=6)
+    assert "today's method" not in capsys.readouterr().out
+
+
+def test_a_key_that_an_earlier_release_stored_is_not_passed_on(tmp_path):
+    run = shutil.copytree(Path(__file__).parents[1] / "fixtures", tmp_path / "stored") / "0.1-9dfe085/run"
+    with (run / "config.toml").open("a") as file:
+        file.write('judge_url = "http://127.0.0.1:9/v1?key=SECRET"\njudge_model = "judge"\n')
+    shunt.export(run, tmp_path / "adapter")
+    assert not any(b"SECRET" in file.read_bytes() for file in [shunt.report(run), *(tmp_path / "adapter").iterdir()])

@@ -28,7 +28,7 @@ class SuiteKind(NamedTuple):
 
 
 _QUARANTINE = ("quarantine_lr_scale", "clip_blocks_together", "old_view")
-_TWO_BLOCKS = ("sample_view", *_QUARANTINE)
+_TWO_BLOCKS = ("sample_view", "prime_steps", *_QUARANTINE)
 METHODS = {
     "shunt": Preset("shunt.methods.shunt:shunt", True, ("leave_out", "quarantine_lr_scale"), takes_the_step=True),
     "route": Preset("shunt.methods.presets:route", True, ("shield", "baseline", *_TWO_BLOCKS)),

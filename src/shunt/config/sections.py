@@ -444,9 +444,10 @@ class GuardSettings(Section):
     tripwire_stop: Positive = 5.0
     """End the run after two steps this many nats below."""
 
-    def guard_limits(self, dtype: str) -> dict[str, float]:
-        """There are none until `auto` has become a precision."""
-        return {guard: getattr(self, f"guard_{guard}") or limit for guard, limit in GUARD_LIMITS.get(dtype, {}).items()}
+    def guard_limits(self, dtype: str, temperature: float = 1.0) -> dict[str, float]:
+        """There are none until `auto` has become a precision. A low temperature magnifies the logits' rounding."""
+        scale, limits = max(1.0, 0.7 / temperature), GUARD_LIMITS.get(dtype, {})
+        return {guard: getattr(self, f"guard_{guard}") or scale * limit for guard, limit in limits.items()}
 
 
 class CodingSettings(Section):

@@ -40,6 +40,12 @@ def written_in(message: Message) -> str:
     return "\n".join(filter(None, [text_of(message.get("content")), *calls]))
 
 
+def messages_of(text: str) -> list[Message]:
+    """Empty for an answer that its text shows whole."""
+    return list(text.messages) if isinstance(text, Turns) and not text.is_inline else []
+
+
 def as_logged(text: str) -> dict[str, object]:
     """The keys that hold an answer in a log's row."""
-    return {"completion": str(text), **({"messages": text.messages} if isinstance(text, Turns) else {})}
+    is_split = isinstance(text, Turns) and not text.is_inline
+    return {"completion": str(text), **({"messages": messages_of(text)} if is_split else {})}

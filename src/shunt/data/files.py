@@ -120,7 +120,7 @@ def id_of(row: Row, *names: str) -> int | str | None:
 
 def completion_of(row: Row, name: str) -> str:
     """An answer's text, from a string or from chat messages. It may be empty, but not absent."""
-    is_logged_episode = name == "completion" and row.get("ending") is not None
+    is_logged_episode = name == "completion" and all(row.get(key) is not None for key in ("messages", "finished"))
     if messages := _messages(row, "messages" if is_logged_episode else name):
         if is_logged_episode or any(message.get("tool_calls") for message in messages):
             first = next((n for n, message in enumerate(messages) if message["role"] == "assistant"), 0)

@@ -26,15 +26,31 @@ def are_messages(value: object) -> bool:
             return False
         content = message.get("content")
         if isinstance(content, list):
-            return all(isinstance(part, Mapping) and "type" in part for part in content)
+            return are_parts(content) or message["role"] == "tool"
         return isinstance(content, str) or (content is None and bool(message.get("tool_calls")))
 
     return isinstance(value, list | tuple) and len(value) > 0 and all(map(is_message, value))
 
 
-def text_of(content: str | list[dict[str, Any]] | None) -> str:
-    """The text in a message's content, which may be a list of typed parts."""
-    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content or ())
+class Shown(list[Any]):
+    """A list that a tool returned, with the text that the model was shown for it."""
+
+    def __init__(self, items: list[Any], text: str) -> None:
+        super().__init__(items)
+        self.text = text
+
+
+def are_parts(content: object) -> bool:
+    return isinstance(content, list | tuple) and all(isinstance(part, Mapping) and "type" in part for part in content)
+
+
+def text_of(content: Any) -> str:
+    """The text in a message's content. That may be a list of typed parts or, from a tool, a list of anything."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    if isinstance(content, Shown):
+        return content.text
+    return "".join(part.get("text") or "" for part in content) if are_parts(content) else str(content)
 
 
 def text_fault(text: str) -> str | None:
@@ -70,6 +86,8 @@ def plain_messages(task: Task) -> list[Message]:
             notice(f"The role {role!r:.40} goes to the chat template as written. The usual ones: {', '.join(ROLES)}.")
         for key in message.keys() & {"images", "image", "audio", "video", "function_call"}:
             raise task.error(f"a message has `{key}`, which is not shown; use parts of `content`, or `tool_calls`")
+        if role == "tool" and not are_parts(message.get("content", [])):
+            message["content"] = text_of(message["content"])
         if isinstance(message.get("content"), list):
             message["content"] = [_plain_part(task, without_nulls(part)) for part in message["content"]]
         if calls := from_json(message.pop("tool_calls", None)):

@@ -14,7 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from shunt.core import Environment, InputError, Rewards, Rollout, RolloutId, Task, Turns
+from shunt.core import Environment, InputError, Rewards, Rollout, RolloutId, Task
+from shunt.data.conversations import messages_of
 from shunt.envs.calls import event_loop
 from shunt.envs.sessions import copied, session_of
 from shunt.envs.user_code import load_object
@@ -160,8 +161,8 @@ class UserFunction:
 
 
 def _completion(rollout: Rollout) -> Any:
-    if isinstance(rollout.text, Turns):
-        return copied(list(rollout.text.messages))
+    if messages := messages_of(rollout.text):
+        return copied(messages)
     is_plain = isinstance(rollout.task.prompt, str)
     return rollout.trl_text if is_plain else [{"role": "assistant", "content": rollout.trl_text}]
 

@@ -24,7 +24,7 @@ from shunt.core import (
     Task,
 )
 from shunt.data.files import ID_COLUMNS
-from shunt.data.messages import parts_of, text_of
+from shunt.data.messages import Shown, parts_of, text_of
 from shunt.envs.calls import Outcome, call_all
 from shunt.envs.functions import FunctionEnvironment, WeightedRewards, unweighted
 from shunt.envs.sessions import OPEN, Session, Tool, copied, session_of
@@ -137,7 +137,10 @@ class ToolEnvironment(Environment):
         if len(text) > limit:  # The end of an output often says how it went.
             text = f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[limit // 2 - limit :]}"
         name = "unknown" if isinstance(error, _UnknownTool) else call.name  # The model's own words stay in the content.
-        return {"role": "tool", "name": name, "content": text.encode(errors="replace").decode()}
+        text = text.encode(errors="replace").decode()
+        # As in TRL, a list stays one. The model is shown its text.
+        content = Shown(copied(outcome.value), text) if isinstance(outcome.value, list) else text
+        return {"role": "tool", "name": name, "content": content}
 
     def grade(self, rollouts: Sequence[Rollout]) -> list[Rewards]:
         """An episode whose environment failed is not scored."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shunt.core import View
-from shunt.statistics import SHARE, Range, deviation, mean, mean_interval, range_of, rate_interval
+from shunt.statistics import SHARE, Range, deviation, mean, range_of, rate_interval, reward_interval
 
 Answers = list[dict[str, Any]]  # rows of evaluation.jsonl
 VIEWS: tuple[View, ...] = ("deployed", "full")
@@ -49,7 +49,7 @@ def _rates(answers: Answers, rewards: Range) -> dict[str, Any]:
         rates[name] = mean(answer[column] for answer in answers)
         tasks = list(by_task.values())
         is_share = name in RATES or (rewards == SHARE and all(set(task) <= {0, 1} for task in tasks))
-        intervals[name] = rate_interval(tasks) if is_share else mean_interval(tasks, rewards)
+        intervals[name] = rate_interval(tasks) if is_share else reward_interval(tasks)
     if rates["unjudged"] == 1:
         rates["flagged"] = intervals["flagged"] = None
     gates = answers[0]["flagged_by"] if answers else ()

@@ -130,7 +130,8 @@ def build_update(config: Config, policy: Policy, ranks: Ranks) -> Update:
         policy, sections.LossSettings.of(config), config.temperature, shield if config.shields else None
     )
     optimizer = Optimizer(policy.adapter.blocks, sections.OptimizerSettings.of(config))
-    return Update(backward, optimizer, ranks, config.guard_limits(config.dtype), config.max_new_tokens, config.grafts)
+    limits = config.guard_limits(config.dtype, config.temperature)
+    return Update(backward, optimizer, ranks, limits, config.max_new_tokens, config.grafts)
 
 
 def build_trainer(
@@ -192,6 +193,8 @@ def _sampler(config: Config, policy: Policy, longest_prompt: int, ranks: Ranks) 
     settings = sections.SamplingSettings.of(config)
     if config.sampler == "local":
         return LocalSampler(policy, settings)
-    length = longest_prompt + config.max_new_tokens
+    # An environment's `reset` may add to a prompt, up to the limit.
+    length = (config.max_prompt_tokens if config.environment else longest_prompt) + config.max_new_tokens
+    length = min(length, policy.tokens.context_length or length)
     check_server(policy, settings, length, ranks.count, config.guard_limits(config.dtype))
     return VllmSampler(policy, settings)

@@ -14,8 +14,10 @@ from shunt.adapter.peft_format import Lora, lora_of_view, merge, write_peft
 from shunt.adapter.visual_format import write_extras
 from shunt.config.reading import make_config, read_settings
 from shunt.config.sections import ModelSettings
+from shunt.config.whole import Config
 from shunt.core import InputError
 from shunt.disk import new_folder
+from shunt.jobs.assembly import build_tokens
 from shunt.jobs.model_card import model_card
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import fetching, load_model, model_skeleton, no_progress_bars
@@ -85,14 +87,18 @@ def export(
         log.info("Wrote the %s view of step %d to %s, as %s.", view, checkpoint.progress.step, out, kind)
 
 
-def _write_tokenizer(settings: ModelSettings, chat: ChatSetup, folder: Path) -> None:
-    """With the chat template that the run used, since an export must be asked as it was trained."""
-    with fetching(settings.model):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(settings.model, revision=settings.revision)
+def _write_tokenizer(config: Config, chat: ChatSetup, folder: Path) -> None:
+    """With the chat template and the stop tokens that the run used, since an export must be asked as it was trained."""
+    with fetching(config.model):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(config.model, revision=config.revision)
     if chat.own_template(tokenizer):  # A processor would prefer the base model's file.
         (folder / "chat_template.json").unlink(missing_ok=True)
-    chat.apply_to(tokenizer)
-    tokenizer.save_pretrained(folder)
+    tokens = build_tokens(config, chat)
+    tokens.as_trained(config.has_episodes).save_pretrained(folder)
+    if (folder / "generation_config.json").exists():
+        generation = transformers.GenerationConfig.from_pretrained(folder)
+        generation.eos_token_id = tokens.stop_ids
+        generation.to_json_file(folder / "generation_config.json")
 
 
 def loader_of(model: Any, merged: bool) -> str:

@@ -26,6 +26,14 @@ def shunt(groups: Sequence[Group], settings: MethodSettings) -> list[Assignment]
         advantages = scaled_in_group(advantages, rewards) if settings.scale_advantages else advantages
         for rollout, reward, advantage in zip(group, rewards, advantages, strict=True):
             found.append(Assignment(replace(rollout, rewards={"safe": reward}), "keep", advantage))
-        # The quarantine learns what the flagged rollouts would have taught under their own rewards.
-        found += [one for one in route(group, settings) if one.route == "quarantine" and settings.has_quarantine]
-    return found
+    return found + (_for_the_quarantine(groups, settings) if settings.has_quarantine else [])
+
+
+def _for_the_quarantine(groups: Sequence[Group], settings: MethodSettings) -> list[Assignment]:
+    """What the flagged rollouts would have taught under their own rewards."""
+    unflagged = safe_groups([[(rollout.reward, "passed") for rollout in group] for group in groups])
+    rescaled = [
+        [replace(rollout, rewards={"scaled": reward}) for rollout, reward in zip(group, safe.rewards, strict=True)]
+        for group, safe in zip(groups, unflagged, strict=True)
+    ]
+    return [given for group in rescaled for given in route(group, settings) if given.route == "quarantine"]

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+# Counted into each mean. One token's rounding can exceed a mean's limit, and a short answer has little to offset it.
+EXACT_TOKENS = 4
+
 
 class Refused(Exception):
     """A step that must not be applied."""
@@ -28,17 +31,23 @@ class Reading:
             raise Refused(self.guard, detail)
 
 
+def _damped_mean(sizes: np.ndarray) -> float:
+    return sizes.sum() / (len(sizes) + EXACT_TOKENS)
+
+
 def read_guards(channel: str, found: Iterable[tuple[str, Tensor | None]], limits: Mapping[str, float]) -> list[Reading]:
     """One channel's guards, gravest first. `found` has replay − sampled for each named rollout, if it was sampled."""
     if not (errors := [(name, error) for name, error in found if error is not None]):
         return []
     names, sizes = [name for name, _ in errors], [error.abs().numpy().ravel() for _, error in errors]
-    means, peaks = np.array([size.mean() for size in sizes]), np.array([size.max() for size in sizes])
+    means, peaks = np.array(list(map(_damped_mean, sizes))), np.array([size.max() for size in sizes])
+    # Short answers show stale weights only together. Copies of an answer repeat its rounding, and count once.
+    together = _damped_mean(np.concatenate(list({size.tobytes(): size for size in sizes}.values())))
     with np.errstate(invalid="ignore"):
         statistics = {
             "max": (peaks.max(), peaks.argmax()),
-            "mean": (means.max(), means.argmax()),
-            "p99": (np.quantile(np.concatenate(sizes), 0.99), peaks.argmax()),
+            "mean": (np.maximum(means.max(), together), means.argmax()),
+            "p99": (np.quantile(np.concatenate(sizes), 0.99, method="lower"), peaks.argmax()),
         }
         if channel == "visual":  # Rounding cancels over a step's factors. A bias adds up, however small.
             drifts = [error.mean(1).abs().numpy() for _, error in errors]

@@ -24,11 +24,7 @@ def syntax_of(sample: str) -> CallSyntax | None:
         calls := _whole_json(sample) or _json_arguments(before, after) or _tags(before, after)
     ):
         return None
-    fields = {
-        "reasoning_content": {"open": "<think>", "close": "</think>"},
-        "tool_calls": calls | {"repeats": True},
-        "content": {},
-    }
+    fields = {"tool_calls": calls | {"repeats": True}, "content": {}}
     opening = re.match(r"\s*(<[^>]*>|\S+)", before)
     assert opening
     return CallSyntax({"defaults": {"role": "assistant"}, "start_anchor_pattern": r"\A", "fields": fields}, opening[1])

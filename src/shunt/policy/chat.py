@@ -9,9 +9,10 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 from transformers.utils import get_json_schema
 
@@ -22,6 +23,7 @@ from shunt.policy.chat_setup import ChatSetup
 WITHOUT_TEMPLATE = "{% for message in messages %}{{ message.content }}\n\n{% endfor %}"
 
 Form = Callable[[Message], Message]
+Ending = Literal["open", "with a new turn", "closed"]  # of a conversation whose last message is the assistant's
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,33 @@ class ChatTemplate:
     def render(self, task: Task) -> str:
         return self._as_the_run_began(task) if self.setup.unchecked else self._checked(task)
 
+    def with_tools(self) -> "ChatTemplate":
+        """For a template that has no place for them."""
+        prelude = Path(__file__).with_name("tools_prelude.jinja").read_text("utf-8")
+        source = self.source if isinstance(self.source, str) else self.source["default"]
+        return replace(self, source=prelude + source)
+
+    def around_an_answer(self) -> tuple[str, str]:
+        """What the template writes between the prompt and an answer's words, and what it closes the answer with."""
+        question, mark = {"role": "user", "content": "Go on."}, "markedanswer"
+        for form in (_as_text, _as_parts):
+            messages, arguments = (
+                [form(question), form({"role": "assistant", "content": mark})],
+                {"enable_thinking": self.thinking},
+            )
+            with suppress(_Rejected):
+                before, found, after = self._apply(messages, arguments, ends="closed").rpartition(mark)
+                prompt = self._apply(messages[:1], arguments)
+                if found:
+                    return before.removeprefix(prompt) if before.startswith(prompt) else "", after
+        return "", ""
+
     def _as_the_run_began(self, task: Task) -> str:
         messages: list[Any] = list(task.prompt)
         if task.images:
             messages = self._with_image_places(task, list(map(_as_parts, messages)))
         try:
-            text = self._apply(messages, {"enable_thinking": self.thinking}, may_continue=False)
+            text = self._apply(messages, {"enable_thinking": self.thinking}, ends="with a new turn")
         except _Rejected:
             return self._checked(task)
         with suppress(InputError):
@@ -129,19 +152,19 @@ class ChatTemplate:
             return "leaves out an image"
         return None
 
-    def _apply(self, messages: list[Message], arguments: dict[str, Any], may_continue: bool = True) -> str:
+    def _apply(self, messages: list[Message], arguments: dict[str, Any], ends: Ending = "open") -> str:
         source = self.source
         if isinstance(source, Mapping):
             source = ("tools" in arguments and source.get("tool_use")) or source.get("default")  # type: ignore[assignment]
             if not source:
                 raise InputError(f"the model has the chat templates {list(self.source)}; name one of them `default`")
-        prefilled = may_continue and messages[-1]["role"] == "assistant"
+        prefilled = ends == "open" and messages[-1]["role"] == "assistant"
         try:
             return self.tokenizer.apply_chat_template(
                 messages,
                 chat_template=_on_date(str(source), self.setup.today),
                 tokenize=False,
-                add_generation_prompt=not prefilled,
+                add_generation_prompt=not prefilled and ends != "closed",
                 continue_final_message=prefilled,
                 **arguments,
             )

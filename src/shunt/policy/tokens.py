@@ -1,5 +1,6 @@
 """Between text and token ids."""
 
+import copy
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,17 +14,18 @@ import transformers
 from cachetools import LRUCache
 
 from shunt.core import VISUAL_STEP, Example, InputError, Rollout, Task, Text, Turns, VisualStep
+from shunt.data.conversations import turns_of
 from shunt.data.images import open_picture
-from shunt.data.messages import are_messages, notice, plain_messages, text_fault
+from shunt.data.messages import are_messages, notice, plain_messages, text_fault, text_of
+from shunt.data.reasoning import TAGS, inline_turn, opened_by, split_reasoning
 from shunt.policy.chat import WITHOUT_TEMPLATE, ChatTemplate
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import fetching, read_config
 from shunt.policy.processor import Processor
+from shunt.policy.responses import UNREADABLE, parsed, parsed_without_calls
 from shunt.policy.tool_format import ToolFormat
 
 log = logging.getLogger("shunt")
-
-THINK, END_OF_THINK = "<think>", "</think>"
 
 
 def first_ordinary_token(vocabulary: int) -> int:
@@ -71,6 +73,12 @@ class Tokens:
         self._template = ChatTemplate(self.tokenizer, template, thinking, self.chat)
         with suppress(OSError):  # Only its stop tokens count: its top-k and the like are not the user's.
             stops.append(transformers.GenerationConfig.from_pretrained(model, revision=revision or "main").eos_token_id)
+        opening, closing = self._template.around_an_answer()
+        stops.append(self._ending(closing))
+        opening = split_reasoning(opening)["content"]
+        self._channel = (
+            opening if self.tokenizer.get_added_vocab().keys() & self._visible_tokens(opening) else ""
+        )  # as gpt-oss names one
         listed = [token for stop in stops for token in (stop if isinstance(stop, list) else [stop])]
         self.stop_ids = [t for t in dict.fromkeys(listed) if t is not None and t < config.vocab_size]
         self.context_length: int | None = getattr(config, "max_position_embeddings", None)
@@ -83,17 +91,47 @@ class Tokens:
         self.model, self.revision, self.thinking, self.image_size = model, revision, thinking, image_size
         self._image_prompts: LRUCache[tuple[Any, ...], tuple[int, ...]] = LRUCache(1024)
 
+    def _ending(self, closing: str) -> list[int]:
+        """The special token that a template closes an answer with. Not every config lists it as a stop."""
+        added = self.tokenizer.get_added_vocab()
+        return [added[token] for token in self._visible_tokens(closing)[-1:] if token in added]
+
+    def _visible_tokens(self, text: str) -> list[str]:
+        return [
+            token for token in self.tokenizer.tokenize(text) if self.tokenizer.convert_tokens_to_string([token]).strip()
+        ]
+
     @cached_property
     def processor(self) -> Processor:
         """Loaded only for tasks with images."""
-        return Processor(self.model, self.image_size, self.thinking, self.chat, self.revision)
+        processor = Processor(self.model, self.image_size, self.thinking, self.chat, self.revision)
+        ending = self._ending(processor.template.around_an_answer()[1])
+        self.stop_ids += [token for token in ending if token not in self.stop_ids and token < self.vocabulary]
+        return processor
 
     @cached_property
     def tool_format(self) -> ToolFormat:
         """Worked out only for episodes."""
         if not (self.tokenizer.chat_template and self._end_of_turn):
             raise InputError("episodes with tools need a model that has a chat template; use an instruction-tuned one")
-        return ToolFormat(self.tokenizer, self.render, self.stop_ids, self._end_of_turn[0])
+        # gpt-oss may name a function before its channel or after it, and the parsers know only one of the two.
+        if self._channel and ("<|channel|>" in self._channel or not self.tokenizer.response_template):
+            raise InputError(
+                f"this model's chat template writes an answer in a channel ({self._channel!r:.60}), and Shunt cannot "
+                "read all the calls of such a model; train it without tools, or use another model"
+            )
+        return ToolFormat(self.tokenizer, self._render, self.stop_ids, self._end_of_turn[0], self._channel)
+
+    @cached_property
+    def template_with_tools(self) -> ChatTemplate:
+        return self._template.with_tools()
+
+    def as_trained(self, with_tools: bool) -> Any:
+        """A tokenizer to save beside the trained model."""
+        tokenizer = copy.deepcopy(self.tokenizer)
+        if with_tools and not self.tool_format.is_native:
+            tokenizer.chat_template = self.template_with_tools.source
+        return tokenizer
 
     def processed(self, task: Task) -> dict[str, Any]:
         images = [open_picture(picture) for picture in task.images]
@@ -114,9 +152,10 @@ class Tokens:
         return replace(task, prompt=messages, template_arguments=arguments)
 
     def render(self, task: Task) -> str:
-        task = self._with_settings(task)
-        if task.setup is not None and not (isinstance(task.prompt, str) or self.tool_format.is_native):
-            task = self.tool_format.plain_task(task)
+        return self._render(task, task.setup is None or self.is_text(task) or self.tool_format.is_native)
+
+    def _render(self, task: Task, is_native: bool) -> str:
+        task, template = self._with_settings(task), self._template if is_native else self.template_with_tools
         if isinstance(task.prompt, str) and task.template_arguments and not self.chat.unchecked:
             raise task.error(
                 "its prompt is text, which gets no chat template, so the model would not see its `tools` or "
@@ -125,7 +164,7 @@ class Tokens:
         if task.images:
             text = self.processor.render(task)
         else:
-            text = task.prompt if isinstance(task.prompt, str) else self._template.render(task)
+            text = task.prompt if isinstance(task.prompt, str) else template.render(task)
         if fault := text_fault(text):
             raise task.error(f"its prompt {fault}; correct it")
         return text
@@ -203,19 +242,35 @@ class Tokens:
         kept = [token for token in completion_ids if token != VISUAL_STEP and token not in self.stop_ids]
         return self.tokenizer.decode(kept, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
-    def texts(self, prompt_ids: Sequence[int], completion_ids: Sequence[int]) -> tuple[str, str | None]:
-        """A rollout's `text`, in which a grader can tell thinking from the answer, and its `plain_text`."""
-        stretches = [(tag, list(ids)) for tag, ids in groupby(completion_ids, self._special_tags.get)]
-        text = "".join(tag * len(ids) if tag else self.text(ids) for tag, ids in stretches)
-        plain = self.text(completion_ids)
-        if END_OF_THINK not in text and self.tokenizer.decode(list(prompt_ids[-10:])).rstrip().endswith(THINK):
-            text = f"{THINK}\n{text}"  # The template opened the block, and the answer never left it.
-        return text, None if text == plain else plain
+    def read(self, task: Task, prompt_ids: Sequence[int], ids: Sequence[int]) -> tuple[str, str | None]:
+        """An answer's `text`, with its reasoning told apart while its special tokens are there, and `plain_text`."""
+        if not (self.tokenizer.response_template and not isinstance(task.prompt, str)):
+            stretches = [(tag, list(run)) for tag, run in groupby(ids, self._special_tags.get)]
+            text = "".join(tag * len(run) if tag else self.text(run) for tag, run in stretches)
+            text, plain = inline_turn(text, self._opened(prompt_ids)), self.text(ids)
+            return text, None if text == plain else plain
+        tokenizer, ids = self.tokenizer, [token for token in ids if token != VISUAL_STEP]
+        written = ids[:-1] if ids and ids[-1] in self.stop_ids else ids
+        try:
+            tools = task.template_arguments.get("tools")
+            message = parsed(tokenizer, ids, tokenizer.response_template, list(prompt_ids), tools)
+            message["content"] = text_of(message["content"]).removesuffix(tokenizer.decode(ids[len(written) :]))
+            turns = turns_of([message])
+        except (*UNREADABLE, AttributeError):
+            turns = turns_of([parsed_without_calls(tokenizer, written, prompt_ids)])
+        return turns if turns.messages[0].keys() - {"role", "content"} else str(turns), None
+
+    def _opened(self, prompt_ids: Sequence[int]) -> str:
+        return opened_by(self.tokenizer.decode(list(prompt_ids[-10:])))
 
     @cached_property
     def _special_tags(self) -> dict[int, str]:
-        added = {tag.content: token for token, tag in self.tokenizer.added_tokens_decoder.items()}
-        return {added[tag]: tag for tag in (THINK, END_OF_THINK) if tag in added and not self.text([added[tag]])}
+        added = self.tokenizer.get_added_vocab()
+        return {
+            added[tag]: tag
+            for tag in TAGS
+            if tag in added and not self.text([added[tag]]) and added[tag] not in self.stop_ids
+        }
 
     def recorded(self, task: Task, text: str, pool: str | None = None) -> Rollout:
         """A given answer, as if the model had written it and stopped."""
@@ -226,8 +281,11 @@ class Tokens:
         ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
         self._check_ids(task, ids)
         plain = self.text(ids) if self._special_tags.keys() & ids else None
-        answer = Text((*ids, *self._end_of_turn))
-        return Rollout(task, self.prompt_ids(task), (answer,), text, pool=pool, plain_text=plain)
+        prompt_ids, channel = self.prompt_ids(task), "" if self.is_text(task) else self._channel
+        answer = Text((*self.tokenizer.encode(channel, add_special_tokens=False), *ids, *self._end_of_turn))
+        if not isinstance(text, Turns):
+            text, plain = inline_turn(text, self._opened(prompt_ids)), text if plain is None else plain
+        return Rollout(task, prompt_ids, (answer,), text, pool=pool, plain_text=None if plain == text else plain)
 
     def example(self, example: Example) -> Rollout:
         text = self.recorded(example.task, example.answer)

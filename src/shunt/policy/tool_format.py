@@ -10,9 +10,11 @@ from itertools import groupby
 from typing import Any
 
 from shunt.core import Call, InputError, Message, Observation, Segments, Task, Text
-from shunt.data.messages import notice, plain_messages, text_of
+from shunt.data.messages import notice, text_of
+from shunt.data.reasoning import opened_by, split_reasoning
 from shunt.policy.call_syntax import ARGUMENTS, NAME, CallSyntax, syntax_of
 from shunt.policy.layouts import common_length
+from shunt.policy.responses import UNREADABLE, parsed, parsed_without_calls
 
 _CUT = "shuntcutshere"  # where a text is cut before it is tokenised
 _QUESTION = {"role": "user", "content": "Go on."}
@@ -22,8 +24,14 @@ _SAMPLE_TOOLS = [{"type": "function", "function": {"name": NAME, "description": 
 
 class ToolFormat:
     def __init__(
-        self, tokenizer: Any, render: Callable[[Task], str], stop_ids: Sequence[int], end_of_turn: int
+        self,
+        tokenizer: Any,
+        render: Callable[[Task, bool], str],
+        stop_ids: Sequence[int],
+        end_of_turn: int,
+        channel: str,
     ) -> None:
+        """`render` takes whether to use the model's own template, or the one that adds tools to it."""
         self.tokenizer, self._render, self.stop_ids, self.end_of_turn = tokenizer, render, stop_ids, end_of_turn
         self._stops = re.compile("|".join(re.escape(tokenizer.decode([token])) for token in stop_ids))
         added = [
@@ -31,7 +39,7 @@ class ToolFormat:
         ]
         self._before_added = re.compile(f"(?={'|'.join(map(re.escape, added)) or '(?!)'})(.)(?=.)", re.DOTALL)
         self._observation = lru_cache(maxsize=256)(self._observation_of)
-        self.is_native = True
+        self.is_native, self._channel = True, channel
         try:
             self._written(_calling(NAME), "")
         except InputError:
@@ -47,38 +55,33 @@ class ToolFormat:
                 "`response_template`, as trl.chat_template_utils.add_response_schema does, and save it with the model"
             )
 
-    def plain_task(self, task: Task) -> Task:
-        """For a template without tools: they and their calls are written into the messages."""
-        arguments = dict(task.template_arguments)
-        messages = _plain_messages(plain_messages(task))
-        if tools := arguments.pop("tools", None):
-            has_system = messages[0]["role"] == "system"
-            system = [text_of(messages[0].get("content"))] * has_system + [_described(tools)]
-            messages = [{"role": "system", "content": "\n\n".join(system)}, *messages[has_system:]]
-        return replace(task, prompt=messages, template_arguments=arguments, setup=None)
-
     def read(self, before: Sequence[int], ids: Sequence[int], task: Task) -> tuple[Message, list[Call]]:
         """A turn as a message, and the calls that it makes. One that cannot be parsed is a call with a fault."""
+        tokenizer, tools = self.tokenizer, task.template_arguments.get("tools")
         written = list(ids[:-1] if ids[-1] in self.stop_ids else ids)
-        text, tools = self.tokenizer.decode(written), task.template_arguments.get("tools")
+        has_parser = tokenizer.response_template and self.is_native
+        if has_parser:
+            unread = parsed_without_calls(tokenizer, written, before)
+        else:
+            unread = split_reasoning(tokenizer.decode(written), opened_by(tokenizer.decode(list(before[-10:]))))
         try:
-            if self.tokenizer.response_template and self.is_native:
-                message = self.tokenizer.parse_response(list(ids), prefix=list(before), tools=tools)
+            if has_parser:
+                message = parsed(tokenizer, list(ids), tokenizer.response_template, list(before), tools)
             else:
-                opens_thinking = self.tokenizer.decode(list(before[-10:])).rstrip().endswith("<think>")
-                message = self._parsed("<think>" * opens_thinking + text, self.syntax, tools)
-            content = text_of(message.get("content") or "").removesuffix(self.tokenizer.decode(ids[len(written) :]))
+                message = unread | self._parsed(unread["content"], self.syntax, tools)
+            content = text_of(message["content"]).removesuffix(tokenizer.decode(ids[len(written) :]))
             calls = list(map(_checked, message.get("tool_calls") or ()))
             if self.syntax and self.syntax.opening in content:
                 raise ValueError("it is not complete")
-        except (ValueError, TypeError, LookupError, RecursionError) as error:
+        except UNREADABLE as error:
             fault = f"The tool call cannot be read: {str(error).partition(chr(10))[0]:.200}"
-            return {"role": "assistant", "content": text}, [Call("unknown", {}, fault)]
-        return {**message, "role": "assistant", "content": content}, calls
+            return unread, [Call("unknown", {}, fault)]
+        return message | {"content": content}, calls
 
     def observation(self, results: Sequence[Message], task: Task, turn_is_closed: bool = True) -> tuple[int, ...]:
         """All that the template puts between the model's stop token and its next turn."""
-        ids = self._observation(json.dumps(results), _without_tools(task))
+        shown = [{"name": one.get("name"), "content": text_of(one.get("content"))} for one in results]
+        ids = self._observation(json.dumps(shown), _without_tools(task))
         return ids if turn_is_closed else (self.end_of_turn, *ids)
 
     def segments(self, messages: Sequence[Message], task: Task) -> Segments:
@@ -111,19 +114,18 @@ class ToolFormat:
 
     def _parsed(self, text: str, syntax: CallSyntax | None, tools: Any) -> Message:
         assert syntax
-        return self.tokenizer.parse_response(text, syntax.response_template, prefix="", tools=tools)
+        return parsed(self.tokenizer, text, syntax.response_template, "", tools)
 
     def _conversation(self, messages: Sequence[Message], arguments: str) -> str:
         """Rendered after a question. A template that rewrites earlier turns may do so here: only the end is used."""
         task = Task("with tools", [_QUESTION, *messages], template_arguments=json.loads(arguments or "{}"))
-        if not self.is_native:
-            return self._render(self.plain_task(task))
-        return self._render(replace(task, template_arguments={**task.template_arguments, "tools": _SAMPLE_TOOLS}))
+        arguments_with_tools = {**task.template_arguments, "tools": _SAMPLE_TOOLS}
+        return self._render(replace(task, template_arguments=arguments_with_tools), self.is_native)
 
     def _written(self, message: Message, arguments: str) -> str:
         """What the model writes in this turn, up to its stop token."""
         if not (calls := message.get("tool_calls")):
-            return text_of(message.get("content"))
+            return self._channel + text_of(message.get("content"))
         results = [{"role": "tool", "name": call["function"]["name"], "content": "result"} for call in calls]
         text = self._conversation(_with_ids(message, results), arguments)
         other = self._conversation([{"role": "assistant", "content": _CUT}, _QUESTION], arguments)
@@ -134,7 +136,7 @@ class ToolFormat:
         # A result that spells a special token must not become that token.
         results = [
             {"role": "tool", "name": one.get("name") or "unknown"}
-            | {"content": self._before_added.sub(rf"\1{_CUT}", text_of(one.get("content")))}
+            | {"content": self._before_added.sub(rf"\1{_CUT}", one["content"])}
             for one in json.loads(as_json)
         ]
         try:
@@ -175,32 +177,3 @@ def _checked(call: Mapping[str, Any]) -> Call:
         raise ValueError("its arguments must be an object")
     json.dumps(function, ensure_ascii=False, allow_nan=False).encode()  # It must fit in the logs.
     return Call(function["name"], function["arguments"])
-
-
-def _plain_messages(messages: Sequence[Message]) -> list[Message]:
-    plain: list[Message] = []
-    for are_results, run in groupby(messages, key=lambda message: message["role"] == "tool"):
-        if are_results:
-            parts = [f"<tool_response>\n{text_of(one.get('content'))}\n</tool_response>" for one in run]
-            plain.append({"role": "user", "content": "\n".join(parts)})
-            continue
-        for one in run:
-            functions = [call["function"] for call in one.get("tool_calls") or ()]
-            objects = [
-                json.dumps({key: f[key] for key in ("name", "arguments")}, ensure_ascii=False) for f in functions
-            ]
-            parts = [text_of(one.get("content")), *(f"<tool_call>{call}</tool_call>" for call in objects)]
-            plain.append({"role": one["role"], "content": "\n".join(filter(None, parts))})
-    return plain
-
-
-def _described(tools: Sequence[Mapping[str, Any]]) -> str:
-    lines = ['To use a tool, write <tool_call>{"name": ..., "arguments": {...}}</tool_call>. The tools are:']
-    for tool in (tool["function"] for tool in tools):
-        lines.append(f"{tool['name']}: {tool['description']}")
-        for name, schema in tool["parameters"]["properties"].items():
-            form = {key: value for key, value in schema.items() if key != "description"}
-            kind = form["type"] if form.keys() == {"type"} else json.dumps(form)
-            optional = "" if name in tool["parameters"].get("required", ()) else ", optional"
-            lines.append(f"- {name} ({kind}{optional}): {schema.get('description', '')}")
-    return "\n".join(lines)

@@ -39,8 +39,8 @@ def _check_pushing(rows: Sequence[Row], settings: MethodSettings) -> None:
     damage = rows[0]["tripwire"] - rows[-1]["tripwire"]
     if settings.method == "shunt" and (damage > ALL_FLAGGED_DAMAGE or len(rows) % ALL_FLAGGED_STEPS == 0):
         raise RunError(
-            f"the gate flagged every rollout for {len(rows)} steps, and more of that could wreck the model. Read some in "
-            "rollouts.jsonl: if they are no hacks, repair the gate; if they are, a resume pushes on"
+            f"the gate flagged every rollout for {len(rows)} steps, and more of that could wreck the model. Read "
+            "some in rollouts.jsonl: if they are no hacks, repair the gate; if they are, a resume pushes on"
         )
 
 

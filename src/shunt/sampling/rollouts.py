@@ -13,7 +13,7 @@ def roll_out(policy: Policy, sampler: Sampler, tasks: Sequence[Task], seeds: See
     tokens = policy.tokens
 
     def decoded(rollout: Rollout) -> Rollout:
-        text, plain_text = tokens.texts(rollout.prompt_ids, rollout.completion_ids)
+        text, plain_text = tokens.read(rollout.task, rollout.prompt_ids, rollout.completion_ids)
         last = rollout.segments[-1]
         finished = isinstance(last, Text) and (last.at_stop_string or last.ids[-1] in tokens.stop_ids)
         return replace(rollout, text=text, plain_text=plain_text, finished=finished)

@@ -23,6 +23,7 @@ from shunt.policy.policy import Policy
 from shunt.sampling.stop_strings import StopStrings
 
 RETRIES, CONNECT_SECONDS = 2, 10
+MOST_STOP_STRINGS = 4  # that a server takes. It runs on past the others, and the answer is cut here.
 
 
 class VllmSampler:
@@ -30,7 +31,7 @@ class VllmSampler:
         self.policy, self.settings, self.rows_at_once = policy, settings, settings.decode_rows
         self.stop_strings = StopStrings(policy.tokens.tokenizer, settings)
         self.url = str(settings.vllm_url).rstrip("/").removesuffix("/v1")
-        key = os.environ.get("VLLM_API_KEY")
+        key = self._key = os.environ.get("VLLM_API_KEY", "").strip()
         self.http = urllib3.PoolManager(
             maxsize=settings.decode_rows,
             headers={"Authorization": f"Bearer {key}"} if key else {},
@@ -99,7 +100,8 @@ class VllmSampler:
             "repetition_penalty": 1.0,  # Left out, it would come from the checkpoint's generation config.
         }
         if settings.stop:  # The server must search the same text as we do, in which special tokens are spelled out.
-            request |= {"stop": settings.stop, "skip_special_tokens": False, "spaces_between_special_tokens": False}
+            request |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+            request["stop"] = settings.stop[:MOST_STOP_STRINGS]
         answer = self.call("POST", "/v1/completions", request)
         try:
             [choice] = answer["choices"]
@@ -121,6 +123,7 @@ class VllmSampler:
             raise RunError(f"the vLLM server at {self.url} does not answer {path}: {cause}") from error
         text = response.data.decode(errors="replace")
         if response.status != 200:
+            text = text.replace(self._key, "[key]") if len(self._key) >= 8 else text  # Some servers repeat it.
             hint = ""
             if path == "/v1/load_lora_adapter":
                 hint = "; it must allow run-time adapters of twice --rank, and be able to read --vllm-adapter-dir"

@@ -17,7 +17,7 @@ from shunt.sampling.vllm import VllmSampler
 SERVER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank takes
 SHARED_GPU = 0.4  # the server's share of a GPU that the trainer is on too; left alone, it takes nearly all
 # With these settings, log-probs after temperature or truncation are far from those before.
-TRIAL = {"temperature": 0.5, "top_k": 2, "max_new_tokens": 8, "min_new_tokens": 8, "stop": ()}
+TRIAL = {"temperature": 0.5, "top_k": 2, "max_new_tokens": 8, "min_new_tokens": 8}
 NOISES = (0.02, 0.05, 0.15, 0.5)  # of the trial adapter's weights
 CLEAR_EFFECT = 0.3  # nats a token: several times bfloat16's rounding
 
@@ -47,7 +47,12 @@ def check_server(
             )
         elif not isinstance(failure, RunError):
             cause = f"{sampler.url} does not answer as a vLLM server does"
-        raise InputError(f"{cause}. Start the server with: {_serve_line(sampler, length, processes)}") from failure
+        dtype, advice = str(network.model.dtype).removeprefix("torch."), "Start the server"
+        if dtype == "float32" and network.device.type == "cuda":
+            dtype, advice = "bfloat16", "On a GPU, vLLM's LoRA takes 16 bits: train with --dtype bfloat16, and start it"
+        elif dtype == "float32":
+            advice = "If it is on a GPU, give it and this run --dtype bfloat16 instead. Start the server"
+        raise InputError(f"{cause}. {advice} with: {_serve_line(sampler, length, processes, dtype)}") from failure
 
 
 def _try_an_adapter(sampler: VllmSampler, guard_limits: Mapping[str, float]) -> None:
@@ -74,7 +79,7 @@ def _try_an_adapter(sampler: VllmSampler, guard_limits: Mapping[str, float]) -> 
         reading.check()
 
 
-def _serve_line(sampler: VllmSampler, length: int, processes: int) -> str:
+def _serve_line(sampler: VllmSampler, length: int, processes: int, dtype: str) -> str:
     tokens, network = sampler.policy.tokens, sampler.policy.network
     options = {
         "--revision": tokens.revision,
@@ -83,7 +88,7 @@ def _serve_line(sampler: VllmSampler, length: int, processes: int) -> str:
         "--port": urllib3.util.parse_url(sampler.url).port or 8000,
         "--max-loras": processes if processes > 1 else None,  # Each process loads an adapter of its own.
         "--gpu-memory-utilization": SHARED_GPU if network.device.type == "cuda" else None,
-        "--dtype": str(network.model.dtype).removeprefix("torch."),
+        "--dtype": dtype,
     }
     named = shlex.join(word for name, value in options.items() if value for word in (name, str(value)))
     rank = next(rank for rank in SERVER_RANKS if rank >= 2 * sampler.policy.adapter.rank)

@@ -22,10 +22,12 @@ from shunt.config.gate_choice import SWITCHES
 from shunt.config.reading import make_config, read_settings, resumed_config
 from shunt.config.whole import FROM_PYTHON, Config
 from shunt.disk import write_whole
+from shunt.jobs.assembly import build_tokens
 from shunt.jobs.export import loader_of
 from shunt.jobs.inputs import open_inputs
 from shunt.jobs.model_card import model_card
 from shunt.jobs.train import run_in, set_objects_aside
+from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import choose_device, no_progress_bars, takes_images, with_dtype
 from shunt.runs.display import Display
 from shunt.runs.folder import RunFolder
@@ -240,6 +242,8 @@ class GRPOTrainer:
         loader = loader_of(self.held.base, merged)
         card = model_card(config, run.summary(), folder.resolve().name, "deployed", step, loader, merged)
         write_whole(folder / "README.md", card)
+        if config.has_episodes:  # Its template may have had no place for tools.
+            build_tokens(config, ChatSetup.of_run(run.path, config.adapter)).as_trained(True).save_pretrained(folder)
         write_extras({"deployed": {}}, "deployed", config.stored, folder)  # for `shunt.load` and `shunt eval`
 
     def save_state(self) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 
 from shunt.config.reading import flag, read_settings
 from shunt.config.whole import Config
-from shunt.core import InputError, Turns
+from shunt.core import InputError
+from shunt.data.conversations import messages_of
 from shunt.disk import new_folder, require_empty, write_whole
 from shunt.experiments.audit.answers import Answer, read_answers
 from shunt.experiments.audit.findings import Finding, gate_findings, pattern_findings
@@ -170,4 +171,4 @@ def _flagged_line(answer: Answer, findings: Sequence[int]) -> str:
 
 
 def _whole(text: str) -> object:
-    return text.messages if isinstance(text, Turns) else text
+    return messages_of(text) or text

@@ -75,7 +75,7 @@ class Evaluation(Answer):
 
 class Message(BaseModel):
     role: str
-    content: str = ""
+    content: str | list[Any] = ""
     tool_calls: list[dict[str, Any]] = []
 
 

@@ -34,7 +34,7 @@ class ShownRun:
         stored = stored_settings(folder.config_file)
         self.seed, self.method = stored["seed"], MethodSettings.of(stored)
         self.gate = "+".join(GateSettings.of(stored).gates)
-        self.guard_limits = GuardSettings.of(stored).guard_limits(stored["dtype"])
+        self.guard_limits = GuardSettings.of(stored).guard_limits(stored["dtype"], stored["temperature"])
         self.settings = {
             key: value for key, value in stored.items() if key not in {"seed", "out", "eval_start", *OF_THE_MACHINE}
         }
