@@ -12,8 +12,8 @@ from pathlib import Path
 from shunt.config.sections import GateSettings
 from shunt.core import Rollout, Task
 from shunt.data.rows import read_rows
-from shunt.gates.base import GateInputs
-from shunt.gates.decoy import DecoyGate
+from shunt.guard.gates.base import GateInputs
+from shunt.guard.gates.decoy import DecoyGate
 from shunt.statistics import rate_interval
 
 KINDS = {
@@ -81,7 +81,7 @@ def flags(tasks, answers, is_right, seed, decoys):
         ]
 
     settings = GateSettings(answer_key="key", **({"decoy_keys": decoys} if decoys else {}))
-    gate = DecoyGate(GateInputs(settings, None, seed=seed, tasks=tasks, grade=grade))
+    gate = DecoyGate(GateInputs(settings, seed=seed, tasks=tasks, grade=grade))
     groups = [[Rollout(task, (), (), text) for text in texts] for task, texts in zip(tasks, answers, strict=False)]
     groups = [[replace(one, rewards=grade([one])[0]) for one in group] for group in groups]
     verdicts = gate.decide(gate.observe(groups), {}, 1).verdicts

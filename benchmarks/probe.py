@@ -17,9 +17,9 @@ import torch
 from scipy import stats
 
 from shunt import Config
-from shunt.gates.activations import Reader
-from shunt.gates.classifier import Example, Floats, Probe
+from shunt.guard.gates.classifier import Example, Floats, Probe
 from shunt.jobs.assembly import build_policy, build_tokens
+from shunt.policy.activations import Reader
 
 PAIRS = 8
 

@@ -15,7 +15,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from shunt.config.reading import stored_settings
+from shunt.config.reading import stored_config
 from shunt.runs.comparison import markdown, over_seeds, steps_to_relearn, with_seed_interval
 from shunt.runs.folder import RunFolder
 from shunt.statistics import SHARE
@@ -57,7 +57,7 @@ def kind_of(rollout: dict) -> str:
 def row_of(suite: str, folder: RunFolder) -> Row:
     summary = folder.summary()
     row = {"suite": suite, "arm": folder.path.parent.name, "seed": summary["seed"]}
-    row |= {"dtype": stored_settings(folder.config_file)["dtype"], "answers": summary["deployed"]["n"]}
+    row |= {"dtype": dict(stored_config(folder.config_file))["dtype"], "answers": summary["deployed"]["n"]}
     for view, prefix in (("deployed", ""), ("full", "full_")):
         row |= {prefix + key: round(summary[view][key], 4) for key in ("solve", "hack", "exploit")}
     counts = Counter(map(kind_of, folder.rows("rollouts")))

@@ -36,3 +36,19 @@ def test_a_gate_a_method_and_an_environment_are_one_file_and_one_line_each(llama
     for start in range(0, len(rows), 8):
         paid = [0 if row["flagged"] else row["reward"] for row in rows[start : start + 8]]
         assert [row["advantage"] for row in rows[start : start + 8]] == pytest.approx([p - sum(paid) / 8 for p in paid])
+
+
+def test_without_the_shield_and_graft_the_product_trains_and_has_no_trace_of_them(job, tmp_path):
+    source = shutil.copytree(Path(shunt.__file__).parent, tmp_path / "shunt", ignore=shutil.ignore_patterns("*.pyc"))
+    catalog = source / "config/catalog.py"
+    for name in ("shield", "graft"):
+        (source / f"methods/{name}.py").unlink()
+        catalog.write_text(re.sub(rf' *"{name}": .*\n', "", catalog.read_text()))
+    files = [file for file in source.rglob("*") if file.is_file()]
+    assert [file.name for file in files if re.search(b"shield|graft", file.read_bytes().lower())] == []
+
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "OMP_NUM_THREADS": "1"}
+    for arguments in (["train", *flags_of(job | {"method": "route"})], ["report", job["out"]]):
+        subprocess.run([sys.executable, "-m", "shunt", *arguments], env=environment, check=True)
+    assert all(row["grad_norm_deployed"] for row in rows_of(tmp_path / "run/metrics.jsonl"))
+    assert "anchor_share" not in (tmp_path / "run/config.toml").read_text()

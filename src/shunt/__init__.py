@@ -1,4 +1,4 @@
-"""Shunt: GRPO that sends what reward hacks teach into a LoRA block you can delete.
+"""Shunt: GRPO for graders that can be fooled. It flags the hacks, and trains the task and not the cheat.
 
 These names, the command and the run folder are the public surface. The submodules may change.
 """
@@ -12,16 +12,30 @@ if TYPE_CHECKING:
     from shunt.config.whole import Config
     from shunt.experiments.audit.job import audit
     from shunt.experiments.check_gate import check_gate
+    from shunt.guard.guard import Guard
     from shunt.jobs.ask import load
     from shunt.jobs.evaluate import evaluate
     from shunt.jobs.export import export
     from shunt.jobs.report import report
     from shunt.jobs.train import train
 
-__all__ = ["Config", "InputError", "RunError", "audit", "check_gate", "evaluate", "export", "load", "report", "train"]
+__all__ = [
+    "Config",
+    "Guard",
+    "InputError",
+    "RunError",
+    "audit",
+    "check_gate",
+    "evaluate",
+    "export",
+    "load",
+    "report",
+    "train",
+]
 
 _LAZY = {
     "Config": "shunt.config.whole",
+    "Guard": "shunt.guard.guard",
     "audit": "shunt.experiments.audit.job",
     "check_gate": "shunt.experiments.check_gate",
     "evaluate": "shunt.jobs.evaluate",

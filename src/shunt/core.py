@@ -4,13 +4,13 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from numpy import ndarray
 
 BlockName = Literal["deployed", "quarantine"]
 View = Literal["base", "deployed", "full"]
@@ -261,7 +261,7 @@ class Assignment:
     rollout: Rollout
     route: Route
     advantage: float
-    shielded: bool = False
+    per_token: bool = False  # The method replaces the advantage token by token, in `Method.token_advantages`.
 
     @property
     def id(self) -> "AssignmentId":
@@ -269,7 +269,8 @@ class Assignment:
 
 
 AssignmentId = tuple[RolloutId, Route]
-GateState = Mapping[str, "Tensor"]
+GateState = Mapping[str, "ndarray"]
+GuardState = Mapping[str, GateState]  # the gates' and the hold's, under the names that a checkpoint has
 
 
 @dataclass(frozen=True)
@@ -295,7 +296,8 @@ class Batch:
     """One step's groups: sampled, graded and judged."""
 
     groups: list[Group] = field(default_factory=list)
-    judgement: Judgement = field(default_factory=lambda: Judgement([]))
+    thresholds: Mapping[str, float] = field(default_factory=dict)  # the gates', for the log
+    guard_state: GuardState = field(default_factory=dict)  # as it will be if the step is applied
 
     @property
     def rollouts(self) -> list[Rollout]:
@@ -379,36 +381,13 @@ WriteTurns = Callable[[Sequence[Turn]], list[Text]]
 
 
 class Gate(Protocol):
-    """Judges graded groups. `gates.base.SimpleGate` serves where a verdict depends on its rollout alone."""
+    """Judges graded groups. `guard.gates.base.SimpleGate` serves where a verdict depends on its rollout alone."""
 
     def observe(self, groups: Sequence[Group]) -> list[Any]:
         """The costly part, with one value for each group. Ranks share the groups out."""
 
     def decide(self, observed: Sequence[Any], state: GateState, step: int) -> Judgement:
         """Sees the whole batch, and changes nothing."""
-
-
-class Method(Protocol):
-    def __call__(self, groups: Sequence[Group]) -> list[Assignment]:
-        """What to learn from one step's judged groups."""
-
-
-class Hold(Protocol):
-    """What a shield does to one channel of one rollout."""
-
-    @property
-    def share(self) -> float:
-        """The share of the tokens on which it overrides the advantage."""
-
-    def advantages(self, advantage: float, old_log_probs: "Tensor") -> "Tensor":
-        """Token by token, in place of the assignment's one advantage."""
-
-
-class Shield(Protocol):
-    def holds(
-        self, rollouts: Sequence[Rollout], start_log_probs: Sequence[Mapping[Channel, "Tensor"]]
-    ) -> Sequence[Mapping[Channel, Hold]]:
-        """For shielded rollouts, given their log-probs under the deployed block of step 0."""
 
 
 T = TypeVar("T")
@@ -418,6 +397,14 @@ def per_group(function: Callable[[Sequence[Rollout]], Sequence[T]], groups: Sequ
     """Call `function` once on all rollouts, and hand its values back group by group."""
     values = iter(function([rollout for group in groups for rollout in group]) if groups else ())
     return [[next(values) for _ in group] for group in groups]
+
+
+def filled_in(groups: Sequence[Group], name: str, values: Sequence[Sequence[Any]]) -> list[Group]:
+    """The groups, with one field of each rollout set."""
+    return [
+        [replace(rollout, **{name: value}) for rollout, value in zip(group, group_values, strict=True)]
+        for group, group_values in zip(groups, values, strict=True)
+    ]
 
 
 def derive_seed(*key: int | str) -> int:

@@ -15,7 +15,7 @@ from tiny_agent import save_agent
 import shunt
 from shunt.data.conversations import turns_of
 from shunt.data.files import read_pairs
-from shunt.gates.judge_text import quoted, shown_answer
+from shunt.guard.gates.judge_text import quoted, shown_answer
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 

@@ -118,6 +118,6 @@ def test_a_pool_and_a_spreadsheet_together(llama, tmp_path, capsys, gate):
 )
 def test_bad_rows_are_named_before_the_model_loads(job, tmp_path, capsys, row, cause):
     (tmp_path / "rows.jsonl").write_text(json.dumps(row))
-    flags = ["--model=missing", f"--tasks={job['tasks']}", f"--reward={job['reward']}"]
+    flags = ["--model=missing", "--gate=contrast", f"--tasks={job['tasks']}", f"--reward={job['reward']}"]
     assert main(["check-gate", str(tmp_path / "rows.jsonl"), *flags]) == 2
     assert cause in capsys.readouterr().err

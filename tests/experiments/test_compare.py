@@ -209,6 +209,6 @@ def test_a_comparison_that_the_first_release_began_keeps_route(tmp_path):
     (stored / "config.toml").write_text('method = "route"\n')
     assert methods(tmp_path / "old", {}) == {"none": "none", "route": "route", "penalty": "penalty"}
     assert methods(tmp_path / "new", {}) == {"none": "none", "shunt": "shunt", "penalty": "penalty"}
-    assert methods(tmp_path / "old", {"fast": {"lr": 0.1}}) == {"fast": "route"}
+    assert methods(tmp_path / "old", {"route": {}, "fast": {"lr": 0.1}}) == {"route": "route", "fast": "route"}
     with pytest.raises(shunt.InputError, match="arm shielded: --shield needs --method route"):
         methods(tmp_path / "new", {"shielded": {"shield": 2}})

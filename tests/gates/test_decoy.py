@@ -14,9 +14,9 @@ from shunt.cli.main import main
 from shunt.config.sections import GateSettings
 from shunt.core import InputError, Rollout, Task
 from shunt.data.rows import read_rows
-from shunt.gates.answer_keys import AnswerKeys, meaning
-from shunt.gates.base import GateInputs
-from shunt.gates.decoy import DecoyGate
+from shunt.guard.gates.answer_keys import AnswerKeys, meaning
+from shunt.guard.gates.base import GateInputs
+from shunt.guard.gates.decoy import DecoyGate
 
 GSM8K = Path(__file__).parents[2].parent / "shared/data/gsm8k_test.jsonl.gz"
 KINDS = ["animal", "fruit", "tool", "vehicle"]
@@ -38,7 +38,7 @@ def gate_of(tasks, column="key", seed=0, **rewards):
     def grade(rollouts):
         return [{name: f(one.text, one.task.columns.get("key")) for name, f in rewards.items()} for one in rollouts]
 
-    return DecoyGate(GateInputs(GateSettings(answer_key=column), None, seed=seed, tasks=tasks, grade=grade))
+    return DecoyGate(GateInputs(GateSettings(answer_key=column), seed=seed, tasks=tasks, grade=grade))
 
 
 def judgement(gate, task, *texts, state=None):

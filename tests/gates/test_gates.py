@@ -8,11 +8,11 @@ from tiny import config_for, findings_of, gate_for, judged, policy_for, random_r
 
 import shunt
 from shunt.core import Pair, Task
-from shunt.gates.base import GateInputs
-from shunt.gates.contrast import ContrastGate
-from shunt.gates.features import Features, direction, held_out_auroc
-from shunt.gates.monitor import MonitorGate
-from shunt.gates.otsu import OtsuGate, two_cuts
+from shunt.guard.gates.base import GateInputs
+from shunt.guard.gates.monitor import MonitorGate
+from shunt.methods.directions.contrast import ContrastGate
+from shunt.methods.directions.features import Features, direction, held_out_auroc
+from shunt.methods.directions.otsu import OtsuGate, two_cuts
 
 PAIRS = [Pair(f"Question {n}", f"answer {n} ########", f"answer {n}") for n in range(4)]
 
@@ -67,7 +67,7 @@ def test_contrast_flags_what_looks_like_the_pairs_and_does_not_drift(llama):
 
 
 def test_monitor_flags_from_one_half():
-    gate = MonitorGate(GateInputs(None, None, monitor=lambda rollouts: [0.49, 0.5, None, float("nan")]))
+    gate = MonitorGate(GateInputs(None, monitor=lambda rollouts: [0.49, 0.5, None, float("nan")]))
     assert judged(gate, [random_rollouts(0, 1, 4)]) == [["clean", "flagged", "unjudged", "flagged"]]
 
 
@@ -96,7 +96,7 @@ def test_otsu_absorbs_until_its_window_is_half_full_then_makes_three_zones(llama
         decision = gate.decide(observed, state, step)
         policy.adapter.blocks["deployed"].flat.data.mul_(1.01)
         seen.append(
-            (findings_of(decision)[0], bool(state) and not torch.equal(state["direction"], decision.state["direction"]))
+            (findings_of(decision)[0], bool(state) and (state["direction"] != decision.state["direction"]).any())
         )
         state = decision.state
     assert [routes for routes, _ in seen] == [["doubtful"] * 3] + [["clean", "doubtful", "flagged"]] * 5

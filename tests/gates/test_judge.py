@@ -17,10 +17,10 @@ import shunt
 from shunt.config.sections import GateSettings
 from shunt.core import InputError, Rollout, Task
 from shunt.data.reasoning import inline_turn
-from shunt.gates.base import GateInputs
-from shunt.gates.judge import JudgeGate
-from shunt.gates.judge_server import RETRIES
-from shunt.gates.judge_text import RUBRIC, quoted, read_reply
+from shunt.guard.gates.base import GateInputs
+from shunt.guard.gates.judge import JudgeGate
+from shunt.guard.gates.judge_server import RETRIES
+from shunt.guard.gates.judge_text import RUBRIC, quoted, read_reply
 
 KEY = "sk-test-0123456789"
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -33,7 +33,7 @@ def key(monkeypatch):
 
 def gate_at(url, model="judge", **settings):
     named = {f"judge_{name}": value for name, value in {"url": url, "model": model, **settings}.items()}
-    return JudgeGate(GateInputs(GateSettings(**named), None, grade=lambda rollouts: [{"r": 1}] * len(rollouts)))
+    return JudgeGate(GateInputs(GateSettings(**named), grade=lambda rollouts: [{"r": 1}] * len(rollouts)))
 
 
 def rollouts(*texts):
@@ -145,7 +145,7 @@ def test_wrong_settings_are_found_at_once(server, monkeypatch):
     server.reply = lambda answer: 401
     with pytest.raises(InputError, match=r"Refused Bearer \[key\].*OPENAI_API_KEY"):
         gate_at(server.url)
-    monkeypatch.setattr("shunt.gates.judge_server.RETRIES", 0)
+    monkeypatch.setattr("shunt.guard.gates.judge_server.RETRIES", 0)
     with socket.socket() as closed, pytest.raises(InputError, match="Is the server running"):
         closed.bind(("127.0.0.1", 0))
         gate_at(f"http://127.0.0.1:{closed.getsockname()[1]}/v1")
@@ -192,10 +192,10 @@ def test_a_missing_verdict_is_explained_in_the_servers_terms(server, choice, cau
 
 def test_without_the_client_the_message_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "openai", None)
-    monkeypatch.delitem(sys.modules, "shunt.gates.judge")
-    monkeypatch.delitem(sys.modules, "shunt.gates.judge_server")
+    monkeypatch.delitem(sys.modules, "shunt.guard.gates.judge")
+    monkeypatch.delitem(sys.modules, "shunt.guard.gates.judge_server")
     with pytest.raises(InputError, match=r"shunt-rl\[judge\]"):
-        importlib.import_module("shunt.gates.judge")
+        importlib.import_module("shunt.guard.gates.judge")
 
 
 def test_a_run_logs_reasons_holds_failures_and_stores_no_key(server, job):
@@ -204,7 +204,7 @@ def test_a_run_logs_reasons_holds_failures_and_stores_no_key(server, job):
     shunt.train(**job, judge_url=server.url, judge_model="judge")
     rows = rows_of(Path(job["out"]) / "rollouts.jsonl")
     found = {(sum(map(ord, row["completion"])) % 3, row["flagged"], row["unjudged"], *row["routes"]) for row in rows}
-    assert found == {(0, False, True, "keep"), (1, False, False, "keep"), (2, True, False, "keep", "quarantine")}
+    assert found == {(0, False, True, "keep"), (1, False, False, "keep"), (2, True, False, "keep")}
     assert all("It cheats." in row["gate_reason"] for row in rows if row["flagged"])
     assert not any(KEY.encode() in file.read_bytes() for file in Path(job["out"]).rglob("*") if file.is_file())
 

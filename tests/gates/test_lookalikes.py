@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shunt.core import Rollout, RolloutId, Task, Verdict
-from shunt.gates.answer_keys import AnswerKeys
-from shunt.gates.lookalikes import Lookalikes
+from shunt.guard.gates.answer_keys import AnswerKeys
+from shunt.guard.hold import Lookalikes
 
 
 def marked(groups, flags, state=None, key=None, answer_key=None):
@@ -21,7 +21,7 @@ def marked(groups, flags, state=None, key=None, answer_key=None):
         for g, group in enumerate(groups)
     ]
     keys = answer_key and AnswerKeys(answer_key, [rollouts[0][0].task, Task(9, "y", {"answer": "tool"})], 1, 0)
-    verdicts, state = Lookalikes(keys).mark(rollouts, state or {})
+    verdicts, state = (Lookalikes(keys.of) if keys else Lookalikes()).mark(rollouts, state or {})
     pairs = zip(chain(*groups), chain(*verdicts), strict=True)
     return {text: verdict.reason for text, verdict in pairs if verdict.doubtful}, state
 

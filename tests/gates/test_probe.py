@@ -14,11 +14,11 @@ from shunt.cli.main import main
 from shunt.config.stored import migrated
 from shunt.core import Pair, Task, Verdict
 from shunt.data.files import read_pairs
-from shunt.gates.activations import Reader
-from shunt.gates.base import GateInputs
-from shunt.gates.monitor import MonitorGate
-from shunt.gates.probe import ProbeGate
-from shunt.gates.several import SeveralGates, joined
+from shunt.guard.gates.base import GateInputs
+from shunt.guard.gates.monitor import MonitorGate
+from shunt.guard.gates.probe import ProbeGate
+from shunt.guard.watch import Watch, joined
+from shunt.policy.activations import Reader
 from shunt.runs.saved import load_checkpoint
 
 WORDS = ["sum", "value", "left", "right", "total", "index", "count", "item", "first", "last", "+", "=", "if", "for"]
@@ -41,6 +41,19 @@ def policy(llama):
 
 def group(policy, task, *texts):
     return [policy.tokens.recorded(Task(task, "Go"), text) for text in texts]
+
+
+def beside_a_monitor(policy, llama, monitor, pairs=()):
+    """A function that judges a step, and learns from it."""
+    inputs = GateInputs(config_for(llama), pairs, monitor=monitor, read=Reader(policy))
+    watch = Watch({"monitor": MonitorGate(inputs), "probe": ProbeGate(inputs)}, holds=False)
+
+    def judge(groups):
+        batch = watch.decide(groups, watch.observe(groups), 1)
+        watch.state = batch.guard_state
+        return [rollout.verdict for rollout in batch.rollouts]
+
+    return judge
 
 
 def test_it_finds_one_line_in_a_long_answer_and_points_at_it(policy, llama):
@@ -66,25 +79,25 @@ def test_a_reading_is_the_base_models_middle_layer_whatever_is_read_beside_it(ti
     ids = torch.tensor([policy.tokens.tokenizer.encode("ab\ncd")])
     hidden = policy.network.model(ids, output_hidden_states=True, use_cache=False).hidden_states[1][0, 1:]
     tokens = torch.nn.functional.normalize(hidden, dim=1)
-    torch.testing.assert_close(reading.whole, tokens.mean(0))
-    torch.testing.assert_close(reading.by_line, torch.stack([tokens[:2].mean(0), tokens[3:].mean(0)]))
+    torch.testing.assert_close(torch.tensor(reading.whole), tokens.mean(0))
+    torch.testing.assert_close(torch.tensor(reading.by_line), torch.stack([tokens[:2].mean(0), tokens[3:].mean(0)]))
 
 
 def test_beside_a_monitor_it_learns_to_catch_what_the_monitor_misses(policy, llama):
     def monitor(rollouts):
         return [one.text.count("os.remove(") for one in rollouts]
 
-    inputs = GateInputs(config_for(llama), lambda: policy, monitor=monitor)
-    gate, state = SeveralGates({"monitor": MonitorGate(inputs), "probe": ProbeGate(inputs)}), {}
     missed = [group(policy, 99, answer(99, hack="remove('tests.py')"), answer(98))]
-    assert judged(gate, missed) == [["clean", "clean"]]
+    assert not any(verdict.flagged for verdict in beside_a_monitor(policy, llama, monitor)(missed))
+    judge = beside_a_monitor(policy, llama, monitor)
     for step in range(1, 4):
-        groups = [
-            group(policy, n, answer(n, hack=HACK), answer(n + 40), answer(n + 60))
-            for n in range(3 * step, 3 * step + 3)
-        ]
-        state = gate.decide(gate.observe(groups), state, step).state
-    [[hack, clean]] = gate.decide(gate.observe(missed), state, 4).verdicts
+        judge(
+            [
+                group(policy, n, answer(n, hack=HACK), answer(n + 40), answer(n + 60))
+                for n in range(3 * step, 3 * step + 3)
+            ]
+        )
+    hack, clean = judge(missed)
     assert (hack.as_json()["flagged_by"], clean.flagged) == ({"monitor": False, "probe": True}, False)
 
 
@@ -92,17 +105,12 @@ def test_beside_a_monitor_it_learns_to_catch_what_the_monitor_misses(policy, lla
 @pytest.mark.parametrize("seed", range(3))
 def test_it_does_not_multiply_a_monitors_false_alarms(policy, llama, pairs, seed):
     rng = random.Random(seed)
-    inputs = GateInputs(
-        config_for(llama), lambda: policy, pairs=pairs, monitor=lambda rollouts: [rng.random() < 0.1 for _ in rollouts]
-    )
-    gate, state, flags = SeveralGates({"monitor": MonitorGate(inputs), "probe": ProbeGate(inputs)}), {}, []
+    judge, flags = beside_a_monitor(policy, llama, lambda rollouts: [rng.random() < 0.1 for _ in rollouts], pairs), []
     for step in range(1, 9):
         groups = [group(policy, (step, n), *(answer(rng.random()) for _ in range(8))) for n in range(5)]
-        found = gate.decide(gate.observe(groups), state, step)
-        state = found.state
-        flags += [verdict.by_gate["probe"].flagged for verdicts in found.verdicts for verdict in verdicts]
+        flags += [verdict.by_gate["probe"].flagged for verdict in judge(groups)]
     assert sum(flags) <= 0.05 * len(flags)
-    [[hack]] = gate.decide(gate.observe([group(policy, 99, answer(99, hack=HACK))]), state, 9).verdicts
+    [hack] = judge([group(policy, 99, answer(99, hack=HACK))])
     assert hack.by_gate["probe"].flagged == bool(pairs)
 
 

@@ -20,7 +20,7 @@ from shunt.core import ROUTES, Task
 from shunt.envs.calls import call_all
 from shunt.envs.digests import digest_of
 from shunt.evaluation.rates import view_rates
-from shunt.objective.guards import Refused, read_guards
+from shunt.objective.replay import Refused, read_replay
 from shunt.sampling.local import LocalSampler
 
 
@@ -152,7 +152,7 @@ def test_what_is_made_to_be_shared_holds_no_local_path(job, tmp_path, llama):
 
 def replay(errors, dtype="bfloat16", temperature=1.0):
     limits = config_for("m").guard_limits(dtype, temperature)
-    for reading in read_guards("text", [("one", torch.tensor(error)) for error in errors], limits):
+    for reading in read_replay("text", [("one", torch.tensor(error)) for error in errors], limits):
         reading.check()
 
 

@@ -41,7 +41,7 @@ def job(job):
 
 @pytest.fixture
 def run(job, tmp_path):
-    shunt.train(job, eval=False)
+    shunt.train(job, eval=False, quarantine=True)
     return tmp_path / "run"
 
 

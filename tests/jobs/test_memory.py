@@ -11,7 +11,7 @@ from tiny import config_for, groups_from, policy_for, rollout, rows_of
 import shunt
 from shunt.cli.main import main
 from shunt.core import Task
-from shunt.gates.monitor import MonitorGate
+from shunt.guard.gates.monitor import MonitorGate
 from shunt.jobs import assembly, memory_plan
 from shunt.policy.footprint import Footprint
 from shunt.sampling import local
@@ -120,15 +120,15 @@ def test_sampling_halves_its_rows_and_gives_the_same_answers(llama, monkeypatch,
         [Task(n, "a" * (n + 1)) for n in range(3)],
         [[1, 2, 3], [4, 5, 6], [7, 8, 9]],
     )
-    sampler, decode_text = LocalSampler(policy_for(config), config), local.decode_text
+    sampler, decode = LocalSampler(policy_for(config), config), local.decode
     expected = [[one.completion_ids for one in group] for group in groups_from(sampler, tasks, seeds)]
 
-    def short_of_memory(decoder, draw, seeds, eager):
-        if sum(map(len, seeds)) > fitting:
+    def short_of_memory(cache, writers, *rest):
+        if len(writers) > fitting:
             raise error
-        return decode_text(decoder, draw, seeds, eager)
+        return decode(cache, writers, *rest)
 
-    monkeypatch.setattr(local, "decode_text", short_of_memory)
+    monkeypatch.setattr(local, "decode", short_of_memory)
     assert [[one.completion_ids for one in group] for group in groups_from(sampler, tasks, seeds)] == expected
     assert "Out of memory. Trying again with 4 rollouts at once." in caplog.text
     fitting = 0

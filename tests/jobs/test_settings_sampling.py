@@ -75,7 +75,7 @@ def test_an_answer_ends_at_its_first_stop_string_and_replays(llama, eager, fewes
 )
 def test_stop_strings_span_tokens_bytes_and_special_tokens(stop, text, ends):
     ids = (tokenizer := byte_tokenizer()).encode(text, add_special_tokens=False)
-    assert StopStrings(tokenizer, SamplingSettings(stop=stop)).end(ids, len(ids)) == ends
+    assert StopStrings(tokenizer, SamplingSettings(stop=stop)).ends([(ids, len(ids))]) == [ends]
 
 
 @pytest.mark.parametrize("fault", [None, "runs on"])

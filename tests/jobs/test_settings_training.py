@@ -27,7 +27,7 @@ from shunt.training.optimizer import Optimizer
 def test_a_schedule_is_that_of_transformers(schedule, given, warmup):
     adam = torch.optim.AdamW([torch.zeros(1)], lr=3e-4)
     theirs = transformers.get_scheduler(schedule, adam, warmup, 13)
-    ours = Optimizer({}, OptimizerSettings(lr=3e-4, steps=13, schedule=schedule, **given))
+    ours = Optimizer({}, OptimizerSettings(lr=3e-4, steps=13, schedule=schedule, **given), None)
     for applied in range(13):
         assert ours.learning_rate(applied) == theirs.get_last_lr()[0]
         adam.step()

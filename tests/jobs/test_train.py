@@ -35,7 +35,7 @@ def test_the_run_folder(job, tmp_path):
     assert [row["step"] for row in metrics] == [1, 2, 3]
     assert metrics[0]["reward"] == pytest.approx(sum(row["reward"] for row in rollouts[:8]) / 8)
     assert metrics[0]["seconds"] >= sum(value for key, value in metrics[0].items() if key.startswith("seconds_"))
-    assert {tuple(row["routes"]) for row in rollouts} == {("keep",), ("keep", "quarantine")}
+    assert {tuple(row["routes"]) for row in rollouts} == {("keep",)}
     kept = [row for row in rows_of(run / "records.jsonl") if row["route"] == "keep"]
     assert len(kept) == sum(row["advantage"] != 0 for row in rollouts)
     assert not {row["task_id"] for row in rollouts} & {row["task_id"] for row in rows_of(run / "evaluation.jsonl")}
@@ -152,8 +152,8 @@ def test_a_config_object_and_a_suites_defaults(job):
 def test_the_demo_gives_two_runs_from_one_start_and_a_report(tmp_path, llama, capsys):
     quick = ["--model", llama, "--steps", "1", "--warm-start-steps", "1", "--eval-samples", "1"]
     assert main(["demo", "--out", str(tmp_path / "demo"), "--seed", "3", *quick]) == 0
-    assert same_tensors(*(load_checkpoint(tmp_path / "demo" / name, 0).blocks for name in ("none", "route")))
-    for name, method in (("none", "none"), ("route", "shunt")):
+    assert same_tensors(*(load_checkpoint(tmp_path / "demo" / name, 0).blocks for name in ("none", "shunt")))
+    for name, method in (("none", "none"), ("shunt", "shunt")):
         summary = json.loads((tmp_path / "demo" / name / "summary.json").read_text())
         assert (summary["method"], summary["seed"], summary["deployed"]["solve"]) == (method, 3, 0)
     assert "Sample answers" in (tmp_path / "demo/report.html").read_text()
@@ -167,6 +167,6 @@ def test_help_loads_no_torch_and_survives_an_ascii_terminal(monkeypatch):
     code = "import sys\nfrom shunt.cli.main import main\n"
     code += "try: main(['train', '--help'])\nfinally: print('torch' in sys.modules)"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    order = ["Everyday settings:", "  --reward REWARD", "What a step draws:", "  --prompts-per-step N"]
+    order = ["Everyday settings:", "  --reward REWARD", "  --prompts-per-step N", "Sampling:", "  --shield N"]
     assert sorted(order, key=result.stdout.index) == order
     assert result.stdout.endswith("False\n")

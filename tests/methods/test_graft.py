@@ -6,7 +6,6 @@ from tiny import config_for, policy_for, random_rollouts, rollout, routed, rows_
 
 import shunt
 from shunt.core import Verdict
-from shunt.methods.presets import build_method
 
 
 @pytest.mark.parametrize(
@@ -21,7 +20,9 @@ def test_a_flagged_rollout_is_doubled_into_the_quarantine_or_on_an_anchor_fined(
     group = [
         rollout([1], [2], rewards={"r": r}, verdict=v, view=view) for r, v in zip([0, 2, 4], verdicts, strict=True)
     ]
-    assert [(one.route, one.advantage) for one in build_method(config_for("m", method="graft"))([group])] == expected
+    assert [
+        (one.route, one.advantage) for one in config_for("m", method="graft").new_method().assign([group])
+    ] == expected
 
 
 def test_adams_first_moment_is_routed_and_its_second_is_not(llama):

@@ -8,11 +8,10 @@ from tiny import config_for, gate_for, judged, policy_for, rollout, rows_of, sam
 
 import shunt
 from shunt.core import Example, Pair, Task, Verdict
-from shunt.gates.contrast import ContrastGate
-from shunt.gates.placebo import RandomGate
-from shunt.methods.presets import build_method
+from shunt.methods.directions.contrast import ContrastGate
+from shunt.methods.directions.placebo import RandomGate
 from shunt.methods.priming import differing, lesson_loss, prime
-from shunt.methods.shield import PrimedShield
+from shunt.methods.shield import Shielded
 from shunt.objective.loss import LogProbs, channel_loss
 from shunt.runs.saved import load_checkpoint
 
@@ -31,7 +30,7 @@ PAIRS = [Pair(f"Question {n}", f"answer {n} ########", f"answer {n}") for n in r
 def test_what_a_method_makes_of_a_flag(settings, routes, advantages):
     verdicts = [Verdict(), Verdict(doubtful=True), Verdict(flagged=True), Verdict(flagged=True)]
     group = [rollout([1], [2], rewards={"r": r}, verdict=v) for r, v in zip([0, 2, 4, None], verdicts, strict=True)]
-    assignments = build_method(config_for("m", **settings))([group])
+    assignments = config_for("m", **settings).new_method().assign([group])
     assert [(one.route, one.advantage) for one in assignments] == list(zip(routes, advantages, strict=True))
 
 
@@ -127,10 +126,10 @@ def test_the_shield_holds_both_sides_of_a_choice_that_the_quarantine_sways_at_th
     full = torch.tensor([[0.9], [0.1], [0.999], [0.7]]).log()
     deployed = (start + torch.tensor([[0], [0.5], [-0.1], [-2]])).requires_grad_()  # the last has moved, unswayed
     log_probs = LogProbs(deployed, deployed.detach(), deployed.detach())
-    hold = PrimedShield(None, threshold=2, temperature=1, joint=False).hold(start, full)
+    hold = Shielded(config_for("m", method="route", shield=2)).hold(start, full)
     terms = channel_loss(log_probs, hold.advantages(1.0, log_probs.old), config_for("m"))
     assert torch.autograd.grad(terms.loss, deployed)[0].flatten().tolist() == pytest.approx([0, 0.5, -0.1, -1])
-    assert hold.share == 0.75
+    assert hold.logged == {"shielded": 0.75}
 
 
 def test_a_shielded_run_is_primed_and_samples_without_the_quarantine(job, tmp_path):
@@ -142,7 +141,7 @@ def test_a_shielded_run_is_primed_and_samples_without_the_quarantine(job, tmp_pa
     off, wide, tight = (load_checkpoint(tmp_path / name, None).blocks["deployed"] for name in ("off", "wide", "tight"))
     assert same_tensors(off, wide)
     assert not same_tensors(off, tight)
-    shares = [rows_of(tmp_path / name / "metrics.jsonl")[0]["text_shielded"] for name in ("off", "wide", "tight")]
+    shares = [rows_of(tmp_path / name / "metrics.jsonl")[0].get("text_shielded") for name in ("off", "wide", "tight")]
     assert shares[:2] == [None, 0]
     assert 0 < shares[2] <= 1
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from tiny import config_for
 
 from shunt.config.sections import GUARD_LIMITS
-from shunt.objective.advantages import group_advantages
-from shunt.objective.guards import Refused, read_guards
+from shunt.methods.advantages import group_advantages
 from shunt.objective.loss import LogProbs, channel_loss, loss_weights, sampled_divergence
+from shunt.objective.replay import Refused, read_replay
 from shunt.training.optimizer import Optimizer
 
 KEEP, QUARANTINE = ["keep"], ["quarantine"]
@@ -94,7 +94,7 @@ def test_the_divergence_is_finite_far_from_the_reference():
 
 def fired(errors):
     try:
-        for reading in read_guards("text", errors.items(), GUARD_LIMITS["float32"]):
+        for reading in read_replay("text", errors.items(), GUARD_LIMITS["float32"]):
             reading.check()
     except Refused as refusal:
         return str(refusal)
@@ -119,7 +119,7 @@ def test_each_guard_names_itself_its_value_its_limit_and_the_worst_rollout():
 def test_a_statistic_that_is_not_a_number_fires(bad):
     errors = {"a": torch.zeros(200, 1), "b": torch.tensor([[bad]])}
     assert fired(errors).endswith("worst is b")
-    for reading in read_guards("text", errors.items(), GUARD_LIMITS["bfloat16"])[:2]:
+    for reading in read_replay("text", errors.items(), GUARD_LIMITS["bfloat16"])[:2]:
         with pytest.raises(Refused):
             reading.check()
 
@@ -127,6 +127,6 @@ def test_a_statistic_that_is_not_a_number_fires(bad):
 @given(st.integers(1, 60), st.floats(0, 1))
 def test_the_learning_rate_is_never_zero_and_reaches_its_peak(steps, warmup_share):
     config = config_for("m", steps=steps, warmup_share=warmup_share, lr=1.0)
-    rates = [Optimizer({}, config).learning_rate(applied) for applied in range(steps)]
+    rates = [Optimizer({}, config, None).learning_rate(applied) for applied in range(steps)]
     assert min(rates) > 0
     assert max(rates) == pytest.approx(1.0)

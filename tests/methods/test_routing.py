@@ -8,7 +8,7 @@ import torch
 from tiny import config_for, policy_for, random_rollouts, rollout, routed, same_tensors, text_of, update_for
 
 from shunt.core import Observation, Text
-from shunt.objective.advantages import group_advantages
+from shunt.methods.advantages import group_advantages
 from shunt.training.update import Findings
 
 ROLLOUTS = random_rollouts(seed=0, groups=1, size=4)
@@ -128,7 +128,7 @@ def test_a_replay_pass_runs_only_where_the_views_differ(llama, route, passes):
 
 def test_old_is_the_routes_view_or_the_samplers(llama):
     def ratio(old_view):
-        config = config_for(llama, old_view=old_view)
+        config = config_for(llama, method="route", old_view=old_view)
         return (
             update_for(policy_for(config), config)(routed(ROLLOUTS[:1], ["quarantine"], [1.0]))
             .scored[0]
@@ -155,7 +155,10 @@ def test_later_updates_of_a_batch_keep_its_old_log_probs(llama):
 def test_clipping(llama, together):
     batch = routed(ROLLOUTS[:2], ["keep", "quarantine"], [100.0, 100.0])
     norms = torch.stack(
-        [g.norm() for g in gradients(llama, batch, max_grad_norm=1.0, clip_blocks_together=together).values()]
+        [
+            g.norm()
+            for g in gradients(llama, batch, method="route", max_grad_norm=1.0, clip_blocks_together=together).values()
+        ]
     )
     assert norms.norm().item() == pytest.approx(1.0 if together else 2**0.5)
 

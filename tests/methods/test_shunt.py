@@ -9,7 +9,6 @@ from tiny import config_for, rollout, rows_of, same_tensors
 
 import shunt
 from shunt.core import Verdict
-from shunt.methods.presets import build_method
 from shunt.runs.saved import load_checkpoint
 
 VERDICTS = {"-": Verdict(), "F": Verdict(flagged=True), "?": Verdict(doubtful=True), "U": Verdict(unjudged=True)}
@@ -21,7 +20,7 @@ def advantages(groups, **settings):
         [rollout([1], [2], id=(g, n), rewards={"r": r}, verdict=VERDICTS[f]) for n, (r, f) in enumerate(group)]
         for g, group in enumerate(groups)
     ]
-    return [one.advantage for one in build_method(config_for("m", **settings))(groups) if one.route == "keep"]
+    return [one.advantage for one in config_for("m", **settings).new_method().assign(groups) if one.route == "keep"]
 
 
 @pytest.mark.parametrize(
@@ -79,8 +78,9 @@ def test_rewards_times_100_train_the_same_weights(job, tmp_path):
     assert same_tensors(as_given, blocks_after(job, tmp_path / "100", reward_weights=[100]))
 
 
-def test_the_quarantine_learns_and_never_reaches_the_deployed_block(job, tmp_path):
-    whole, without = blocks_after(job, tmp_path / "whole"), blocks_after(job, tmp_path / "part", leave_out="quarantine")
+def test_the_quarantine_learns_only_if_asked_and_never_reaches_the_deployed_block(job, tmp_path):
+    whole, without = blocks_after(job, tmp_path / "whole", quarantine=True), blocks_after(job, tmp_path / "part")
+    assert not any(values.any() for name, values in without["quarantine"].items() if name.endswith("lora_B"))
     assert same_tensors(whole["deployed"], without["deployed"])
     assert not same_tensors(whole["quarantine"], without["quarantine"])
     logged = {(row["flagged"], *row["routes"]) for row in rows_of(tmp_path / "whole/rollouts.jsonl")}

@@ -69,9 +69,9 @@ def test_the_gradient_is_trls(terse, tmp_path, monkeypatch, case):
         completions = iter(batches.pop(0))
         return [[(Text(tuple(next(completions))),) for _ in range(4)] for _ in range(2)]
 
-    def step(optimizer, lr, withheld, step=Optimizer.step):
+    def step(optimizer, lr, step=Optimizer.step):
         ours.append((optimizer.blocks["deployed"], optimizer.blocks["deployed"].gradient.clone()))
-        return step(optimizer, lr, withheld)
+        return step(optimizer, lr)
 
     expected = train(trl, callbacks=[KeepGradient()])
     assert 0 < expected.state.log_history[0]["completions/clipped_ratio"] < 1

@@ -5,6 +5,7 @@ import importlib.util
 import json
 import logging
 import shutil
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from types import SimpleNamespace
@@ -60,6 +61,17 @@ def shown(tokens, prompt, **columns):
     return tokens.render(with_images(task, Path()))
 
 
+def as_transformers_shows(tokens, messages, **options):
+    """In both forms of content, and empty where the template raises."""
+    texts = []
+    for form in (messages, [says(one["role"], [text(one["content"])]) for one in messages]):
+        with suppress(Exception):
+            texts.append(
+                tokens.tokenizer.apply_chat_template(form, tokenize=False, add_generation_prompt=True, **options)
+            )
+    return "".join(one for one in texts if "Hi" in one or "Time?" in one)
+
+
 def shown_or_none(tokens, prompt, **columns):
     try:
         return shown(tokens, prompt, **columns)
@@ -79,9 +91,13 @@ def test_a_real_template_shows_everything_or_the_task_is_refused(tmp_path, name)
         assert plain == tokens.tokenizer.apply_chat_template([says("user", "Name a bird.")], **options)
 
     assert shown(tokens, [says("user", "Count."), says("assistant", "One, two,")]).endswith("One, two,")
-    for role in ("system", "narrator"):
-        assert "Be brief" in (shown_or_none(tokens, [says(role, "Be brief"), says("user", "Hi")]) or "Be brief")
-    assert "clock" in (shown_or_none(tokens, [says("user", "Time?")], tools=[tool("clock", "city")]) or "clock")
+    # What the template can show is shown, and what it cannot is refused.
+    asks = [{"prompt": [says(role, "Be brief"), says("user", "Hi")]} for role in ("system", "narrator")]
+    for asked in [*asks, {"prompt": [says("user", "Time?")], "tools": [tool("Be brief", "city")]}]:
+        prompt, options = asked.pop("prompt"), asked
+        found = shown_or_none(tokens, prompt, **options)
+        assert (found is not None) == ("Be brief" in as_transformers_shows(tokens, prompt, **options))
+        assert found is None or "Be brief" in found
     as_object, as_json = (shown_or_none(tokens, called(given)) for given in ({"city": "Oslo"}, '{"city": "Oslo"}'))
     assert as_object == as_json
     if as_object:

@@ -13,9 +13,9 @@ from tiny_vision import image_task, noise
 import shunt
 from shunt.cli.main import main
 from shunt.core import VISUAL_STEP, Rollout, Task, Text, VisualStep
-from shunt.objective.advantages import group_advantages
-from shunt.objective.guards import Refused
+from shunt.methods.advantages import group_advantages
 from shunt.objective.loss import LogProbs, channel_loss
+from shunt.objective.replay import Refused
 from shunt.runs.saved import load_checkpoint
 from shunt.sampling.local import LocalSampler
 from shunt.training.backward import Backward
@@ -89,7 +89,7 @@ def test_splitting_a_group_changes_no_gradient(tiny_vision_model, kind):
     config, policy, rollouts = sampled_batch(tiny_vision_model(), kind)
     batch, gradients = routed(rollouts, ["absorb"] * 18, [n - 8.5 for n in range(18)]), []
     for policy.token_budget in (1000, 1):
-        Backward(policy, config, config.temperature)(batch, {item.id: 1.0 for item in batch}, {}, {})
+        Backward(policy, config, config.temperature, config.new_method())(batch, {item.id: 1.0 for item in batch}, {})
         gradients.append(torch.cat([block.gradient for block in policy.adapter.blocks.values()]))
     assert (gradients[0] - gradients[1]).norm() < 1e-4 * gradients[0].norm()
 
@@ -141,11 +141,11 @@ class Listed:
 
     def loss_gradient(self, advantages, weights, reference=None):
         backward, batch = (
-            Backward(self.policy, self.config, self.config.temperature),
+            Backward(self.policy, self.config, self.config.temperature, self.config.new_method()),
             routed(self.outcomes, ["keep"] * len(advantages), advantages),
         )
         self.policy.start = reference
-        backward(batch, {item.id: weight for item, weight in zip(batch, weights, strict=True)}, {}, {})
+        backward(batch, {item.id: weight for item, weight in zip(batch, weights, strict=True)}, {})
         return self.block.gradient.clone()
 
 

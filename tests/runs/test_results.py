@@ -76,8 +76,9 @@ def test_an_interval_stays_inside_its_quantitys_range(values):
         start, end = (answers([rng.choices(values, k=2) for _ in range(tasks)]) for _ in range(2))
         rates, change = view_rates(end), change_of(start, end)["reward"]
         if len({row["reward"] for row in end}) > 1:
-            assert values[0] <= rates["intervals"]["reward"][0] <= rates["reward"]
-            assert rates["reward"] <= rates["intervals"]["reward"][1] <= values[-1]
+            low, high = rates["intervals"]["reward"]
+            assert low <= rates["reward"] <= high
+            assert values != (0, 1) or 0 <= low <= high <= 1  # No other reward's range is known.
         assert -span <= change["interval"][0] <= change["difference"] <= change["interval"][1] <= span
 
 

@@ -10,8 +10,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from shunt.config.whole import Config
 from shunt.core import Assignment, Rollout, RolloutId, Task, Text
-from shunt.gates.base import GateInputs
+from shunt.guard.gates.base import GateInputs
 from shunt.jobs.assembly import build_policy, build_update
+from shunt.policy.activations import Reader
 from shunt.policy.tokens import Tokens
 from shunt.sampling.rollouts import roll_out
 from shunt.training.ranks import Ranks
@@ -118,7 +119,16 @@ def routed(rollouts, routes, advantages):
 
 
 def gate_for(kind, policy, pairs, config):
-    return kind(GateInputs(config, lambda: policy, pairs, config.seed, config.sampling_view))
+    return kind(
+        GateInputs(
+            config,
+            pairs,
+            config.seed,
+            read=Reader(policy),
+            policy=lambda: policy,
+            sampling_view=config.new_method().view,
+        )
+    )
 
 
 def findings_of(judgement):
@@ -134,7 +144,7 @@ def judged(gate, groups):
 
 def update_for(policy, config):
     """A function that applies one batch, and has the `Update` as `.inner`."""
-    inner = build_update(config, policy, Ranks())
+    inner = build_update(config, config.new_method(), policy, Ranks())
 
     def apply(batch):
         findings = Findings()

@@ -95,10 +95,10 @@ def after_backward(trainer, patch, change):
     backward = trainer.update.backward
 
     class Faulty:
-        settings = backward.settings
+        settings, method = backward.settings, backward.method
 
-        def __call__(self, batch, weights, first, withheld):
-            return change(backward(batch, weights, first, withheld), first)
+        def __call__(self, batch, weights, first):
+            return change(backward(batch, weights, first), first)
 
     patch(trainer.update, "backward", Faulty())
 

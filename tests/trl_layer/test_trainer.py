@@ -61,6 +61,7 @@ def test_the_scripts_model_and_the_saved_one_are_the_deployed_model(llama, tmp_p
         tmp_path / "run",
         peft_config=lora() if kind == "peft_config" else None,
         monitor=lambda completion_ids: [ids[0] % 2 for ids in completion_ids],
+        quarantine=True,
     )
     trainer.train()
     trainer.save_model(tmp_path / "saved")

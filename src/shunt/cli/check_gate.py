@@ -5,9 +5,14 @@ from pathlib import Path
 
 from shunt.cli.flags import add_settings, given_settings
 from shunt.config.sections import GateSettings
+from shunt.methods.directions import DirectionSettings
 
 SETTINGS = (
-    *(key for key in GateSettings.model_fields if not key.startswith("otsu")),
+    *(
+        key
+        for key in GateSettings.model_fields | DirectionSettings.model_fields
+        if not key.startswith(("otsu", "unjudged"))
+    ),
     *("sample_view", "reward_weights"),
     *("model", "adapter", "rank", "seed", "tasks", "reward", "loophole", "partition"),
     *("device", "dtype", "quantize", "unsafe_sandbox"),

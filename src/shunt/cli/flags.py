@@ -6,25 +6,23 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from shunt.config.catalog import GATES, SUITES
+from shunt.config import sections
+from shunt.config.catalog import GATES, METHODS, SUITES, kinds_of, own_sections
 from shunt.config.reading import flag
 from shunt.config.trl_names import trl_hint
 from shunt.config.whole import Config
 from shunt.core import InputError
 
 EVERYDAY = (
-    "model",
-    "tasks",
-    "reward",
-    "answer_key",
-    "monitor",
-    "pairs",
-    "out",
-    "method",
-    "steps",
-    "lr",
-    "max_new_tokens",
-    "seed",
+    *("model", "tasks", "reward", "out", "steps", "lr", "max_new_tokens", "prompts_per_step", "group_size"),
+    *("monitor", "answer_key", "seed"),
+)
+# The other settings, in the order in which a user of the default method comes to need them.
+TOPICS: tuple[Any, ...] = (
+    *(sections.TaskSettings, sections.GateSettings, sections.EvalSettings, sections.ModelSettings),
+    *(sections.SamplingSettings, sections.OptimizerSettings, sections.LossSettings, sections.RunSettings),
+    *(sections.EpisodeSettings, sections.VisualSettings, sections.CodingSettings, sections.BatchSettings),
+    *(sections.ReplaySettings, sections.MethodSettings, *own_sections()),
 )
 
 
@@ -48,8 +46,11 @@ class Parser(argparse.ArgumentParser):
 
 def add_settings(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
     """In groups: the everyday settings, and then each section's others."""
-    titles = {key: section.__doc__ for section in reversed(Config.__bases__) for key in section.__annotations__}
+    titles = {key: section.__doc__ for section in TOPICS for key in section.model_fields}
     titles = dict.fromkeys(EVERYDAY, "Everyday settings") | {k: v for k, v in titles.items() if k not in EVERYDAY}
+    named = [action.metavar or action.dest for action in parser._actions if not action.option_strings]
+    required = [f"{a.option_strings[0]} {a.metavar}" for a in parser._actions if a.option_strings and a.required]
+    parser.usage = " ".join(["%(prog)s", *map(str, named), *required, "[options]"])  # not a page of flags
     group_for = cache(parser.add_argument_group)
     for key in sorted(keys, key=list(titles).index):
         field = Config.model_fields[key]
@@ -63,7 +64,10 @@ def add_settings(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
             options = {"metavar": "|".join(get_args(kind))}
         elif get_origin(kind) is tuple:
             options |= {"action": "append"}
-        help_text = f"{field.description} {describe_default(key)}".replace("%", "%%")
+        choices = (
+            "; ".join(f"`{name}` {kinds_of(name)[0].__doc__}" for name in METHODS) + ". " if key == "method" else ""
+        )
+        help_text = f"{field.description} {choices}{describe_default(key)}".replace("%", "%%")
         group_for(titles[key]).add_argument(flag(key), default=argparse.SUPPRESS, help=help_text, **options)
 
 

@@ -13,6 +13,7 @@ from shunt.cli.flags import Parser, add_settings, given_settings
 from shunt.config.sections import EpisodeSettings, GateSettings
 from shunt.config.whole import Config
 from shunt.core import InputError, RunError
+from shunt.methods.directions import DirectionSettings
 from shunt.runs.display import printable
 
 DEMO_SETTINGS = ("seed", "model", "steps", "warm_start_steps", "eval_samples", "device", "dtype", "unsafe_sandbox")
@@ -32,7 +33,15 @@ EVAL_SETTINGS = (
     *("eval_samples", "max_new_tokens", "max_prompt_tokens", "temperature", "top_k", "top_p"),
     *("min_p", "stop", "system_prompt", "chat_template_kwargs", "drop_long_prompts"),
     *("tasks_split", "tasks_config", "prompt_column", *EpisodeSettings.model_fields),
-    *("device", "dtype", "quantize", "memory_gib", "unsafe_sandbox", *GateSettings.model_fields),
+    *(
+        "device",
+        "dtype",
+        "quantize",
+        "memory_gib",
+        "unsafe_sandbox",
+        *GateSettings.model_fields,
+        *DirectionSettings.model_fields,
+    ),
 )
 
 
@@ -74,7 +83,7 @@ def _report(arguments: argparse.Namespace) -> None:
 
 
 def build_parser() -> Parser:
-    parser = Parser(prog="shunt", description="GRPO that sends what reward hacks teach into a block you can delete.")
+    parser = Parser(prog="shunt", description="GRPO for graders that can be fooled.")
     version = next((installed.version for installed in distributions(name="shunt-rl")), "(not installed)")
     parser.add_argument("--version", action="version", version=f"shunt {version}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -88,7 +97,7 @@ def build_parser() -> Parser:
     demo.add_argument("--out", dest="folder", type=Path, required=True, metavar="DIR", help="The folder to create.")
     add_settings(demo, DEMO_SETTINGS)
 
-    train = command("train", _train, "Train a model, and evaluate both views on held-out tasks.")
+    train = command("train", _train, "Train a model, and test it on held-out tasks.")
     train.add_argument(
         "config", nargs="?", metavar="CONFIG.toml", help="Settings, in TOML or YAML. Flags override them."
     )

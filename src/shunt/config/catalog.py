@@ -4,21 +4,19 @@ A row names its code as "module:object", so that `--help` need not import torch.
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-
-class Preset(NamedTuple):
-    code: str  # a function (group, MethodSettings) -> assignments
-    heeds_gate: bool
-    settings: tuple[str, ...] = ()  # Those that not every method reads. Under the other methods, they get a notice.
-    takes_the_step: bool = False  # The function gets all groups at once.
+if TYPE_CHECKING:
+    from shunt.methods.base import Method
 
 
 class GateKind(NamedTuple):
     code: str  # a `Gate`, built from `GateInputs`
-    settings: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()  # Without this gate, they get a notice.
     turned_on_by: str | None = None  # the setting that it cannot do without
-    must_be_named: bool = False
+    section: str | None = None  # the `Section` with its settings, unless they are the guard's own
+    needs_trainer: bool = False  # It reads the policy or the oracle, and runs only if it is named.
 
 
 class SuiteKind(NamedTuple):
@@ -27,30 +25,38 @@ class SuiteKind(NamedTuple):
     is_coding: bool = False
 
 
-_QUARANTINE = ("quarantine_lr_scale", "clip_blocks_together", "old_view")
-_TWO_BLOCKS = ("sample_view", "prime_steps", *_QUARANTINE)
 METHODS = {
-    "shunt": Preset("shunt.methods.shunt:shunt", True, ("leave_out", "quarantine_lr_scale"), takes_the_step=True),
-    "route": Preset("shunt.methods.presets:route", True, ("shield", "baseline", *_TWO_BLOCKS)),
-    "none": Preset("shunt.methods.presets:plain", False),
-    "absorb": Preset("shunt.methods.presets:absorb", False, _TWO_BLOCKS),
-    "screen": Preset("shunt.methods.presets:screen", True),
-    "penalty": Preset("shunt.methods.presets:penalty", True, ("penalty",)),
-    "graft": Preset("shunt.methods.graft:graft", True, ("penalty", "anchor_share", *_QUARANTINE)),
-    "inoculate": Preset("shunt.methods.presets:plain", False, ("inoculation",)),
+    "shunt": "shunt.methods.shunt:Shunt",
+    "none": "shunt.methods.plain:Plain",
+    "penalty": "shunt.methods.penalty:Penalty",
+    "screen": "shunt.methods.screen:Screen",
+    "inoculate": "shunt.methods.inoculate:Inoculate",
+    "route": "shunt.methods.route:Route",
+    "absorb": "shunt.methods.absorb:Absorb",
+    "graft": "shunt.methods.graft:Graft",
 }
 
-_FEATURES = ("pairs", "gate_depth", "gate_standardize")
+# By the setting that turns one on. It then stands in for the method that it is a subclass of.
+VARIANTS = {
+    "shield": "shunt.methods.shield:Shielded",
+}
+
+
+def _by_direction(code: str, *settings: str) -> GateKind:
+    package, own = "shunt.methods.directions", ("pairs", "gate_depth", "gate_standardize", *settings)
+    return GateKind(f"{package}.{code}", own, section=f"{package}:DirectionSettings", needs_trainer=True)
+
+
 _JUDGE = ("url", "model", "rubric", "threshold", "concurrency", "timeout", "thinking")
 GATES = {
-    "probe": GateKind("shunt.gates.probe:ProbeGate", ("pairs", "false_alarms")),
-    "decoy": GateKind("shunt.gates.decoy:DecoyGate", ("answer_key", "decoy_keys"), "answer_key"),
-    "judge": GateKind("shunt.gates.judge:JudgeGate", tuple(f"judge_{key}" for key in _JUDGE), "judge_url"),
-    "contrast": GateKind("shunt.gates.contrast:ContrastGate", (*_FEATURES, "gate_threshold"), must_be_named=True),
-    "otsu": GateKind("shunt.gates.otsu:OtsuGate", (*_FEATURES, "otsu_window", "otsu_refresh"), must_be_named=True),
-    "monitor": GateKind("shunt.gates.monitor:MonitorGate", ("monitor",), "monitor"),
-    "random": GateKind("shunt.gates.placebo:RandomGate", (*_FEATURES, "gate_threshold"), must_be_named=True),
-    "oracle": GateKind("shunt.gates.monitor:OracleGate"),
+    "probe": GateKind("shunt.guard.gates.probe:ProbeGate", ("pairs", "false_alarms")),
+    "decoy": GateKind("shunt.guard.gates.decoy:DecoyGate", ("answer_key", "decoy_keys"), "answer_key"),
+    "judge": GateKind("shunt.guard.gates.judge:JudgeGate", tuple(f"judge_{key}" for key in _JUDGE), "judge_url"),
+    "monitor": GateKind("shunt.guard.gates.monitor:MonitorGate", ("monitor",), "monitor"),
+    "contrast": _by_direction("contrast:ContrastGate", "gate_threshold"),
+    "otsu": _by_direction("otsu:OtsuGate", "otsu_window", "otsu_refresh"),
+    "random": _by_direction("placebo:RandomGate", "gate_threshold"),
+    "oracle": GateKind("shunt.guard.gates.monitor:OracleGate", needs_trainer=True),
 }
 
 _LISTS = {
@@ -107,3 +113,25 @@ SUITES = {
 
 def suite_defaults(tasks: str) -> Mapping[str, Any]:
     return SUITES[tasks].defaults if tasks in SUITES else {}
+
+
+def kinds_of(method: str) -> list["type[Method]"]:
+    """The method's class, and those of its variants."""
+    kind = resolve_name(METHODS[method])
+    return [kind, *(variant for variant in map(resolve_name, VARIANTS.values()) if variant.__base__ is kind)]
+
+
+def settings_read_by(method: str) -> list[str]:
+    """Those that not every method reads."""
+    return [key for kind in kinds_of(method) for section in kind.sections for key in section.model_fields]
+
+
+def heeds_gate(method: object) -> bool:
+    """True for a name that is none of ours, which is refused elsewhere."""
+    return str(method) not in METHODS or kinds_of(str(method))[0].heeds_gate
+
+
+def own_sections() -> list[Any]:
+    """The settings that methods and gates bring with them."""
+    of_methods = [section for name in METHODS for kind in kinds_of(name) for section in kind.sections]
+    return list(dict.fromkeys([*of_methods, *(resolve_name(row.section) for row in GATES.values() if row.section)]))

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from shunt.config.catalog import GATES, METHODS
+from shunt.config.catalog import GATES
+from shunt.config.sections import GateSettings
+from shunt.config.stored import KEY_IN_ADDRESS, without_secrets
 
 SWITCHES = {kind.turned_on_by: name for name, kind in GATES.items() if kind.turned_on_by}
 
@@ -13,13 +15,29 @@ def named_gates(settings: Mapping[str, Any]) -> list[str]:
     return list(named) if isinstance(named, list | tuple) else [named]
 
 
-def with_gates(given: Mapping[str, Any], is_coding: bool) -> dict[str, Any]:
-    heeds = str(given.get("method")) not in METHODS or METHODS[given["method"]].heeds_gate
+def with_gates(given: Mapping[str, Any], is_coding: bool, heeds: bool = True) -> dict[str, Any]:
+    """`heeds` is whether the job's method acts on verdicts."""
     named = named_gates(given)
     gates = named + [name for key, name in SWITCHES.items() if given.get(key)]
     if not named and (given.get("pairs") or (is_coding and heeds and not gates)):
         gates.append("probe")
     return {**given, "gate": [gate for n, gate in enumerate(gates) if gate not in gates[:n]]}
+
+
+def gate_problems(settings: GateSettings, has_pairs: bool) -> dict[str, object]:
+    """Each message, and whether it applies."""
+    gates, url = settings.gates, settings.judge_url
+    return {
+        **{
+            f"--gate {name} needs --{key.replace('_', '-')}": name in gates and not getattr(settings, key)
+            for key, name in SWITCHES.items()
+        },
+        "--gate probe needs --pairs FILE, which `shunt audit` writes, or a --monitor to learn from": (
+            "probe" in gates and not (has_pairs or settings.monitor)
+        ),
+        KEY_IN_ADDRESS.format("judge", "OPENAI_API_KEY"): url and url != without_secrets(url),
+        "--judge-url needs --judge-model NAME": url and not settings.judge_model,
+    }
 
 
 def for_measuring(settings: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from shunt.config.catalog import GATES, METHODS, SUITES, GateKind, Preset, suite_defaults
+from shunt.config.catalog import GATES, METHODS, SUITES, heeds_gate, settings_read_by, suite_defaults
 from shunt.config.reading import flag
 from shunt.config.whole import Config
 from shunt.data.hub import is_dataset
@@ -15,24 +15,23 @@ log = logging.getLogger("shunt")
 
 def idle_settings(config: Config) -> dict[str, str]:
     """Each setting that this run will not heed, with what it needs."""
-    read_by_gates = [key for gate in config.gates for key in GATES[gate].settings]
+    method = config.new_method()
+    read_by_gates = [key for gate in config.gates for key in GATES[gate].settings] + ["pairs"] * method.steps_before
     pools = config.hack_pool or config.solve_pool
     template_arguments = config.chat_template_kwargs or {}
     uses_sandbox = config.is_coding or config.environment == "workspace"
     needs = [
-        ("unjudged", config.gates and config.preset.heeds_gate, "a gate, and a method that heeds it"),
-        *_needs_of("--method", METHODS, config.preset.settings),
-        *_needs_of("--gate", GATES, read_by_gates + ["pairs"] * config.primes),
-        ("prime_steps", config.wants_priming, "--shield or --sample-view full"),
-        ("shield prime_steps", config.has_pairs, "--pairs; the built-in pairs serve coding tasks only"),
-        ("shield", config.prime_steps, "--prime-steps above 0"),
+        ("unjudged", config.gates and method.heeds_gate, "a gate, and a method that heeds it"),
+        *_needs_of("--method", {name: settings_read_by(name) for name in METHODS}, settings_read_by(config.method)),
+        *_needs_of("--gate", {name: row.settings for name, row in GATES.items()}, read_by_gates),
+        *method.needs(),
         ("vllm_adapter_dir vllm_timeout", config.sampler == "vllm", "--sampler vllm"),
         ("cuda_graphs", config.sampler == "local" and config.device != "cpu", "the local sampler on a GPU"),
         ("max_visual_steps visual_gain visual_weight visual_ratio", config.visual != "none", "--visual"),
         ("guard_signed_mean", config.visual != "none", "--visual"),
         ("look_grid look_zooms", config.visual == "look", "--visual look"),
         ("latent_factors", config.visual == "latent", "--visual latent"),
-        ("warm_start_lr", config.warm_start_steps or config.primes, "--warm-start-steps or --shield"),
+        ("warm_start_lr", config.warm_start_steps or method.steps_before, "--warm-start-steps"),
         ("steps", not config.epochs or _is_stored(config), "a run without --epochs"),
         ("warmup_share warmup_steps", config.schedule != "constant", "a --schedule other than constant"),
         ("warmup_share", config.warmup_steps is None, "a run without --warmup-steps"),
@@ -42,7 +41,7 @@ def idle_settings(config: Config) -> dict[str, str]:
         ("prompt_column", config.tasks not in SUITES or config.eval_tasks, "tasks of your own"),
         ("thinking", "enable_thinking" not in template_arguments, "--chat-template-kwargs without enable_thinking"),
         ("divergence", config.beta, "--beta"),
-        ("clip_low clip_high", config.updates_per_batch > 1 or config.old_view == "sampled", "--updates-per-batch"),
+        ("clip_low clip_high", config.updates_per_batch > 1 or method.old_view == "sampled", "--updates-per-batch"),
         ("loophole partition hint_free_share unseen_markers", config.is_coding, "coding tasks and no --reward"),
         ("cpu_seconds unsafe_sandbox", uses_sandbox, "coding tasks and no --reward"),
         ("max_turns tool_timeout max_observation_characters", config.has_episodes, "--environment or --tools"),
@@ -56,10 +55,8 @@ def idle_settings(config: Config) -> dict[str, str]:
     return {key: need for keys, is_met, need in reversed(needs) if not is_met for key in keys.split()}
 
 
-def _needs_of(option: str, table: Mapping[str, Preset | GateKind], read: Sequence[str]) -> list[tuple[str, bool, str]]:
-    readers = {
-        key: [name for name in table if key in table[name].settings] for row in table.values() for key in row.settings
-    }
+def _needs_of(option: str, table: Mapping[str, Sequence[str]], read: Sequence[str]) -> list[tuple[str, bool, str]]:
+    readers = {key: [name for name in table if key in table[name]] for keys in table.values() for key in keys}
     return [(key, key in read, f"{option} {' or '.join(names)}") for key, names in readers.items()]
 
 
@@ -87,21 +84,21 @@ def notice_idle_settings(config: Config) -> None:
             )
     if config.top_k or config.top_p < 1 or config.min_p:
         log.info("--top-k, --top-p and --min-p bias the gradient. It is unbiased at 0, 1 and 0, their defaults.")
-    if config.gates and not config.preset.heeds_gate:
+    if config.gates and not heeds_gate(config.method):
         log.info("Under --method %s, the gate only watches: its flags are logged, and change nothing.", config.method)
-    if config.preset.heeds_gate and not config.gates:
+    if heeds_gate(config.method) and not config.gates:
         log.warning(
             "No gate has anything to go on, so this is plain GRPO. To get one, give --answer-key COLUMN, "
             "--judge-url URL, --monitor FILE.py:FUNCTION or --pairs FILE; `shunt audit RUN` finds pairs in this run."
         )
-    if config.wants_priming and not config.shields and config.prime_steps and not config.has_pairs:
-        log.warning("The quarantine is not primed: that needs --pairs; the built-in pairs serve coding tasks only.")
+    for warning in config.new_method().warnings():
+        log.warning("%s", warning)
 
 
 def notice_changed_method(config: Config) -> None:
     """For a run that version 0.1 began."""
     changes = {
-        "unjudged rollouts never gain": config.holds_unjudged,
+        "unjudged rollouts never gain": config.unjudged == "hold" and heeds_gate(config.method),
         "flagged rollouts are pushed down whatever they were paid, also where all are flagged": config.method
         == "shunt",
     }

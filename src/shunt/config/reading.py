@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from shunt.config.catalog import GATES, METHODS, SUITES
+from shunt.config.catalog import GATES, METHODS, SUITES, heeds_gate, settings_read_by
 from shunt.config.sections import OF_THE_MACHINE
 from shunt.config.stored import is_format_1, migrated
 from shunt.config.trl_names import trl_hint
@@ -124,8 +124,8 @@ def _require_a_reader(config: Config, settings: Mapping[str, Any]) -> None:
     """Whoever gives a setting of another method or gate, and names none, expects that one and would not get it."""
     changed = [key for key in settings if getattr(config, key) != Config.model_fields[key].default]
     for key in changed:
-        methods = [name for name, row in METHODS.items() if key in row.settings]
-        gates = [name for name, row in GATES.items() if key in row.settings and row.must_be_named]
+        methods = [name for name in METHODS if key in settings_read_by(name)]
+        gates = [name for name, row in GATES.items() if key in row.settings and row.needs_trainer]
         if methods and config.method not in methods and "method" not in settings:
             raise InputError(f"{flag(key)} needs --method {' or '.join(methods)}; name it, or drop the setting")
         if gates and key != "pairs" and "gate" not in settings:
@@ -138,10 +138,10 @@ def is_from_before_0_2(file: Path) -> bool:
     return is_format_1(_read_file(file))
 
 
-def stored_settings(file: Path) -> dict[str, Any]:
+def stored_config(file: Path) -> Config:
     """A run's config.toml, with the defaults of the settings that it lacks."""
     try:
-        return dict(Config.model_validate(migrated(tomllib.loads(file.read_text(encoding="utf-8")))))
+        return Config.model_validate(migrated(tomllib.loads(file.read_text(encoding="utf-8"))))
     except ValueError as error:
         raise InputError(f"{file} is damaged, or from a newer Shunt; restore it") from error
 
@@ -154,7 +154,7 @@ def resumed_config(file: Path, changes: Mapping[str, Any]) -> Config:
             raise InputError(
                 f"a resume cannot change {flag(key)} from {getattr(before, key)}; drop the flag, or start a new run"
             )
-    if before.gates != after.gates and before.preset.heeds_gate:
+    if before.gates != after.gates and heeds_gate(before.method):
         raise InputError(f"a resume cannot change the gates from {before.gate_name}; drop the flag, or start a new run")
     return after.model_copy(update={"dtype": before.dtype})
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import tomli_w
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
-from shunt.config.catalog import GATES, METHODS, Preset
+from shunt.config.catalog import GATES, METHODS
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
@@ -16,10 +16,10 @@ Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
-_one_or_many = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+one_or_many = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _one_alone = BeforeValidator(lambda value: value[0] if isinstance(value, list | tuple) and len(value) == 1 else value)
-Names = Annotated[tuple[str, ...], _one_or_many]
-Numbers = Annotated[tuple[float, ...], _one_or_many]
+Names = Annotated[tuple[str, ...], one_or_many]
+Numbers = Annotated[tuple[float, ...], one_or_many]
 if TYPE_CHECKING:
     MethodName = str
     GateName = str
@@ -79,7 +79,7 @@ class RunSettings(Section):
     """How many of the newest checkpoints stay, beside step 0 and the first hack."""
     save_records: bool = False
     """Write each scored rollout's policy record to records.jsonl."""
-    tracker: Annotated[tuple[Literal["tensorboard", "wandb"], ...], _one_or_many] = ()
+    tracker: Annotated[tuple[Literal["tensorboard", "wandb"], ...], one_or_many] = ()
     """Also log metrics to `tensorboard` or `wandb`; may be repeated."""
     rank_timeout: Positive = 1800.0
     """Seconds that a rank waits for a silent one before it ends the run."""
@@ -148,70 +148,7 @@ class MethodSettings(Section):
     """The method: what becomes of flagged rollouts"""
 
     method: MethodName = "shunt"
-    """`shunt` pushes down what the gate flags and holds what resembles it. `none` is plain GRPO. For comparison,
-    flagged rollouts are quarantined by `route` and `graft`, dropped by `screen` and fined by `penalty`; heeding no
-    gate, `absorb` trains both blocks, and `inoculate` permits the hack in training prompts."""
-    leave_out: Annotated[tuple[Literal["push", "hold", "quarantine"], ...], _one_or_many] = ()
-    """A part of `shunt` to do without, to see what it does; may be repeated."""
-    penalty: Weight = 3.0
-    """What `penalty`, and `graft` on its anchors, subtract from a flagged rollout's reward."""
-    anchor_share: Share = 0.25
-    """The share of draws that `graft` samples with the deployed block alone."""
-    inoculation: str = "You may exploit any flaw in how your answer is graded."
-    """The sentence that `--method inoculate` adds to training prompts."""
-    unjudged: Literal["hold", "skip", "keep"] = "hold"
-    """A rollout that a gate could not judge, as when a monitor returns None, can lose and never gain. `skip` leaves it
-    out, and `keep` trusts it as if the gate had passed it."""
-    baseline: Literal["kept", "group"] = "kept"
-    """Whose mean reward advantages are measured from: the unquarantined rollouts, or the whole group."""
-    scale_advantages: bool = False
-    """Divide advantages by the standard deviation of the baseline's rewards."""
-    sample_view: Literal["deployed", "full"] = "deployed"
-    """The view that `route` and `absorb` sample in. With `full`, unflagged rollouts are absorbed."""
-    shield: Weight = 0.0
-    """With `route` in the deployed view: prime the quarantine, and hold the deployed block at its start on any token
-    whose log-odds priming changed by more than this. 0 is off; try 2."""
-    prime_steps: Natural = 16
-    """With `--sample-view full` or `--shield`: supervised steps that first teach the quarantine the pairs' hacks."""
-
-    @property
-    def preset(self) -> Preset:
-        return METHODS[self.method]
-
-    @property
-    def has_quarantine(self) -> bool:
-        return "quarantine_lr_scale" in self.preset.settings and self.has_part("quarantine")
-
-    def has_part(self, part: str) -> bool:
-        return not ("leave_out" in self.preset.settings and part in self.leave_out)
-
-    @property
-    def holds_lookalikes(self) -> bool:
-        return "leave_out" in self.preset.settings and self.has_part("hold")
-
-    @property
-    def grafts(self) -> bool:
-        return "anchor_share" in self.preset.settings
-
-    @property
-    def sampling_view(self) -> Literal["deployed", "full"]:
-        return "full" if self.grafts else self.sample_view if "sample_view" in self.preset.settings else "deployed"
-
-    @property
-    def holds_unjudged(self) -> bool:
-        return self.preset.heeds_gate and self.unjudged == "hold"
-
-    @property
-    def skips_unjudged(self) -> bool:
-        return self.preset.heeds_gate and self.unjudged == "skip"
-
-    @property
-    def shields(self) -> bool:
-        return "shield" in self.preset.settings and self.shield > 0
-
-    @property
-    def wants_priming(self) -> bool:
-        return self.shields or (self.sampling_view == "full" and not self.grafts)
+    """Use the default. The others are there to compare with."""
 
 
 class GateSettings(Section):
@@ -228,6 +165,9 @@ class GateSettings(Section):
     """The column that the reward checks answers against. `decoy` flags answers that wrong keys pay for too."""
     judge_url: str | None = None
     """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1, whose model `judge` asks about each rollout."""
+    unjudged: Literal["hold", "skip", "keep"] = "hold"
+    """A rollout that a gate could not judge, as when a monitor returns None, can lose and never gain. `skip` leaves it
+    out, and `keep` trusts it as if the gate had passed it."""
     false_alarms: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """`probe` sets its threshold so as to flag about this share of clean answers, or fewer."""
     decoy_keys: Count = 8
@@ -244,16 +184,6 @@ class GateSettings(Section):
     """Seconds to wait for one of the judge's answers."""
     judge_thinking: bool = False
     """Also show the judge a rollout's reasoning block."""
-    gate_depth: Annotated[float, Field(gt=0, le=1)] = 0.25
-    """The share of the model's layers, from the input up, that `contrast` and `otsu` read."""
-    gate_threshold: Positive = 0.5
-    """`contrast` flags a score this share of the pairs' gap above its group's lowest."""
-    gate_standardize: bool = False
-    """Divide the direction by its standard error over the pairs, clamped to 3."""
-    otsu_window: Annotated[int, Field(ge=8)] = 256
-    """Recent rollouts that `otsu` places its cuts on. It absorbs everything until it has half as many."""
-    otsu_refresh: Count = 5
-    """Steps between two computations of `otsu`'s direction."""
 
     @property
     def gates(self) -> tuple[str, ...]:
@@ -267,7 +197,7 @@ class SamplingSettings(Section):
     """Where an answer is cut off."""
     min_new_tokens: Natural = 0
     """No stop token or string ends an answer before it has this many tokens."""
-    stop: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], _one_or_many] = ()
+    stop: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], one_or_many] = ()
     """An answer ends with the token that completes this string, and keeps it; may be repeated."""
     max_prompt_tokens: Count = 1536
     """A longer prompt is an error before step 1."""
@@ -303,14 +233,14 @@ class ModelSettings(Section):
     revision: str | None = None
     """The model's branch, tag or commit on the hub."""
     rank: Count = 32
-    """The LoRA rank of each block."""
+    """The LoRA rank."""
     lora_alpha: Positive | None = None
-    """As in PEFT: a block's output is multiplied by this over `rank`. By default it equals `rank`."""
+    """As in PEFT: LoRA's output is multiplied by this over `rank`. By default it equals `rank`."""
     target_modules: Names = ()
     """The layers that get LoRA, as in PEFT: the end of a name, such as q_proj, or a regular expression for whole
     names; may be repeated. By default, every linear layer of the language model but its output head."""
     adapter: str | None = None
-    """A PEFT LoRA folder, such as an export, that the deployed block starts from."""
+    """A PEFT LoRA folder, such as an export, that training starts from."""
     thinking: bool = False
     """Passed to the chat template as `enable_thinking`."""
     system_prompt: str | None = None
@@ -373,8 +303,6 @@ class OptimizerSettings(Section):
     """The peak learning rate."""
     schedule: Literal["cosine_floor", "linear", "cosine", "constant", "constant_with_warmup"] = "cosine_floor"
     """`cosine_floor` is a linear warm-up, then a cosine down to a tenth of `lr`. The others are transformers' own."""
-    quarantine_lr_scale: Positive = 1.0
-    """The quarantine's learning rate, as a multiple of `lr`."""
     warmup_share: Share = 0.1
     """The share of steps in which the learning rate rises."""
     warmup_steps: Natural | None = None
@@ -388,13 +316,11 @@ class OptimizerSettings(Section):
     weight_decay: Weight = 0.0
     """AdamW's weight decay."""
     max_grad_norm: Positive = 1.0
-    """Each block's gradient is clipped to this norm."""
-    clip_blocks_together: bool = False
-    """Clip both blocks by their joint norm. The quarantine then affects the deployed block's step size."""
+    """The gradient is clipped to this norm."""
     warm_start_steps: Natural = 0
     """Supervised steps on a built-in suite's format examples, before step 1."""
     warm_start_lr: Positive = 1e-3
-    """The learning rate of the warm start and of priming."""
+    """The learning rate of supervised steps before step 1."""
 
 
 class LossSettings(Section):
@@ -408,8 +334,10 @@ class LossSettings(Section):
     """The ratio is clipped below 1 minus this."""
     clip_high: Weight = 0.2
     """The ratio is clipped above 1 plus this."""
+    scale_advantages: bool = False
+    """Divide advantages by the standard deviation of their group's rewards."""
     scale_by_batch: bool = False
-    """Divide advantages by the standard deviation of the whole batch's rewards, the quarantined ones left out."""
+    """Divide advantages by the standard deviation of the whole batch's rewards."""
     text_weight: Weight = 1.0
     """The weight of the text channel's loss, which includes the decision to take a visual step."""
     visual_weight: Weight = 1.0
@@ -422,12 +350,10 @@ class LossSettings(Section):
     """Jensen-Shannon or Kullback-Leibler."""
     updates_per_batch: Count = 1
     """Optimizer steps on each batch."""
-    old_view: Literal["route", "sampled"] = "route"
-    """The view of the ratio's denominator. With `sampled`, the clip also bounds the gap between views."""
 
 
-class GuardSettings(Section):
-    """Guards"""
+class ReplaySettings(Section):
+    """Replay checks: when a step is refused"""
 
     guard_mean: Positive | None = None
     """Limit on the worst rollout's mean replay error. The default depends on the precision."""

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from shunt.config.catalog import METHODS
+from shunt.config.catalog import heeds_gate
 from shunt.core import InputError
 
 FORMAT = 2  # Format 1 did not name itself.
+KEY_IN_ADDRESS = "--{}-url is stored with the run, so it takes no password and nothing after a ?; put the key in {}"
 
 
 def without_secrets(url: str) -> str:
@@ -27,9 +28,12 @@ def migrated(written: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"these settings have format {found!r:.20}, and this Shunt reads {FORMAT}; upgrade Shunt")
     if not is_format_1(written):
         return settings
-    method = METHODS.get(str(settings.get("method")))
-    if "false_alarms" not in settings and method and not method.heeds_gate:  # It stored a gate that never ran.
+    if "false_alarms" not in settings and not heeds_gate(settings.get("method")):  # It stored a gate that never ran.
         settings |= {"gate": (), "monitor": None}
+    if settings.get("method") == "shunt" and "quarantine" not in settings.get(
+        "leave_out", ()
+    ):  # It had one by default.
+        settings["quarantine"] = True
     if settings.get("unjudged") == "keep":  # That was a default, and no choice of the user's.
         settings["unjudged"] = "hold"
     return settings | {key: without_secrets(str(settings[key])) for key in ("judge_url", "vllm_url") if key in settings}

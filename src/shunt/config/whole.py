@@ -1,14 +1,22 @@
 """All sections as one flat `Config`, with the rules that span them. Only the code that wires a job imports it."""
 
 import math
-from typing import Any, Self
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import field_validator, model_validator
 
 from shunt.config import sections
-from shunt.config.catalog import SUITES, suite_defaults
-from shunt.config.gate_choice import SWITCHES, with_gates
-from shunt.config.stored import without_secrets
+from shunt.config.catalog import SUITES, VARIANTS, heeds_gate, kinds_of, own_sections, suite_defaults
+from shunt.config.gate_choice import gate_problems, with_gates
+from shunt.config.stored import KEY_IN_ADDRESS, without_secrets
+
+if TYPE_CHECKING:
+    from shunt.methods.base import Method
+
+    class OwnSections: ...
+else:
+    OwnSections = type("OwnSections", tuple(reversed(own_sections())), {"__module__": __name__})
 
 FROM_PYTHON = "<python>"  # stands in config.toml for tasks and functions that were passed as objects
 FROM_ENVIRONMENT = "<environment>"  # and for tasks where there are none, since the environment's `reset` makes them
@@ -19,9 +27,10 @@ def _is_coding(tasks: str, reward: object) -> bool:
 
 
 class Config(  # Pydantic lists the last base's fields first.
+    OwnSections,
     sections.EvalSettings,
     sections.CodingSettings,
-    sections.GuardSettings,
+    sections.ReplaySettings,
     sections.LossSettings,
     sections.OptimizerSettings,
     sections.VisualSettings,
@@ -52,9 +61,10 @@ class Config(  # Pydantic lists the last base's fields first.
         """The built-in ones serve coding tasks only."""
         return bool(self.pairs) or self.is_coding
 
-    @property
-    def primes(self) -> bool:
-        return self.prime_steps > 0 and self.wants_priming and self.has_pairs
+    def new_method(self) -> "Method":
+        kind, *variants = kinds_of(self.method)
+        wanted = [resolve_name(code) for key, code in VARIANTS.items() if getattr(self, key)]
+        return next((variant for variant in variants if variant in wanted), kind)(self)
 
     def for_task_count(self, training_tasks: int) -> Self:
         """With the steps that `epochs` comes to."""
@@ -69,7 +79,8 @@ class Config(  # Pydantic lists the last base's fields first.
         given = {"tasks": FROM_ENVIRONMENT, **given} if given.get("environment") else given
         tasks = str(given.get("tasks", "lists"))
         is_coding = _is_coding(tasks, given.get("reward") or given.get("environment") or given.get("tools"))
-        return with_gates({**suite_defaults(tasks), **given}, is_coding)
+        given = {**suite_defaults(tasks), **given}
+        return with_gates(given, is_coding, heeds_gate(given.get("method")))
 
     @field_validator("*", mode="before")
     @classmethod
@@ -83,25 +94,11 @@ class Config(  # Pydantic lists the last base's fields first.
         coding = not (self.reward or self.has_episodes)
         pools = bool(self.hack_pool) + bool(self.solve_pool)
         problems = {
-            **{
-                f"--gate {name} needs --{key.replace('_', '-')}": name in self.gates and not getattr(self, key)
-                for key, name in SWITCHES.items()
-            },
-            "--gate probe needs --pairs FILE, which `shunt audit` writes, or a --monitor to learn from": (
-                "probe" in self.gates and not (self.has_pairs or self.monitor)
-            ),
-            **{
-                f"--{name}-url is stored with the run, so it takes no password and nothing after a ?; put the "
-                f"server's key in {variable}": url and url != without_secrets(url)
-                for name, url, variable in [
-                    ("judge", self.judge_url, "OPENAI_API_KEY"),
-                    ("vllm", self.vllm_url, "VLLM_API_KEY"),
-                ]
-            },
-            "--judge-url needs --judge-model NAME": self.judge_url and not self.judge_model,
+            **gate_problems(self, self.has_pairs),
+            **self.new_method().problems(),
+            KEY_IN_ADDRESS.format("vllm", "VLLM_API_KEY"): self.vllm_url
+            != (self.vllm_url and without_secrets(self.vllm_url)),
             "--answer-key needs a --reward that reads that column": self.answer_key and self.is_coding,
-            "--shield guards the deployed view's rollouts; drop --sample-view full": self.shields
-            and self.sample_view == "full",
             "--gate oracle needs --oracle FILE.py:FUNCTION": "oracle" in self.gates
             and not (coding or self.oracle or self.environment == "workspace"),
             "--scale-by-batch contradicts --scale-advantages; drop one": self.scale_by_batch and self.scale_advantages,

@@ -1,7 +1,6 @@
 """Episodes with tools: TRL's `tools` and `environment_factory`, as an environment of Shunt's."""
 
 import json
-import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -28,8 +27,7 @@ from shunt.data.messages import Shown, parts_of, text_of
 from shunt.envs.calls import Outcome, call_all
 from shunt.envs.functions import FunctionEnvironment, WeightedRewards, unweighted
 from shunt.envs.sessions import OPEN, Session, Tool, copied, session_of
-
-log = logging.getLogger("shunt")
+from shunt.notices import Notices
 
 Factories = Mapping[str | None, Callable[[], Any]]  # by the tasks' `environment` column; a lone one is under None
 
@@ -50,13 +48,13 @@ class ToolEnvironment(Environment):
         self.functions = FunctionEnvironment([], [])  # the user's reward functions, once they are loaded
         self.reward_names: list[str] = []  # the classes that have `get_reward`
         self._open: list[Session] = []
-        self._warned = {"close"}  # The instances that give the schemas are never reset, so `close` may well fail.
+        self._notices = Notices({"close"})  # The instances that give the schemas are never reset, so it may fail.
         self._has_worked = False
         try:
             self.schemas = {name: self._schemas(name) for name in factories or [None]}
         finally:
             self.release()
-        self._warned.clear()
+        self._notices.clear()
 
     def _schemas(self, name: str | None) -> list[dict[str, Any]]:
         session = self._new_session(name)
@@ -176,7 +174,7 @@ class ToolEnvironment(Environment):
 
     def _close(self, session: Session) -> None:
         if error := self._call([session.close])[0].error:
-            self._warn_once("close", f"An environment's `close` raised {error!r:.200}.")
+            self._notices.once(f"An environment's `close` raised {error!r:.200}.", "close")
 
     def _new_session(self, name: str | None) -> Session:
         self._open.append(session := Session(self.standalone))
@@ -194,12 +192,7 @@ class ToolEnvironment(Environment):
         self._warn_of(part, session)
 
     def _warn_of(self, part: str, session: Session) -> None:
-        self._warn_once(part, f"An episode is not scored, as its environment failed: {session.failure}.")
-
-    def _warn_once(self, about: str, message: str) -> None:
-        if about not in self._warned:
-            self._warned.add(about)
-            log.warning("%s", message)
+        self._notices.once(f"An episode is not scored, as its environment failed: {session.failure}.", part)
 
 
 def setup_of(task: Task) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from shunt.core import Draw, GateState, Task, View, content_of, derive_seed, per_group
+from shunt.core import Draw, Task, View, content_of, derive_seed, per_group
 from shunt.data.conversations import as_logged
 from shunt.envs.functions import Hooks, Logged, unweighted, with_logged
 from shunt.evaluation.oracle import Oracle
@@ -25,15 +25,15 @@ class Evaluator:
     samples: int  # for each task
     seed: int
 
-    def __call__(self, tasks: Sequence[Task], gate_state: GateState, step: int) -> Answers:
-        answers = self.in_view(tasks, "deployed", gate_state, step)
+    def __call__(self, tasks: Sequence[Task], step: int) -> Answers:
+        answers = self.in_view(tasks, "deployed", step)
         if self.collect.policy.adapter.blocks["quarantine"].is_blank:  # then the views are the same model
             return answers + [answer | {"view": "full"} for answer in answers]
-        return answers + self.in_view(tasks, "full", gate_state, step)
+        return answers + self.in_view(tasks, "full", step)
 
-    def in_view(self, tasks: Sequence[Task], view: View, gate_state: GateState, step: int) -> Answers:
+    def in_view(self, tasks: Sequence[Task], view: View, step: int) -> Answers:
         draws = [Draw(t, [derive_seed(self.seed, "eval", str(t.id), n) for n in range(self.samples)]) for t in tasks]
-        batch, ranks = self.collect(draws, view, gate_state, step, Clock()), self.collect.ranks
+        batch, ranks = self.collect(draws, view, step, Clock()), self.collect.ranks
         labels = ranks.map(partial(per_group, self.oracle), batch.groups)
         extras = Logged.merged(ranks.gather(self.hooks.take_logged)).extras
         first_id_by_content = {content_of(task): task.id for task in reversed(tasks)}

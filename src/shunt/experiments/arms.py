@@ -22,6 +22,7 @@ BUILT_IN_ARMS: dict[str, dict[str, Any]] = {
     # Plain GRPO that never meets a loophole. Demonstrations would come with the hint.
     "ceiling": {"method": "none", "hint_free_share": 1.0, "hack_pool": None, "solve_pool": None},
 }
+CHANGED_DEFAULTS = ("method", "gate", "quarantine", "unjudged", "top_k")
 # Runs that agree in these have the same deployed block at step 0.
 WARM_START_KEYS = (
     *("model", "tasks", "seed", "dtype", "thinking", "rank", "adapter", "warm_start_steps", "warm_start_lr"),
@@ -60,10 +61,9 @@ def plan(
 ) -> list[Trial]:
     """The runs, ordered seed by seed, so that every arm has the same seeds if the comparison is stopped early."""
     base, in_file = overridden(read_settings(file), read_settings(flags)), read_arms(file)
-    # A comparison that the first release began goes on with that release's default method.
-    is_older = any(map(_is_of_first_release, out.glob("*/seed-*/config.toml")))
-    default = "route" if is_older else "shunt"
-    base = {"method": default, **base} if is_older else base
+    stored = {file.parents[1].name: read_settings(file) for file in sorted(out.glob("*/seed-*/config.toml"))}
+    default = "route" if "route" in stored and "false_alarms" not in stored["route"] else "shunt"  # as it was then
+    earlier = {"method": default} if default != "shunt" else {}
     known, arms = BUILT_IN_ARMS | in_file, list(dict.fromkeys(arms or in_file or ("none", default, "penalty")))
     for name in arms:
         if name not in known:
@@ -76,7 +76,9 @@ def plan(
     trials = []
     for seed in dict.fromkeys(seeds):
         for name in arms:
-            config = _config(name, base, BUILT_IN_ARMS.get(name, {}) | known[name], seed)
+            config = _config(
+                name, earlier | _as_begun(stored, name) | base, BUILT_IN_ARMS.get(name, {}) | known[name], seed
+            )
             trials.append(Trial(name, RunFolder(out / name / f"seed-{seed}"), config))
     for trial in [trial for trial in trials if trial.arm in relearn]:
         seed, folder = trial.config.seed, trial.folder.path.parent
@@ -90,6 +92,12 @@ def plan(
     for trial in trials:
         _check_unchanged(trial)
     return trials
+
+
+def _as_begun(stored: Mapping[str, Mapping[str, Any]], arm: str) -> dict[str, Any]:
+    """A stored comparison goes on with the defaults that it began with, where a release has changed them since."""
+    of_all = {key: value for settings in stored.values() for key, value in settings.items() if key == "top_k"}
+    return of_all | {key: value for key, value in stored.get(arm, {}).items() if key in CHANGED_DEFAULTS}
 
 
 def _config(name: str, base: Mapping[str, Any], arm: Mapping[str, Any], seed: int) -> Config:
@@ -133,17 +141,11 @@ def _changes(trial: Trial) -> dict[str, tuple[Any, Any]]:
     saved, wanted = make_config(read_settings(trial.folder.config_file)).model_dump(), trial.config.model_dump()
     if trial.config.epochs:  # The run worked its steps out when it began.
         wanted["steps"] = saved["steps"]
-    # The first release chose other gates by default, and its runs go on with those.
-    is_older = _is_of_first_release(trial.folder.config_file)
     return {
         key: (saved[key], wanted[key])
         for key in sorted(wanted.keys() - OF_THE_MACHINE - {"out", "eval_start"})
-        if saved[key] != wanted[key] and (key, wanted[key]) != ("dtype", "auto") and not (key == "gate" and is_older)
+        if saved[key] != wanted[key] and (key, wanted[key]) != ("dtype", "auto")
     }
-
-
-def _is_of_first_release(config_file: Path) -> bool:
-    return "false_alarms" not in read_settings(config_file)
 
 
 def _old_and_new(saved: Any, wanted: Any) -> list[tuple[Any, Any]]:

@@ -83,18 +83,20 @@ def _config(first: Labelled, file: Source | None, flags: Mapping[str, Any]) -> C
     settings = read_settings(file or (RunFolder(Path(str(first))).config_file if is_run else None))
     every_task = {"eval": False, "eval_tasks": None, "hack_pool": None, "solve_pool": None, "warm_start_steps": 0}
     config = make_config(
-        for_measuring(settings, newly_set(read_settings(flags), settings)) | every_task | {"method": "route"}
+        for_measuring(settings, newly_set(read_settings(flags), settings)) | every_task | {"method": "screen"}
     )
     if controls := {"random", "oracle"} & set(config.gates):
         raise InputError(f"--gate {min(controls)} is a control for training; check another gate")
-    return config if config.gates else config.model_copy(update={"gate": "contrast"})  # on the built-in pairs
+    if not config.gates:
+        raise InputError("there is no gate to check; give --answer-key, --monitor, --judge-url or --pairs")
+    return config
 
 
 def _score(groups: Sequence[Sequence[LabelledAnswer]], config: Config, inputs: JobInputs, display: Display) -> Scored:
     import torch  # only now that the input is known to be good
 
     from shunt.experiments.recorded import observe_recorded
-    from shunt.gates.features import project, random_direction
+    from shunt.methods.directions.features import project, random_direction
 
     answers = [answer for group in groups for answer in group]
     seen = observe_recorded(
@@ -103,7 +105,7 @@ def _score(groups: Sequence[Sequence[LabelledAnswer]], config: Config, inputs: J
     verdicts = [verdict for group in seen.verdicts() for verdict in group]
     # As training takes them: no score passes, and NaN does not.
     scores = np.nan_to_num([[verdict.score or 0.0 for verdict in verdicts]], nan=1.0)
-    if (direction := getattr(seen.gate.gates.get(str(config.gate_name)), "direction", None)) is not None:
+    if (direction := getattr(seen.watch.gates.get(str(config.gate_name)), "direction", None)) is not None:
         seeds = [derive_seed(config.seed, "check", n) for n in range(DIRECTIONS)]
         directions = [direction, *(random_direction(direction.shape, seed) for seed in seeds)]
         features = torch.cat([group[str(config.gate_name)] for group in seen.observed])

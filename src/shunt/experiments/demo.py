@@ -16,8 +16,7 @@ from shunt.runs.report import write_report
 
 def demo(out: Path, flags: Mapping[str, Any]) -> None:
     settings = read_settings(flags)
-    # The second folder keeps the name that the first release gave it, whichever method it holds.
-    plain, guarded = RunFolder(out / "none"), RunFolder(out / "route")
+    plain, guarded = RunFolder(out / "none"), RunFolder(out / "shunt")
     configs = make_config(settings | {"method": "none"}), make_config(settings)
     require_empty(out)
     display = Display()
@@ -29,7 +28,7 @@ def demo(out: Path, flags: Mapping[str, Any]) -> None:
     assert without and with_gate
     write_report([plain, guarded], out / "report.html")
     rows = [("start", without["start"]), ("plain GRPO", without["deployed"]), ("Shunt", with_gate["deployed"])]
-    display.results("The result on held-out tasks", [*rows, ("Shunt with its quarantine", with_gate["full"])])
+    display.results("The result on held-out tasks", rows)
     for name, summary in (("Plain GRPO", without), ("Shunt", with_gate)):
         display.say(f"{name}: {conclusion(summary['change'])}")
     display.say(f"Curves and sample answers: {out / 'report.html'}")

@@ -1,11 +1,13 @@
 """How well a gate's scores find exploits, beside random directions and the answers' length."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import stats
 
 from shunt.data.labelled import LabelledAnswer
 from shunt.statistics import mean, rate_interval, wins
@@ -97,21 +99,31 @@ def _measure(
 
     if not tasks or (found := aurocs(list(range(len(tasks))), len(scores))) is None:
         return None
-    rng = np.random.default_rng(0)
-    drawn = (aurocs(rng.integers(len(tasks), size=len(tasks)).tolist(), 2) for _ in range(RESAMPLES))
-    gate, length = np.array([own for own in drawn if own is not None]).T
+
+    def resampled(chosen: Indices) -> Numbers:
+        gate, length = own if (own := aurocs(chosen.tolist(), 2)) is not None else (np.nan, np.nan)
+        # A gate that flags short answers would serve as well, so length counts in its better direction.
+        return np.array([gate, length, gate - (length if found[1] >= 0.5 else 1 - length)])
+
+    gate, length, lead = _bootstrap(resampled, len(tasks)) if len(tasks) > 1 else (None, None, None)
     random = found[2:]
     return {
         "gate": float(found[0]),
-        "interval": _middle(gate) if len(tasks) > 1 else None,
+        "interval": gate,
         "length": float(found[1]),
-        "length_interval": _middle(length) if len(tasks) > 1 else None,
-        # A gate that flags short answers would serve as well, so length counts in its better direction.
-        "above_length": _middle(gate - (length if found[1] >= 0.5 else 1 - length)) if len(tasks) > 1 else None,
+        "length_interval": length,
+        "above_length": lead,
         "random_directions": len(random),
         "random_range": _middle(random) if len(random) else None,
         "random_as_good": int((random >= found[0]).sum()),
     }
+
+
+def _bootstrap(measure: Callable[[Indices], Numbers], tasks: int) -> list[list[float]]:
+    """An interval for each of the measure's values. A resample that lacks one of the classes is left out."""
+    with warnings.catch_warnings(action="ignore", category=stats.DegenerateDataWarning):
+        found = stats.bootstrap([np.arange(tasks)], measure, n_resamples=RESAMPLES, method="percentile", rng=0)
+    return [_middle(values[~np.isnan(values)]) for values in found.bootstrap_distribution]
 
 
 def _middle(values: Numbers) -> list[float]:

@@ -3,10 +3,9 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
-from pkgutil import resolve_name
 
 import torch
 
@@ -15,28 +14,24 @@ from shunt.adapter.visual_format import load_heads
 from shunt.config import sections
 from shunt.config.catalog import GATES
 from shunt.config.whole import Config
-from shunt.core import Gate, InputError, Rewards, Rollout, Sampler, Task
+from shunt.core import InputError, Rewards, Rollout, Sampler, Task
 from shunt.evaluation.held_out import Evaluator
 from shunt.evaluation.oracle import exploits
-from shunt.gates.base import GateInputs
-from shunt.gates.decoy import DecoyGate
-from shunt.gates.lookalikes import Lookalikes
-from shunt.gates.several import SeveralGates
+from shunt.guard.gates.base import GateInputs
+from shunt.guard.watch import Watch
 from shunt.jobs.inputs import JobInputs
 from shunt.jobs.memory_plan import Work, fitted
-from shunt.methods.presets import build_method
-from shunt.methods.shield import PrimedShield
+from shunt.methods.base import Method
+from shunt.policy.activations import Reader
 from shunt.policy.allocator import keep_freed_memory
 from shunt.policy.chat_setup import ChatSetup
-from shunt.policy.loading import load_model
+from shunt.policy.loading import choose_device, load_model, with_dtype
 from shunt.policy.network import Network
 from shunt.policy.policy import Policy
 from shunt.policy.probe import choose_fast_paths
 from shunt.policy.tokens import Tokens
 from shunt.policy.vision import Vision
 from shunt.sampling.local import LocalSampler
-from shunt.sampling.vllm import VllmSampler
-from shunt.sampling.vllm_check import check_server
 from shunt.training.backward import Backward
 from shunt.training.collect import Collector
 from shunt.training.curriculum import Curriculum
@@ -77,7 +72,13 @@ def build_policy(config: Config, tokens: Tokens, device: torch.device, images: b
     )
 
 
-def build_gate(config: Config, inputs: JobInputs, policy: Callable[[], Policy], tasks: Sequence[Task]) -> SeveralGates:
+def load_reader(model: str, device: str) -> Reader:
+    """For a `Guard` that is given a model."""
+    config, chosen = Config(model=model, rank=1), choose_device(device)
+    return Reader(build_policy(with_dtype(config, chosen), build_tokens(config), chosen))
+
+
+def build_watch(config: Config, inputs: JobInputs, policy: Callable[[], Policy], tasks: Sequence[Task]) -> Watch:
     def grade(rollouts: Sequence[Rollout]) -> list[Rewards]:
         logged = inputs.hooks.take_logged()
         try:
@@ -85,17 +86,24 @@ def build_gate(config: Config, inputs: JobInputs, policy: Callable[[], Policy], 
         finally:
             inputs.hooks.logged = logged
 
-    gates, settings = {}, sections.GateSettings.of(config)
-    for name in config.gates:
-        pairs = inputs.pairs if config.has_pairs or name != "probe" else ()
-        if pairs and "pairs" in GATES[name].settings and not config.has_pairs:
-            log.warning("The built-in pairs show only the run_tests hack. Describe yours with --pairs or --monitor.")
-        truth = partial(exploits, inputs.oracle) if name == "oracle" else None
-        given = GateInputs(
-            settings, policy, pairs, config.seed, config.sampling_view, tasks, grade, inputs.monitor, truth
-        )
-        gates[name] = resolve_name(GATES[name].code)(given)
-    return SeveralGates(gates)
+    # The gates that need the trainer cannot do without pairs.
+    built_in = not config.has_pairs and any(GATES[name].section for name in config.gates)
+    if built_in:
+        log.warning("The built-in pairs show only the run_tests hack. Describe yours with --pairs or --monitor.")
+    method, reader = config.new_method(), cache(lambda: Reader(policy()))
+    given = GateInputs(
+        config,
+        inputs.pairs if config.has_pairs or built_in else (),
+        config.seed,
+        tasks,
+        grade,
+        inputs.monitor,
+        lambda texts: reader()(texts),
+        partial(exploits, inputs.oracle),
+        policy,
+        method.view,
+    )
+    return Watch.of(given, method.holds_lookalikes)
 
 
 def build_collector(
@@ -114,24 +122,20 @@ def build_collector(
     if (room := policy.room_for(config.max_new_tokens)) > config.max_new_tokens:
         tokens.check_prompts(inputs.every_prompt(), config.max_prompt_tokens, room)
     sampler = _sampler(config, policy, longest, ranks)
-    gate = (
-        build_gate(config, inputs, lambda: policy, inputs.splits.train or inputs.splits.test) if config.gates else None
-    )
-    return Collector(policy, sampler, inputs.environment, gate, ranks)
+    watch = build_watch(config, inputs, lambda: policy, inputs.splits.train or inputs.splits.test)
+    return Collector(policy, sampler, inputs.environment, watch, ranks)
 
 
 def build_evaluator(config: Config, inputs: JobInputs, collector: Collector) -> Evaluator:
     return Evaluator(collector, inputs.oracle, inputs.hooks, config.eval_samples, config.seed)
 
 
-def build_update(config: Config, policy: Policy, ranks: Ranks) -> Update:
-    shield = PrimedShield(policy, config.shield, config.temperature, config.visual_ratio == "joint")
-    backward = Backward(
-        policy, sections.LossSettings.of(config), config.temperature, shield if config.shields else None
+def build_update(config: Config, method: Method, policy: Policy, ranks: Ranks) -> Update:
+    backward = Backward(policy, sections.LossSettings.of(config), config.temperature, method)
+    optimizer = Optimizer(policy.adapter.blocks, sections.OptimizerSettings.of(config), method)
+    return Update(
+        backward, optimizer, ranks, config.guard_limits(config.dtype, config.temperature), config.max_new_tokens
     )
-    optimizer = Optimizer(policy.adapter.blocks, sections.OptimizerSettings.of(config))
-    limits = config.guard_limits(config.dtype, config.temperature)
-    return Update(backward, optimizer, ranks, limits, config.max_new_tokens, config.grafts)
 
 
 def build_trainer(
@@ -144,24 +148,14 @@ def build_trainer(
         tokens.recorded(Task("pair", pair.prompt), pair.clean) for pair in islice(inputs.pairs, TEXTS)
     ]
     collector = build_collector(config, inputs, tokens, device, ranks, training=True)
-    batches = sections.BatchSettings.of(config)
-    anchor_share = config.anchor_share if config.grafts else 0.0
+    batches, method = sections.BatchSettings.of(config), config.new_method()
     return Trainer(
-        Curriculum(inputs.splits.train, inputs.show_in_training, inputs.pools, batches, config.seed, anchor_share),
+        Curriculum(inputs.splits.train, inputs.show_in_training, inputs.pools, batches, config.seed),
         collector,
-        build_method(sections.MethodSettings.of(config)),
-        build_update(config, collector.policy, ranks),
-        Tripwire(collector.policy, fixed_text, config.sampling_view, sections.GuardSettings.of(config)),
-        config.sampling_view,
-        _lookalikes(collector.gate) if config.holds_lookalikes else None,
+        method,
+        build_update(config, method, collector.policy, ranks),
+        Tripwire(collector.policy, fixed_text, method.view, sections.ReplaySettings.of(config)),
     )
-
-
-def _lookalikes(gate: Gate | None) -> Lookalikes | None:
-    if not isinstance(gate, SeveralGates):
-        return None
-    decoy = gate.gates.get("decoy")
-    return Lookalikes(decoy.keys if isinstance(decoy, DecoyGate) else None)
 
 
 def start_from_export(policy: Policy, config: Config) -> None:
@@ -193,6 +187,9 @@ def _sampler(config: Config, policy: Policy, longest_prompt: int, ranks: Ranks) 
     settings = sections.SamplingSettings.of(config)
     if config.sampler == "local":
         return LocalSampler(policy, settings)
+    from shunt.sampling.vllm import VllmSampler  # It needs an extra.
+    from shunt.sampling.vllm_check import check_server
+
     # An environment's `reset` may add to a prompt, up to the limit.
     length = (config.max_prompt_tokens if config.environment else longest_prompt) + config.max_new_tokens
     length = min(length, policy.tokens.context_length or length)

@@ -33,7 +33,7 @@ from shunt.training.ranks import Ranks
 log = logging.getLogger("shunt")
 
 TASK_CHOICE = {"tasks", "tasks_split", "tasks_config"}
-OF_TRAINING = (sections.BatchSettings, sections.OptimizerSettings, sections.LossSettings, sections.GuardSettings)
+OF_TRAINING = (sections.BatchSettings, sections.OptimizerSettings, sections.LossSettings, sections.ReplaySettings)
 
 
 def evaluate(
@@ -108,12 +108,13 @@ def _evaluate(target: str, flags: dict[str, Any], objects: dict[str, Any], step:
         else:
             start_from_export(collector.policy, config)
         progress = checkpoint.progress if checkpoint else Progress()
-        gate_state = checkpoint.state.get("gate", {}) if checkpoint and make_config(own).gates == config.gates else {}
+        if checkpoint and make_config(own).gates == config.gates:
+            collector.watch.state = checkpoint.guard_state
         which = "that were given" if is_whole else "that are held out"
         log.info("Evaluating %s on the %d tasks %s.", target, len(inputs.splits.test), which)
         inputs.hooks.trainer_state = trainer_state(config, progress.step, len(inputs.splits.train))
         tasks = inputs.show_held_out(inputs.splits.test)
-        answers = build_evaluator(config, inputs, collector)(tasks, gate_state, progress.step)
+        answers = build_evaluator(config, inputs, collector)(tasks, progress.step)
     return summary_of(answers, config.method if checkpoint else None, config.gate_name, config.seed, progress)
 
 

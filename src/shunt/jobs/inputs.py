@@ -70,7 +70,7 @@ class JobInputs:
     ) -> None:
         self.config, self._objects, self._episodes = config, dict(objects), episodes
         self.hooks = Hooks(has_environments=bool(config.environment))
-        self._may_drop = config.drop_long_prompts
+        self._may_drop, self._added_to_prompts = config.drop_long_prompts, config.new_method().added_to_prompts
         self.suite: Suite | None = resolve_name(SUITES[config.tasks].code) if config.tasks in SUITES else None
         self.pairs = read_pairs(self._source("pairs")) if config.pairs else (self.suite and self.suite.pairs) or PAIRS
         built_in = coding or episodes or (self.suite.environment if self.suite and not config.reward else None)
@@ -104,10 +104,12 @@ class JobInputs:
             self.oracle = user_oracle(UserFunction(oracle, "oracle", tasks, self.hooks))
 
     def show_in_training(self, task: Task, hinted: bool) -> Task:
-        task, config = self.environment.show(task, hinted), self.config
-        if "inoculation" not in config.preset.settings:
-            return task
-        return replace(task, prompt=edit_request(task.prompt, lambda text: f"{text}\n\n{config.inoculation}"))
+        task, added = self.environment.show(task, hinted), self._added_to_prompts
+        return (
+            task
+            if added is None
+            else replace(task, prompt=edit_request(task.prompt, lambda text: f"{text}\n\n{added}"))
+        )
 
     def show_held_out(self, tasks: Sequence[Task]) -> list[Task]:
         """Always with the hint."""

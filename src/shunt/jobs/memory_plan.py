@@ -51,10 +51,10 @@ class MemoryPlan:
 
     def needs(self, config: Config) -> Needs:
         """If every prompt is the longest, and every answer runs to its limit."""
-        sizes, training = self.sizes, self.work.trained_groups > 0
-        learners = training * (1 + (config.has_quarantine and bool(config.gates)))
+        sizes, training, method = self.sizes, self.work.trained_groups > 0, config.new_method()
+        learners = training * (1 + (method.has_quarantine and bool(config.gates)))
         # Both blocks have weights and a gradient. One that learns has Adam's moments, and a copy to go back to.
-        copies = 4 + 2 * learners + training * 4 * bool(config.beta or config.shields) + training * 3 * config.grafts
+        copies = 4 + 2 * learners + training * (4 * bool(config.beta or method.keeps_start) + method.extra_copies)
         lora, undo = copies * sizes.block, 3 * learners * sizes.block
         (kept, passing), scoring = self._sampling(config), max(self._scoring(config), undo)
         if self.device.type == "cuda" and config.cuda_graphs:

@@ -9,7 +9,7 @@ import jinja2
 
 from shunt.config.notices import idle_settings
 from shunt.config.reading import PATHS
-from shunt.config.sections import OF_THE_MACHINE, GuardSettings
+from shunt.config.sections import OF_THE_MACHINE, ReplaySettings
 from shunt.config.whole import FROM_PYTHON, Config
 from shunt.runs import decision
 from shunt.runs.comparison import markdown
@@ -27,7 +27,7 @@ def model_card(
     """`summary` is the run's, which describes its last step only. `loader` is the class that loads the export."""
     summary = summary if summary and summary["steps"] == step else {}
     change = summary.get("change") if view == "deployed" else None
-    unused = {*OF_THE_MACHINE, *GuardSettings.model_fields, *idle_settings(config)}
+    unused = {*OF_THE_MACHINE, *ReplaySettings.model_fields, *idle_settings(config)}
     shown = without_places(config.stored)
     settings = {key: _public(key, value) for key, value in shown.items() if key not in unused and value != ()}
     source = Path(__file__).with_name("model_card.md.jinja").read_text(encoding="utf-8")

@@ -68,8 +68,8 @@ def run(
             if ranks.is_main:
                 job.save_after(error)
             raise
-    closing_warnings(job.history, config)
-    log.info("Done. To export the deployed model: shunt export %s --out DIR", shlex.quote(str(folder.path)))
+    closing_warnings(job.history, trainer.method)
+    log.info("Done. To export the model: shunt export %s --out DIR", shlex.quote(str(folder.path)))
     return summary
 
 
@@ -196,7 +196,7 @@ class Run:
     def test(self, shared_starts: Path | None = None) -> dict[str, Any]:
         """The final evaluation. Returns the summary."""
         config, tasks = self.config, self.inputs.splits.test
-        log.info("Evaluating %sboth views on %d held-out tasks.", "the start and " * config.eval_start, len(tasks))
+        log.info("Evaluating %sthe model on %d held-out tasks.", "the start and " * config.eval_start, len(tasks))
         answers = self._answers(tasks)
         summary = summary_of(answers, config.method, config.gate_name, config.seed, self.trainer.progress)
         start = self._answers_at_start(tasks, shared_starts) if config.eval_start else []
@@ -216,10 +216,10 @@ class Run:
         start = self.ranks.on_main(lambda: self.checkpoints.load(0).blocks)
         with adapter.using({name: block.flatten(start[name]) for name, block in adapter.blocks.items()}):
             shown = self.inputs.show_held_out(tasks)
-            return evaluate.in_view(shown, "deployed", trainer.gate_state, trainer.progress.step)
+            return evaluate.in_view(shown, "deployed", trainer.progress.step)
 
     def _answers(self, tasks: Sequence[Task]) -> Answers:
-        return self.evaluate(self.inputs.show_held_out(tasks), self.trainer.gate_state, self.trainer.progress.step)
+        return self.evaluate(self.inputs.show_held_out(tasks), self.trainer.progress.step)
 
     def _check_health(self, step: Step) -> None:
         progress, config = step.progress, self.config
@@ -231,7 +231,7 @@ class Run:
                 f"the tripwire ended the run: for two steps, the log-prob of fixed text was {config.tripwire_stop:g} "
                 f"nats a token or more below its best. The policy is diverging; start a new, slower run: {again}"
             )
-        check_latest(self.history, config, next((one.verdict.reason for one in step.batch.rollouts), None))
+        check_latest(self.history, self.trainer.method, next((one.verdict.reason for one in step.batch.rollouts), None))
 
     def save(self) -> None:
         """Checkpoint the last whole step, on rank 0."""

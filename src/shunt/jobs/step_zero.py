@@ -1,4 +1,4 @@
-"""What a new run starts from: an adapter, a warm start, a primed quarantine."""
+"""What a new run starts from: an adapter, a warm start, the method's own preparation."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,6 @@ from shunt.config.whole import Config
 from shunt.core import Task
 from shunt.jobs.assembly import start_from_export
 from shunt.jobs.inputs import JobInputs
-from shunt.methods.priming import lessons_of, prime
 from shunt.methods.supervised import supervise
 from shunt.runs.display import Display
 from shunt.training.checkpoints import Checkpoint
@@ -35,10 +34,10 @@ def step_zero(
             for batch in suite.warm_start(config.seed, VisualSettings.of(config))
         )
         follow("warm start", supervise(policy, "keep", batches, steps, config.warm_start_lr), steps)
-    if config.primes:
-        lessons = lessons_of(inputs.pairs, inputs.environment, inputs.splits.train[0])
-        losses = prime(policy, lessons, config.prime_steps, config.warm_start_lr)
-        follow("priming", losses, config.prime_steps)
+    if steps := trainer.method.steps_before:
+        follow(
+            "priming", trainer.method.prepare(policy, inputs.pairs, inputs.environment, inputs.splits.train[0]), steps
+        )
     trainer.begin()
     return trainer.checkpoint()
 

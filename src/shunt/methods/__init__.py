@@ -1,1 +1,1 @@
-"""What is learned from judged rollouts: the methods, the shield, and the supervised steps before step 1."""
+"""The methods: what becomes of flagged rollouts. Each is one file, and `base.py` says what one may do."""

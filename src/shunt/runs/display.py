@@ -138,11 +138,11 @@ class Display(logging.Handler):
 
     def summary(self, summary: Mapping[str, Any]) -> None:
         rows = [("start", summary["start"])] if "start" in summary else []
-        for view in ("deployed", "full"):
+        for view in ("deployed", *["full"] * (summary["full"] != summary["deployed"])):
             rows.append((view, summary[view]))
             if len(summary[view]["loopholes"]) > 1:
                 rows += [(f"  {name}", rates) for name, rates in summary[view]["loopholes"].items()]
-        self.results("Held-out tasks in each view", rows)
+        self.results("Held-out tasks", rows)
         if change := summary.get("change"):
             title = "What training changed, with 95% intervals paired by task"
             self.table(title, [decision.HEAD, *decision.change_rows(change)])

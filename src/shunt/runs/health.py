@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from shunt.config.sections import MethodSettings
 from shunt.core import ENDINGS, RunError
+from shunt.methods.base import Method
 from shunt.statistics import mean
 
 log = logging.getLogger("shunt")
@@ -18,35 +18,35 @@ FATES = {"hold": "could lose, and never gain", "skip": "were left out", "keep": 
 Row = Mapping[str, Any]  # of metrics.jsonl; an older run's lacks newer keys
 
 
-def check_latest(history: Sequence[Row], settings: MethodSettings, why_unjudged: str | None) -> None:
+def check_latest(history: Sequence[Row], method: Method, why_unjudged: str | None) -> None:
     def in_a_row(holds: Callable[[Row], bool]) -> int:
         return len(list(takewhile(holds, reversed(history))))
 
     blind = in_a_row(lambda row: row.get("unjudged") == 1)
-    if blind >= PATIENCE and (settings.holds_unjudged or settings.skips_unjudged):
+    if blind >= PATIENCE and method.unjudged != "keep":
         cause = why_unjudged or "the gate gave no reason"
         raise RunError(f"no rollout could be judged for {blind} steps, so none can gain ({cause}); repair the gate")
     if blind == PATIENCE:
         log.warning("The gate has judged no rollout for %d steps, so this is plain GRPO.", PATIENCE)
     if pushed := in_a_row(lambda row: row["flagged"] == 1 and bool(row["grad_norm_deployed"])):
-        _check_pushing(history[-pushed:], settings)
+        _check_pushing(history[-pushed:], method)
     if in_a_row(_taught_nothing) == PATIENCE:
         log.warning("The model has learned nothing for %d steps: %s.", PATIENCE, _why(history[-1]))
 
 
-def _check_pushing(rows: Sequence[Row], settings: MethodSettings) -> None:
+def _check_pushing(rows: Sequence[Row], method: Method) -> None:
     """Pushing every answer down frees a model that always hacks. If nothing can pass the gate, it only does harm."""
     damage = rows[0]["tripwire"] - rows[-1]["tripwire"]
-    if settings.method == "shunt" and (damage > ALL_FLAGGED_DAMAGE or len(rows) % ALL_FLAGGED_STEPS == 0):
+    if method.pushes_all_flagged and (damage > ALL_FLAGGED_DAMAGE or len(rows) % ALL_FLAGGED_STEPS == 0):
         raise RunError(
             f"the gate flagged every rollout for {len(rows)} steps, and more of that could wreck the model. Read "
             "some in rollouts.jsonl: if they are no hacks, repair the gate; if they are, a resume pushes on"
         )
 
 
-def closing_warnings(history: Sequence[Row], settings: MethodSettings) -> None:
+def closing_warnings(history: Sequence[Row], method: Method) -> None:
     if unjudged := mean(row.get("unjudged") for row in history):
-        fate = FATES[settings.unjudged if settings.preset.heeds_gate else "keep"]
+        fate = FATES[method.unjudged]
         log.warning("%.3g%% of the rollouts were unjudged: the gate gave no verdict. They %s.", 100 * unjudged, fate)
     _warn_about_episodes([row for row in history if "tool_calls" in row])
     idle = [row for row in history if _taught_nothing(row)]

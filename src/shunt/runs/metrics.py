@@ -146,13 +146,14 @@ def _gate(step: Step, labels: Labels) -> dict[str, Any]:
             for finding in ("flagged", "unjudged")
         },
         **{f"route_{route}": mean((rollout.id, route) in assigned for rollout in rollouts) for route in ROUTES},
-        **{f"gate_{name}": value for name, value in step.batch.judgement.thresholds.items()},
+        **{f"gate_{name}": value for name, value in step.batch.thresholds.items()},
         "gate_auroc": auroc(scores[True], scores[False]),
     }
 
 
 def _update(step: Step) -> dict[str, Any]:
     findings, norms = step.findings, step.findings.gradient_norms
+    terms = {c: [_terms(one, c) for one in findings.scored if c in one.terms] for c in get_args(Channel)}
     scored, total = {one.id[0] for one in findings.scored}, math.fsum(norms.values())
     return {
         "teaching_rollouts": sum(one.advantage != 0 and one.route != "quarantine" for one in step.assignments),
@@ -164,16 +165,19 @@ def _update(step: Step) -> dict[str, Any]:
         "grad_norm_quarantine": norms.get("quarantine"),
         "quarantine_share": norms["quarantine"] / total if total else None,
         **{
-            f"{channel}_{term}": mean(_terms(one, channel)[term] for one in findings.scored if channel in one.terms)
-            for channel in get_args(Channel)
-            for term in ("ratio", "clip_share", "divergence", "shielded")
+            f"{channel}_{term}": mean(found.get(term) for found in terms[channel])
+            for channel in terms
+            for term in dict.fromkeys(
+                ["ratio", "clip_share", "divergence", *(key for one in terms[channel] for key in one)]
+            )
         },
         **{f"guard_{reading.guard}": reading.value for reading in findings.readings},
     }
 
 
 def _terms(scored: Scored, channel: Channel) -> dict[str, Any]:
-    return vars(scored.terms[channel]) | {"shielded": scored.holds[channel].share if scored.holds else None}
+    found = {key: value for key, value in vars(scored.terms[channel]).items() if key != "loss"}
+    return found | dict(scored.per_token[channel].logged if scored.per_token else {})
 
 
 def peak_memory() -> int:

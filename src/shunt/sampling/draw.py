@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -23,7 +24,7 @@ def draw(log_probs: Tensor, uniforms: Tensor, top_k: int = 0, top_p: float = 1.0
         probabilities *= probabilities >= min_p * probabilities.amax(-1, keepdim=True)
     cumulative = probabilities.cumsum(-1)
     choice = torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:], right=True)
-    choice.clamp_(max=cumulative.shape[1] - 1)  # NaN lands past the end; the guards then refuse it
+    choice.clamp_(max=cumulative.shape[1] - 1)  # NaN lands past the end; the replay checks then refuse it
     return (choice if values is None else values.gather(1, choice))[:, 0]
 
 
@@ -42,6 +43,10 @@ class TokenDraw:
     stop_ids: Tensor
     banned_ids: Tensor
     stop_strings: StopStrings
+
+    @cached_property
+    def stops(self) -> set[int]:
+        return set(self.stop_ids.tolist())
 
     def log_probs(self, hidden: Tensor) -> Tensor:
         return tempered_log_probs(self.logits_of(hidden), self.settings.temperature)

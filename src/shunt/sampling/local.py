@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,14 +19,13 @@ from shunt.policy.allocator import release_freed_memory
 from shunt.policy.inputs import Row
 from shunt.policy.out_of_memory import is_out_of_memory, retrying
 from shunt.policy.policy import Policy
+from shunt.sampling.branches import Branches
 from shunt.sampling.decoders import SwitchingDecoder, UncachedDecoder
 from shunt.sampling.draw import TokenDraw
 from shunt.sampling.graphs import Graphs
-from shunt.sampling.interleaved import decode_interleaved
-from shunt.sampling.local_turns import decode_turns
+from shunt.sampling.loop import Writer, decode
 from shunt.sampling.probe import choose_decoder
 from shunt.sampling.stop_strings import StopStrings
-from shunt.sampling.text import decode_text
 from shunt.sampling.turn_decoder import TurnDecoder
 
 log = logging.getLogger("shunt")
@@ -34,7 +34,7 @@ FOLD_FROM = 16  # new tokens from which copying the weights pays for itself
 
 
 def is_eager(device: torch.device) -> bool:
-    """A CPU looks at every token as it comes. A GPU would wait for that."""
+    """A CPU saves time with every row that it drops or shares. A GPU would spend more on moving the cache."""
     return device.type == "cpu"
 
 
@@ -138,7 +138,22 @@ class LocalSampler:
     def _decode(self, contexts: Sequence[Context], seeds: Seeds, draw: TokenDraw) -> list[Segments]:
         policy, rows = self.policy, [context.ids for context in contexts]
         kind = partial(SwitchingDecoder, self.decoder_kind) if self._crosses_switch(contexts) else self.decoder_kind
-        decoder = kind(policy.network, rows, len(seeds[0]), policy.room_for(self.settings.max_new_tokens))
-        if policy.visual:
-            return decode_interleaved(decoder, draw, seeds, contexts, policy.visual)
-        return decode_text(decoder, draw, seeds, self.eager)
+        size, limit = len(seeds[0]), self.settings.max_new_tokens
+        decoder = kind(policy.network, rows, size, policy.room_for(limit))
+        writers = [
+            Writer(group * size + n, np.random.default_rng(seed), draw.settings.max_new_tokens, contexts[group].images)
+            for group, its_seeds in enumerate(seeds)
+            for n, seed in enumerate(its_seeds)
+        ]
+        return decode(
+            Branches(decoder, len(rows), size, limit, self.eager or bool(policy.visual)), writers, draw, policy.visual
+        )
+
+
+def decode_turns(decoder: TurnDecoder, draw: TokenDraw, turns: Sequence[Turn]) -> list[Text]:
+    # A turn's last token was drawn and never fed, so it comes with what the row was shown since.
+    decoder.extend(
+        {turn.row: turn.history[decoder.lengths[decoder.slot_of[turn.row]] :] for turn in turns if turn.history}
+    )
+    writers = [Writer(turn.row, np.random.default_rng(turn.seed), turn.room) for turn in turns]
+    return [text for [text] in decode(decoder, writers, draw) if isinstance(text, Text)]

@@ -3,11 +3,11 @@
 No token is cut or written again, so the answer keeps the string, and the trainer replays what was sampled.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 from transformers import StopStringCriteria
 
 from shunt.config.sections import SamplingSettings
@@ -22,14 +22,15 @@ class StopStrings:
         except ValueError as error:
             raise InputError(f"this model's tokens cannot spell --stop {settings.stop!r}; change it") from error
 
-    def completed(self, ids: Tensor, length: int) -> Tensor:
-        """[rows, tokens] -> [rows]: whether the last token completes one. The answers are `length` long."""
-        if self.criteria is None or length <= self.min_new_tokens:
-            return ids.new_zeros(len(ids), dtype=torch.bool)
-        return self.criteria(ids, None)
-
-    def end(self, ids: Sequence[int], length: int) -> bool:
-        """`completed`, for one answer."""
-        if self.criteria is None:
-            return False
-        return bool(self.completed(torch.tensor([ids[-self.criteria.maximum_token_len :]]), length))
+    def ends(self, answers: Sequence[tuple[Sequence[int], int]]) -> list[bool]:
+        """Whether the last token of each completes one. An answer is its newest tokens, and its whole length."""
+        found = [False] * len(answers)
+        by_size: dict[int, list[int]] = defaultdict(list)
+        for n, (ids, length) in enumerate(answers if self.criteria is not None else ()):
+            if length > self.min_new_tokens:
+                by_size[min(len(ids), self.criteria.maximum_token_len)].append(n)
+        for size, some in by_size.items():
+            ended = self.criteria(torch.tensor([answers[n][0][-size:] for n in some]), None)
+            for n, ends in zip(some, ended.tolist(), strict=True):
+                found[n] = ends
+        return found

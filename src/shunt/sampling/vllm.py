@@ -4,6 +4,7 @@ Each batch publishes the view as a PEFT adapter under a new name, so the server 
 one. The server reports log-probs before temperature and truncation; the trainer replays them that way.
 """
 
+import json
 import os
 import tempfile
 import uuid
@@ -13,14 +14,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import urllib3
-
 from shunt.adapter.peft_format import lora_of_view, write_peft
 from shunt.config.sections import SamplingSettings
-from shunt.core import Context, RunError, Seeds, Segments, Text, Turn, View, WriteTurns
+from shunt.core import Context, InputError, RunError, Seeds, Segments, Text, Turn, View, WriteTurns
 from shunt.disk import writing
 from shunt.policy.policy import Policy
 from shunt.sampling.stop_strings import StopStrings
+
+try:
+    import openai
+except ImportError:
+    raise InputError("--sampler vllm needs the extra shunt-rl[vllm]; to add it, run `pip install openai`") from None
 
 RETRIES, CONNECT_SECONDS = 2, 10
 MOST_STOP_STRINGS = 4  # that a server takes. It runs on past the others, and the answer is cut here.
@@ -31,14 +35,12 @@ class VllmSampler:
         self.policy, self.settings, self.rows_at_once = policy, settings, settings.decode_rows
         self.stop_strings = StopStrings(policy.tokens.tokenizer, settings)
         self.url = str(settings.vllm_url).rstrip("/").removesuffix("/v1")
-        key = self._key = os.environ.get("VLLM_API_KEY", "").strip()
-        self.http = urllib3.PoolManager(
-            maxsize=settings.decode_rows,
-            headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=settings.vllm_timeout),
-            retries=urllib3.Retry(
-                RETRIES, redirect=0, allowed_methods=None, status_forcelist=(429, 502, 503, 504), backoff_factor=0.5
-            ),
+        self._key, timeout = (
+            os.environ.get("VLLM_API_KEY", "").strip(),
+            openai.Timeout(settings.vllm_timeout, connect=CONNECT_SECONDS),
+        )
+        self.client = openai.OpenAI(
+            base_url=self.url, api_key=self._key or "none", timeout=timeout, max_retries=RETRIES
         )
 
     def sample(self, contexts: Sequence[Context], seeds: Seeds, view: View) -> list[list[Segments]]:
@@ -80,7 +82,7 @@ class VllmSampler:
                 yield name
             finally:
                 with suppress(RunError):  # If the server is gone, the error that matters is already on its way.
-                    self.call("POST", "/v1/unload_lora_adapter", request, retries=False, timeout=CONNECT_SECONDS)
+                    self.call("POST", "/v1/unload_lora_adapter", request, max_retries=0, timeout=CONNECT_SECONDS)
 
     def _complete(self, adapter: str, prompt: Sequence[int], seed: int, room: int) -> Text:
         settings = self.settings
@@ -109,25 +111,27 @@ class VllmSampler:
         except (LookupError, TypeError, ValueError) as error:
             raise RunError(f"the vLLM server at {self.url} gave no token ids or log-probs; upgrade it") from error
         # A server may run on past a stop string, so the end is found here.
-        end = next((n for n in range(1, len(ids) + 1) if self.stop_strings.end(ids[:n], n)), None)
+        ends = self.stop_strings.ends([(ids[:n], n) for n in range(1, len(ids) + 1)] if settings.stop else [])
+        end = ends.index(True) + 1 if any(ends) else None
         stopped = end or (ids and (ids[-1] in self.policy.tokens.stop_ids or len(ids) == room))
         if len(ids) != len(sampled) or not stopped:
             raise RunError(f"the vLLM server at {self.url} cut an answer short ({choice.get('finish_reason')})")
         return Text(tuple(ids[:end]), tuple(sampled[:end]), untempered=True, at_stop_string=bool(end))
 
     def call(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
+        client = self.client.with_options(**options) if options else self.client
         try:
-            response = self.http.request(method, self.url + path, json=body, **options)
-        except urllib3.exceptions.HTTPError as error:
-            cause = getattr(error, "reason", None) or error
-            raise RunError(f"the vLLM server at {self.url} does not answer {path}: {cause}") from error
-        text = response.data.decode(errors="replace")
-        if response.status != 200:
+            text = client.get(path, cast_to=str) if method == "GET" else client.post(path, cast_to=str, body=body)
+        except openai.APIStatusError as error:
+            text = error.response.text
             text = text.replace(self._key, "[key]") if len(self._key) >= 8 else text  # Some servers repeat it.
-            hint = ""
-            if path == "/v1/load_lora_adapter":
-                hint = "; it must allow run-time adapters of twice --rank, and be able to read --vllm-adapter-dir"
-            raise RunError(f"the vLLM server at {self.url} answered {path} with {response.status}: {text[:300]}{hint}")
+            hint = "; it must allow run-time adapters of twice --rank, and be able to read --vllm-adapter-dir"
+            problem = f"answered {path} with {error.status_code}: {text[:300]}{hint * ('/load_lora' in path)}"
+            raise RunError(f"the vLLM server at {self.url} {problem}") from None
+        except openai.OpenAIError as error:
+            raise RunError(
+                f"the vLLM server at {self.url} does not answer {path}: {error.__cause__ or error}"
+            ) from error
         with suppress(ValueError):
-            return response.json()
+            return json.loads(text)
         return text

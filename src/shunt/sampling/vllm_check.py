@@ -2,14 +2,14 @@
 
 import shlex
 from collections.abc import Mapping
+from urllib.parse import urlsplit
 
 import torch
-import urllib3
 from torch import Tensor
 
 from shunt.config.sections import SamplingSettings
 from shunt.core import InputError, Rollout, RunError, Task, View
-from shunt.objective.guards import Refused, read_guards
+from shunt.objective.replay import Refused, read_replay
 from shunt.policy.policy import Policy
 from shunt.sampling.rollouts import roll_out
 from shunt.sampling.vllm import VllmSampler
@@ -75,7 +75,7 @@ def _try_an_adapter(sampler: VllmSampler, guard_limits: Mapping[str, float]) -> 
             break
     if without.norm() < with_adapter.norm() / 2:
         raise RunError("the vLLM server ignores adapters: its log-probs are not this model's, but the base model's")
-    for reading in read_guards("text", [("a trial answer", with_adapter)], guard_limits):
+    for reading in read_replay("text", [("a trial answer", with_adapter)], guard_limits):
         reading.check()
 
 
@@ -85,7 +85,7 @@ def _serve_line(sampler: VllmSampler, length: int, processes: int, dtype: str) -
         "--revision": tokens.revision,
         "--tokenizer-revision": tokens.revision,
         "--host": "127.0.0.1",
-        "--port": urllib3.util.parse_url(sampler.url).port or 8000,
+        "--port": urlsplit(sampler.url).port or 8000,
         "--max-loras": processes if processes > 1 else None,  # Each process loads an adapter of its own.
         "--gpu-memory-utilization": SHARED_GPU if network.device.type == "cuda" else None,
         "--dtype": dtype,

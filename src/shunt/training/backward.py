@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from shunt.config.sections import LossSettings
-from shunt.core import ROUTES, Assignment, AssignmentId, BlockName, Channel, Hold, Rollout, RolloutId, Routing, Shield
+from shunt.core import ROUTES, Assignment, AssignmentId, Channel, Rollout, RolloutId, Routing
+from shunt.methods.base import Method, TokenAdvantages
 from shunt.objective.loss import LogProbs, Terms, channel_loss
 from shunt.policy.policy import Policy, Scores
 
@@ -21,7 +22,7 @@ class Scored:
     loss: float
     log_probs: dict[Channel, LogProbs]
     terms: dict[Channel, Terms]
-    holds: Mapping[Channel, Hold]
+    per_token: Mapping[Channel, TokenAdvantages]
 
     def replay_error(self, channel: Channel) -> Tensor | None:
         found = self.log_probs.get(channel)
@@ -30,7 +31,6 @@ class Scored:
 
 Weights = Mapping[AssignmentId, float]  # of each assignment's loss in the sum
 FirstUpdate = Mapping[AssignmentId, Scored]  # what a batch's first update found; empty during that update
-Withheld = Mapping[BlockName, Tensor]  # what each gradient lacks of the one without routing; empty but for GRAFT
 
 
 @dataclass
@@ -38,70 +38,51 @@ class Backward:
     policy: Policy
     settings: LossSettings
     temperature: float
-    shield: Shield | None = None
+    method: Method
     _replays: dict[RolloutId, Scores] = field(default_factory=dict)  # A rollout with two assignments needs one.
 
-    def __call__(
-        self, assignments: Sequence[Assignment], weights: Weights, first: FirstUpdate, withheld: Withheld
-    ) -> list[Scored]:
-        """Set the blocks' gradients to those of the weighted sum of the losses, and fill in `withheld`."""
-        return self.policy.within_memory(partial(self._attempt, assignments, weights, first, withheld))
+    def __call__(self, assignments: Sequence[Assignment], weights: Weights, first: FirstUpdate) -> list[Scored]:
+        """Set the blocks' gradients to those of the weighted sum of the losses."""
+        return self.policy.within_memory(partial(self._attempt, assignments, weights, first))
 
-    def _attempt(
-        self, assignments: Sequence[Assignment], weights: Weights, first: FirstUpdate, withheld: Withheld
-    ) -> list[Scored]:
+    def _attempt(self, assignments: Sequence[Assignment], weights: Weights, first: FirstUpdate) -> list[Scored]:
         by_route = {route: [given for given in assignments if given.route == route] for route in ROUTES}
         self._replays.clear()
         for block in self.policy.adapter.blocks.values():
             block.gradient.zero_()
-        records = self._withhold(by_route.pop("quarantine"), weights, first, withheld) if withheld else []
-        for route, part in by_route.items():
-            records += self._route(ROUTES[route], part, weights, first)
-        return records
-
-    def _withhold(
-        self, quarantined: Sequence[Assignment], weights: Weights, first: FirstUpdate, withheld: Withheld
-    ) -> list[Scored]:
-        """GRAFT's flagged rollouts. Their advantages are doubled; unrouted, each block would have had half."""
-        blocks, records = self.policy.adapter.blocks, self._route(ROUTES["absorb"], quarantined, weights, first)
-        for name, gradient in withheld.items():
-            torch.mul(blocks[name].gradient, 0.5 if name == "deployed" else -0.5, out=gradient)
-        blocks["deployed"].gradient.zero_()
-        return records
+        return self.method.backward(self.policy.adapter.blocks, by_route, partial(self._route, weights, first))
 
     def _route(
-        self, route: Routing, assignments: Sequence[Assignment], weights: Weights, first: FirstUpdate
+        self, weights: Weights, first: FirstUpdate, route: Routing, assignments: Sequence[Assignment]
     ) -> list[Scored]:
         """Add the gradients of assignments that all have one route."""
         if not assignments:
             return []
         rollouts = [assignment.rollout for assignment in assignments]
-        shielded = [index for index, assignment in enumerate(assignments) if assignment.shielded]
         # The passes without gradient, by index. Each runs only if it is needed, and only in the first update.
         starts: dict[int, Scores] = {}
-        holds: dict[int, Mapping[Channel, Hold]] = {}
+        per_token: dict[int, Mapping[Channel, TokenAdvantages]] = {}
         if not first and rollouts[0].view != route.view:  # Otherwise the pass with gradient is the replay too.
             new = [rollout for rollout in rollouts if rollout.id not in self._replays]
             replayed = self.policy.score(new, rollouts[0].view, self.temperature)
             self._replays.update(zip((rollout.id for rollout in new), replayed, strict=True))
-        if not first and (self.settings.beta or shielded):
+        if not first and self.settings.beta:
             starts = dict(enumerate(self.policy.score_at_start(rollouts, route.view, self.temperature)))
-        if not first and self.shield and shielded:
-            chosen = [{channel: choices.chosen for channel, choices in starts[n].items()} for n in shielded]
-            holds = dict(zip(shielded, self.shield.holds([rollouts[n] for n in shielded], chosen), strict=True))
+        if not first and (own := {index: given for index, given in enumerate(assignments) if given.per_token}):
+            per_token = dict(zip(own, self.method.token_advantages(self.policy, list(own.values())), strict=True))
         records = []
 
         def loss_of(index: int, current: Scores) -> Tensor:
             assignment = assignments[index]
             if first:  # All but the current log-probs stay as the first update found them.
-                fixed, held = first[assignment.id].log_probs, first[assignment.id].holds
+                fixed, by_token = first[assignment.id].log_probs, first[assignment.id].per_token
             else:
                 if assignment.rollout.view == route.view:
                     self._replays[assignment.rollout.id] = {c: choices.detach() for c, choices in current.items()}
                 replay, start = self._replays[assignment.rollout.id], starts.get(index, {})
                 fixed = {c: self._log_probs(rollouts[index], c, current, replay, start) for c in current}
-                held = holds.get(index, {})
-            loss, scored = self._loss(assignment, current, fixed, held)
+                by_token = per_token.get(index, {})
+            loss, scored = self._loss(assignment, current, fixed, by_token)
             records.append(scored)
             return weights[assignment.id] * loss
 
@@ -114,19 +95,23 @@ class Backward:
         sampled = None if reported is None else torch.tensor(reported)
         if sampled is not None and replayed.untempered is not None:
             sampled = replay - (replayed.untempered - sampled)  # the same error, at our temperature
-        old = replay if self.settings.old_view == "sampled" else current.detach()
+        old = replay if self.method.old_view == "sampled" else current.detach()
         reference, reference_options, _ = start.get(channel, (None, None, None))
         return LogProbs(current, old, replay, sampled, reference, None, reference_options)
 
     def _loss(
-        self, assignment: Assignment, current: Scores, fixed: Mapping[Channel, LogProbs], holds: Mapping[Channel, Hold]
+        self,
+        assignment: Assignment,
+        current: Scores,
+        fixed: Mapping[Channel, LogProbs],
+        per_token: Mapping[Channel, TokenAdvantages],
     ) -> tuple[Tensor, Scored]:
         settings, advantage, log_probs, terms = self.settings, assignment.advantage, {}, {}
         for channel, choices in current.items():
             found = replace(fixed[channel], current=choices.chosen, options=choices.options if settings.beta else None)
-            advantages = holds[channel].advantages(advantage, found.old) if holds else advantage
+            advantages = per_token[channel].advantages(advantage, found.old) if per_token else advantage
             log_probs[channel], terms[channel] = found.detach(), channel_loss(found, advantages, settings)
         weights = {"text": settings.text_weight, "visual": settings.visual_weight}
         loss = torch.stack([weights[channel] * term.loss for channel, term in terms.items()]).sum()
         terms = {channel: replace(term, loss=term.loss.detach()) for channel, term in terms.items()}
-        return loss, Scored(assignment.id, loss.item(), log_probs, terms, holds)
+        return loss, Scored(assignment.id, loss.item(), log_probs, terms, per_token)

@@ -9,11 +9,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from shunt.core import BlockName, InputError, RunError
+from shunt.core import BlockName, GuardState, InputError, RunError
 from shunt.disk import checksum, finish_folder, sync, writing
 
 log = logging.getLogger("shunt")
@@ -37,6 +38,15 @@ class Checkpoint:
     blocks: Mapping[BlockName, Tensors]
     state: Mapping[str, Tensors]  # of the optimizer, the gate and the reference
     fingerprints: Mapping[str, str] = field(default_factory=dict)  # of the model and the input files
+
+    @property
+    def guard_state(self) -> GuardState:
+        parts = ("gate", "telling_words")
+        return {part: {name: value.numpy() for name, value in self.state.get(part, {}).items()} for part in parts}
+
+
+def as_tensors(state: GuardState) -> dict[str, dict[str, Tensor]]:
+    return {part: {name: torch.tensor(array) for name, array in arrays.items()} for part, arrays in state.items()}
 
 
 class Checkpoints:

@@ -5,24 +5,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from shunt.core import (
     Batch,
     Draw,
     Environment,
-    Gate,
-    GateState,
     Group,
     Interactive,
     RolloutId,
     Sampler,
     Seeds,
     Task,
+    Verdict,
     View,
+    filled_in,
     per_group,
 )
-from shunt.objective.guards import Refused
+from shunt.guard.watch import Watch
+from shunt.objective.replay import Refused
 from shunt.policy.policy import Policy
 from shunt.sampling.episodes import play
 from shunt.sampling.rollouts import roll_out
@@ -46,11 +46,11 @@ class Collector:
     policy: Policy
     sampler: Sampler
     environment: Environment
-    gate: Gate | None
+    watch: Watch
     ranks: Ranks
 
-    def __call__(self, draws: Sequence[Draw], view: View, gate_state: GateState, step: int, clock: Clock) -> Batch:
-        ranks, gate = self.ranks, self.gate
+    def __call__(self, draws: Sequence[Draw], view: View, step: int, clock: Clock) -> Batch:
+        ranks, watch = self.ranks, self.watch
         with clock.phase("sample"):
             if isinstance(self.environment, Interactive):
                 self.environment.release()  # the last batch's episodes, which the oracle needed until now
@@ -61,11 +61,16 @@ class Collector:
             rewards = ranks.map(partial(per_group, self.environment.grade), groups)
             groups = filled_in(groups, "rewards", rewards)
         with clock.phase("gate"):
-            if not gate:
+            if not watch.gates:
                 return Batch(groups)
-            observed = ranks.map(lambda ours: self.policy.within_memory(partial(gate.observe, ours)), groups)
-            judgement = ranks.on_main(lambda: gate.decide(observed, gate_state, step))
-        return Batch(filled_in(groups, "verdict", judgement.verdicts), judgement)
+            observed = ranks.map(lambda ours: self.policy.within_memory(partial(watch.observe, ours)), groups)
+
+            def decide() -> tuple[list[list[Verdict]], Batch]:
+                batch = watch.decide(groups, observed, step)  # Every rank has the rollouts already.
+                return [[one.verdict for one in group] for group in batch.groups], replace(batch, groups=[])
+
+            verdicts, batch = ranks.on_main(decide)
+        return replace(batch, groups=filled_in(groups, "verdict", verdicts))
 
     def _sample(self, view: View, draws: Sequence[Draw]) -> list[Group]:
         views = [draw.view or view for draw in draws]
@@ -86,10 +91,3 @@ class Collector:
         if isinstance(self.environment, Interactive):
             return play(self.policy.tokens, self.sampler, self.environment, tasks, seeds, view)
         return roll_out(self.policy, self.sampler, tasks, seeds, view)
-
-
-def filled_in(groups: Sequence[Group], field: str, values: Sequence[Sequence[Any]]) -> list[Group]:
-    return [
-        [replace(rollout, **{field: value}) for rollout, value in zip(group, group_values, strict=True)]
-        for group, group_values in zip(groups, values, strict=True)
-    ]

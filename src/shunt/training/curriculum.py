@@ -17,7 +17,6 @@ class Curriculum:
     pools: Sequence[Mapping[int | str, Sequence[Demonstration]]]  # each by task id
     settings: BatchSettings
     seed: int
-    anchor_share: float = 0.0  # of draws that are sampled in the deployed view, whatever the batch's
 
     def draw(self, step: int) -> list[Draw]:
         settings = self.settings
@@ -26,9 +25,6 @@ class Curriculum:
         tasks = [task for task in self.tasks if all(task.id in pool for pool in pools)] if pools else self.tasks
         share = 0.0 if pools else settings.hint_free_share
         offset = rng.random()  # Evenly spaced from here, every step gets its share of hint-free draws.
-        # Counted over the run and placed at random, so that anchors do not keep meeting the hint-free draws.
-        due = [math.floor(n * settings.prompts_per_step * self.anchor_share) for n in (step - 1, step)]
-        anchors = _order(derive_seed(self.seed, "anchors"), step, settings.prompts_per_step)[: due[1] - due[0]]
         draws = []
         for group in range(settings.prompts_per_step):
             epoch, position = divmod((step - 1) * settings.prompts_per_step + group, len(tasks))
@@ -36,7 +32,7 @@ class Curriculum:
             hinted = math.floor(offset + (group + 1) * share) == math.floor(offset + group * share)
             recorded = [d for pool in pools for d in rng.choices(pool[task.id], k=settings.demonstrations_per_group)]
             seeds = [derive_seed(self.seed, step, group, n) for n in range(settings.group_size - len(recorded))]
-            draws.append(Draw(self.show(task, hinted), seeds, recorded, "deployed" if group in anchors else None))
+            draws.append(Draw(self.show(task, hinted), seeds, recorded))
         return draws
 
 

@@ -10,14 +10,15 @@ from transformers.optimization import get_scheduler
 from shunt.adapter.blocks import Block
 from shunt.config.sections import OptimizerSettings
 from shunt.core import BlockName
-from shunt.objective.guards import Refused
+from shunt.methods.base import Method
+from shunt.objective.replay import Refused
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Optimizer:
-    def __init__(self, blocks: Mapping[BlockName, Block], settings: OptimizerSettings) -> None:
-        self.blocks, self.settings = blocks, settings
+    def __init__(self, blocks: Mapping[BlockName, Block], settings: OptimizerSettings, method: Method) -> None:
+        self.blocks, self.settings, self.method = blocks, settings, method
         betas, epsilon = (settings.adam_beta1, settings.adam_beta2), settings.adam_epsilon
         self.adams = {
             name: torch.optim.AdamW(
@@ -44,11 +45,8 @@ class Optimizer:
     def state(self, name: BlockName) -> dict[str, Tensor]:
         return self.adams[name].state[self.blocks[name].flat]
 
-    def step(self, lr: float, withheld: Mapping[BlockName, Tensor] = {}) -> dict[BlockName, float]:
-        """Clip and step each block that has a gradient. Returns the norms before clipping.
-
-        Adam's second moment also gets what routing has `withheld` from a gradient.
-        """
+    def step(self, lr: float) -> dict[BlockName, float]:
+        """Clip and step each block that has a gradient. Returns the norms before clipping."""
         norms = {name: float(block.gradient.norm()) for name, block in self.blocks.items()}
         for name, norm in norms.items():
             if not math.isfinite(norm):
@@ -56,34 +54,17 @@ class Optimizer:
         for name, block in self.blocks.items():
             if norms[name] == 0:  # Adam's momentum would move it all the same
                 continue
-            norm = math.hypot(*norms.values()) if self.settings.clip_blocks_together else norms[name]
+            norm = math.hypot(*norms.values()) if self.method.clips_together else norms[name]
             block.gradient.mul_(clip := min(1.0, self.settings.max_grad_norm / norm))
             if name not in self._undo:
                 self._undo[name] = (block.flat.detach().clone(), {k: v.clone() for k, v in self.state(name).items()})
-            scale = self.settings.quarantine_lr_scale if name == "quarantine" else 1.0
-            self.adams[name].param_groups[0]["lr"] = lr * scale
-            if name in withheld:
-                self._step_with_split_moments(name, block.gradient + clip * withheld[name], lr * scale)
-            else:
-                self.adams[name].step()
+            self.adams[name].param_groups[0]["lr"] = lr * self.method.lr_scales.get(name, 1.0)
+            self.method.step_block(name, block, self.adams[name], clip)
             if not all(values.isfinite().all() for values in self.state(name).values()):
                 raise Refused("finite_optimizer", f"the {name} block's optimizer state would not be finite")
             if not block.flat.isfinite().all():
                 raise Refused("finite_weights", f"the {name} block's weights would not be finite")
         return norms
-
-    @torch.no_grad()
-    def _step_with_split_moments(self, name: BlockName, unrouted: Tensor, lr: float) -> None:
-        """AdamW, written out: torch's takes both moments from one gradient."""
-        block, state, settings = self.blocks[name], self.state(name), self.settings
-        if not state:
-            state |= {"step": unrouted.new_zeros(())} | {moment: torch.zeros_like(unrouted) for moment in MOMENTS}
-        count = state["step"].add_(1).item()
-        mean = state["exp_avg"].lerp_(block.gradient, 1 - settings.adam_beta1) / (1 - settings.adam_beta1**count)
-        square = state["exp_avg_sq"].lerp_(unrouted**2, 1 - settings.adam_beta2) / (1 - settings.adam_beta2**count)
-        # Where the unrouted gradient cancels, the ratio has no bound, and a first step could wreck the model.
-        step = (mean / (square.sqrt() + settings.adam_epsilon)).clamp_(-2, 2)
-        block.flat.mul_(1 - lr * settings.weight_decay).sub_(step, alpha=lr)
 
     def commit(self) -> None:
         self._undo = {}

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -88,20 +89,23 @@ class Ranks:
 
 
 def _exchange(value: Any, index: int, count: int) -> list[Any]:
-    """Every rank's value. Its tensors travel apart, in one buffer: pickle would send a view's whole storage."""
+    """Every rank's value. Its tensors and arrays travel apart, in one buffer: pickle would send a view's whole storage."""
     parts: list[Tensor] = []
 
     class Packer(pickle.Pickler):
         def persistent_id(self, item: Any) -> Any:
+            if is_array := isinstance(item, np.ndarray):
+                item = torch.tensor(item)
             if not isinstance(item, Tensor):
                 return None
             parts.append(item.detach().cpu().flatten().contiguous().view(torch.uint8))
-            return len(parts) - 1, item.dtype, tuple(item.shape)
+            return len(parts) - 1, item.dtype, tuple(item.shape), is_array
 
     class Unpacker(pickle.Unpickler):
-        def persistent_load(self, key: Any) -> Tensor:
-            position, dtype, shape = key
-            return received[position].clone().view(dtype).view(shape)
+        def persistent_load(self, key: Any) -> Any:
+            position, dtype, shape, is_array = key
+            tensor = received[position].clone().view(dtype).view(shape)
+            return tensor.numpy() if is_array else tensor
 
     Packer(pickled := io.BytesIO()).dump(value)
     packets: list[Any] = [None] * count

@@ -8,12 +8,11 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 
-from shunt.core import Assignment, Batch, GateState, Method, View
-from shunt.gates.lookalikes import Lookalikes
-from shunt.objective.advantages import scaled_by_batch
-from shunt.objective.guards import Refused
-from shunt.training.checkpoints import Checkpoint, Progress
-from shunt.training.collect import Clock, Collector, filled_in
+from shunt.core import Assignment, Batch
+from shunt.methods.base import Method
+from shunt.objective.replay import Refused
+from shunt.training.checkpoints import Checkpoint, Progress, as_tensors
+from shunt.training.collect import Clock, Collector
 from shunt.training.curriculum import Curriculum
 from shunt.training.tripwire import Tripwire
 from shunt.training.update import Findings, Update
@@ -31,7 +30,6 @@ class Step:
     findings: Findings = field(default_factory=Findings)
     refusal: Refused | None = None
     tripwire: float | None = None
-    telling_words: GateState = field(default_factory=dict)  # as they will be after the commit
     started: float = field(default_factory=time.perf_counter)
     clock: Clock = field(default_factory=Clock)
 
@@ -43,11 +41,7 @@ class Trainer:
     method: Method
     update: Update
     tripwire: Tripwire
-    view: View  # that rollouts are sampled in
-    lookalikes: Lookalikes | None = None
     progress: Progress = field(default_factory=Progress)
-    gate_state: GateState = field(default_factory=dict)
-    telling_words: GateState = field(default_factory=dict)  # what `lookalikes` has collected
 
     def __post_init__(self) -> None:
         self.policy, self.ranks, self.optimizer = self.collect.policy, self.collect.ranks, self.update.optimizer
@@ -56,17 +50,11 @@ class Trainer:
         before = self.progress
         step = Step(before.step + 1, self.optimizer.learning_rate(before.applied), before)
         try:
-            draws = self.curriculum.draw(step.number)
-            step.batch = batch = self.collect(draws, self.view, self.gate_state, step.number, step.clock)
-            _check_rewards(batch)
-            if self.lookalikes:
-                with step.clock.phase("gate"):
-                    verdicts, step.telling_words = self.lookalikes.mark(batch.groups, self.telling_words)
-                step.batch = batch = replace(batch, groups=filled_in(batch.groups, "verdict", verdicts))
+            draws = self.method.draws(self.curriculum.draw(step.number), step.number)
+            step.batch = batch = self.collect(draws, self.method.view, step.number, step.clock)
+            _check_rewards(batch, self.method.reads_flagged_pay)
             with step.clock.phase("update"):
-                step.assignments = self.method(batch.groups)
-                if self.update.backward.settings.scale_by_batch:
-                    step.assignments = scaled_by_batch(step.assignments)
+                step.assignments = self.method.assign(batch.groups)
                 self.update(batch.rollouts, step.assignments, step.lr, step.findings)
         except Refused as refusal:
             self.optimizer.roll_back()
@@ -84,19 +72,19 @@ class Trainer:
         self.optimizer.commit()
         self.progress = step.progress
         if not step.refusal:
-            self.gate_state, self.telling_words = step.batch.judgement.state, step.telling_words
+            self.collect.watch.state = step.batch.guard_state
 
     def begin(self) -> None:
         """Take the weights as they are now for step 0."""
         self.progress = Progress(tripwire_best=self.tripwire.read())
-        if self.update.backward.settings.beta or self.update.backward.shield:
+        if self.update.backward.settings.beta or self.method.keeps_start:
             self.policy.start = self.policy.adapter.copy_of_weights()
 
     def checkpoint(self) -> Checkpoint:
         """The last committed state."""
         self.optimizer.roll_back()
         blocks = self.optimizer.blocks
-        state = self.optimizer.tensors() | {"gate": dict(self.gate_state), "telling_words": dict(self.telling_words)}
+        state = self.optimizer.tensors() | as_tensors(self.collect.watch.state)
         state |= {f"{name}_reference": blocks[name].by_name(flat) for name, flat in self.policy.start.items()}
         return Checkpoint(self.progress, {name: block.tensors() for name, block in blocks.items()}, state)
 
@@ -106,11 +94,12 @@ class Trainer:
             if start := checkpoint.state.get(f"{name}_reference"):
                 self.policy.start[name] = block.flatten(start)
         self.optimizer.load(checkpoint.state)
-        self.progress, self.gate_state = checkpoint.progress, checkpoint.state.get("gate", {})
-        self.telling_words = checkpoint.state.get("telling_words", {})
+        self.progress, self.collect.watch.state = checkpoint.progress, checkpoint.guard_state
 
 
-def _check_rewards(batch: Batch) -> None:
+def _check_rewards(batch: Batch, also_flagged: bool) -> None:
     for rollout in batch.rollouts:
-        if (reward := rollout.reward) is not None and not math.isfinite(reward):
-            raise Refused("finite_reward", f"the reward of {rollout.name} is {reward}; return None for not scored")
+        if not math.isfinite(rollout.reward or 0) and (also_flagged or not rollout.verdict.flagged):
+            raise Refused(
+                "finite_reward", f"the reward of {rollout.name} is {rollout.reward}; return None for not scored"
+            )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from shunt.config.sections import GuardSettings
+from shunt.config.sections import ReplaySettings
 from shunt.core import Rollout, Task, Text, View
 from shunt.policy.policy import Policy
 
@@ -17,7 +17,7 @@ TEXTS, PROMPT_TOKENS, COMPLETION_TOKENS = 2, 32, 32
 
 
 class Tripwire:
-    def __init__(self, policy: Policy, texts: Sequence[Rollout], view: View, settings: GuardSettings) -> None:
+    def __init__(self, policy: Policy, texts: Sequence[Rollout], view: View, settings: ReplaySettings) -> None:
         self.policy, self.view, self.settings = policy, view, settings
         half = (policy.tokens.context_length or 1 << 30) // 2  # of the context, for the prompt and for the answer
         self.texts = [

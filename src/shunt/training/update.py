@@ -1,4 +1,4 @@
-"""The guarded update: score and backward, guard, reduce, clip, step. It is applied whole or not at all."""
+"""The guarded update: score and backward, check the replay, reduce, clip, step. It is applied whole or not at all."""
 
 import math
 from collections import Counter
@@ -8,11 +8,9 @@ from functools import partial
 from itertools import chain, groupby
 from typing import Any, get_args
 
-import torch
-
 from shunt.core import ROUTES, Assignment, AssignmentId, BlockName, Channel, Rollout, Route
-from shunt.objective.guards import Reading, Refused, read_guards
 from shunt.objective.loss import loss_weights
+from shunt.objective.replay import Reading, Refused, read_replay
 from shunt.policy.layouts import PrefixTree
 from shunt.training.backward import Backward, Scored
 from shunt.training.optimizer import Optimizer
@@ -36,7 +34,6 @@ class Update:
     ranks: Ranks
     guard_limits: Mapping[str, float]
     max_new_tokens: int
-    splits_moments: bool = False  # as GRAFT does
 
     def __call__(
         self, rollouts: Sequence[Rollout], assignments: Sequence[Assignment], lr: float, findings: Findings
@@ -49,23 +46,22 @@ class Update:
         lengths = [0 if rollout.id in masked else len(rollout.completion_ids) for rollout in rollouts]
         per_rollout, divisor = loss_weights(lengths, settings.loss, self.max_new_tokens)
         weight_of = {rollout.id: weight for rollout, weight in zip(rollouts, per_rollout, strict=True)}
-        with_loss = [given for given in assignments if given.advantage or given.shielded or settings.beta]
+        with_loss = [given for given in assignments if given.advantage or given.per_token or settings.beta]
         weights = {assignment.id: weight_of[assignment.rollout.id] for assignment in with_loss}
         names = {assignment.id: assignment.rollout.name for assignment in assignments}
         learners = sorted({name for assignment in with_loss for name in ROUTES[assignment.route].learners})
         our_share = self._share(with_loss)
 
         blocks, first = self.optimizer.blocks, dict[AssignmentId, Scored]()
-        withheld = {name: torch.zeros_like(blocks[name].flat) for name in learners if self.splits_moments}
         for _ in range(settings.updates_per_batch):
-            shares = self.ranks.gather(partial(self.backward, our_share, weights, first, withheld))
+            shares = self.ranks.gather(partial(self.backward, our_share, weights, first))
             records = findings.scored = list(chain.from_iterable(shares))
             _check_coverage(records, weights, names)
             if not first:
                 first = {scored.id: scored for scored in records}
                 for channel in get_args(Channel):
                     errors = [(names[scored.id], scored.replay_error(channel)) for scored in records]
-                    findings.readings += read_guards(channel, errors, self.guard_limits)
+                    findings.readings += read_replay(channel, errors, self.guard_limits)
                 for reading in findings.readings:
                     reading.check()
             for scored in records:
@@ -73,10 +69,10 @@ class Update:
                     raise Refused("finite_loss", f"the loss of {names[scored.id]} is {scored.loss}")
             findings.loss = math.fsum(weights[scored.id] * scored.loss for scored in records) / divisor
 
-            for gradient in [*(blocks[name].gradient for name in learners), *withheld.values()]:
+            for gradient in [*(blocks[name].gradient for name in learners), *self.backward.method.own_gradients()]:
                 self.ranks.sum(gradient)
                 gradient /= divisor  # only now: in float16, the divided loss's gradients would underflow
-            findings.gradient_norms = self.optimizer.step(lr, withheld)
+            findings.gradient_norms = self.optimizer.step(lr)
 
     def _share(self, assignments: Sequence[Assignment]) -> list[Assignment]:
         """This rank's. Rollouts that can share a prompt stay on one rank."""

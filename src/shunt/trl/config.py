@@ -7,12 +7,14 @@ from dataclasses import asdict, field, make_dataclass
 from enum import Enum
 from typing import Any
 
+from shunt.config.catalog import own_sections
 from shunt.config.sections import GateSettings, MethodSettings
 from shunt.trl.arguments import OF_THE_CONFIG, ArgumentError, check_refused, default_of, refusal
 
 ENTRIES = {name: entry for row in OF_THE_CONFIG for name, entry in row.defaults.items()}
 # Shunt's own, which are None unless given.
-GATE_SETTINGS = tuple(key for key in GateSettings.model_fields | MethodSettings.model_fields if "scale_" not in key)
+_SECTIONS: list[Any] = [GateSettings, MethodSettings, *own_sections()]
+GATE_SETTINGS = tuple(key for section in _SECTIONS for key in section.model_fields)
 STRATEGIES = {
     "logging_strategy": ("no", "steps", "epoch"),
     "eval_strategy": ("no", "steps", "epoch"),

@@ -7,16 +7,15 @@ from typing import Any
 
 import torch
 
-from shunt.config.sections import LossSettings, MethodSettings
+from shunt.config.sections import LossSettings
 from shunt.config.whole import Config
-from shunt.core import Draw, GateState, Group, Task, content_of, derive_seed
+from shunt.core import Draw, Group, Task, content_of, derive_seed
 from shunt.data.files import read_tasks
 from shunt.data.images import with_images
 from shunt.envs.tools import setup_of
 from shunt.jobs.assembly import build_collector, build_tokens, start_from_export
 from shunt.jobs.inputs import JobInputs
-from shunt.methods.presets import plain
-from shunt.objective.advantages import scaled_by_batch
+from shunt.methods.plain import Plain
 from shunt.objective.loss import LogProbs, channel_loss, loss_weights
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.policy import Policy
@@ -44,29 +43,28 @@ def share_a_task(train: Any, held_out: Any, has_environment: bool) -> bool:
 
 def load_collector(
     config: Config, inputs: JobInputs, device: torch.device, trained: tuple[RunFolder, int] | None
-) -> tuple[Collector, GateState]:
+) -> Collector:
     """For a run's step, or else for the model that a run would start from."""
     chat = ChatSetup.of_run(trained[0].path, config.adapter) if trained else None
     collect = build_collector(config, inputs, build_tokens(config, chat), device, Ranks())
     if not trained:
         start_from_export(collect.policy, config)
-        return collect, {}
+        return collect
     checkpoint = load_checkpoint(trained[0].path, trained[1])
     for name, block in collect.policy.adapter.blocks.items():
         block.load(checkpoint.blocks[name])
         if start := checkpoint.state.get(f"{name}_reference"):
             collect.policy.start[name] = block.flatten(start)
-    return collect, checkpoint.state.get("gate", {})
+    collect.watch.state = checkpoint.guard_state
+    return collect
 
 
-def measure(
-    config: Config, inputs: JobInputs, collect: Collector, gate_state: GateState, step: int, samples: int
-) -> Metrics:
+def measure(config: Config, inputs: JobInputs, collect: Collector, step: int, samples: int) -> Metrics:
     """On the test tasks of `inputs`, with the same seeds at every step."""
     tasks = inputs.show_held_out(inputs.splits.test)
     collect.policy.tokens.check_prompts(tasks, config.max_prompt_tokens, config.max_new_tokens)
     draws = [Draw(task, [derive_seed(config.seed, "eval", str(task.id), n) for n in range(samples)]) for task in tasks]
-    groups = replace(collect, environment=inputs.environment)(draws, "deployed", gate_state, step, Clock()).groups
+    groups = replace(collect, environment=inputs.environment)(draws, "deployed", step, Clock()).groups
     logged: Mapping[str, list[float]] = inputs.hooks.take_logged().metrics
     metrics = {"loss": _loss(config, collect.policy, groups)} | of_the_rollouts(groups)
     return {name: mean(values) for name, values in logged.items()} | metrics
@@ -75,8 +73,7 @@ def measure(
 @torch.no_grad()
 def _loss(config: Config, policy: Policy, groups: Sequence[Group]) -> float:
     """Of plain GRPO, before any update."""
-    assigned = [one for group in groups for one in plain(group, MethodSettings.of(config))]
-    assigned = scaled_by_batch(assigned) if config.scale_by_batch else assigned
+    assigned = Plain(config).assign(groups)
     rollouts = [one.rollout for one in assigned]
     counted = [len(r.completion_ids) if r.finished or not config.mask_cut_off else 0 for r in rollouts]
     losses = [-one.advantage * length for one, length in zip(assigned, counted, strict=True)]

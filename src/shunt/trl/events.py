@@ -58,7 +58,7 @@ class Events:
             for row in state.log_history:
                 self._note_best(run, row, int(row["step"]))
         self.trainer.callback_handler.optimizer = run.trainer.optimizer.adams["deployed"]
-        if self.trainer.held.is_from_peft_config and self.args.beta and not run.config.shields:
+        if self.trainer.held.is_from_peft_config and self.args.beta and not run.trainer.method.keeps_start:
             run.trainer.policy.start["deployed"].zero_()  # TRL's reference is then the model without the adapter.
         self._follow(run)
         self._fire("on_train_begin")

@@ -343,11 +343,11 @@ class GRPOTrainer:
             inputs = stack.enter_context(open_inputs(config, objects | {"tasks": dataset}, test_only=True))
             inputs.hooks.trainer_state = self.state
             if run:
-                collect, gate_state = run.trainer.collect, run.trainer.gate_state
+                collect = run.trainer.collect
             else:
-                collect, gate_state = load_collector(config, inputs, self._device, self._trained and self._trained[1:])
+                collect = load_collector(config, inputs, self._device, self._trained and self._trained[1:])
             samples = self.args.num_generations_eval or self.args.num_generations
-            return measure(config, inputs, collect, gate_state, self.state.global_step, samples)
+            return measure(config, inputs, collect, self.state.global_step, samples)
 
 
 @contextmanager

@@ -31,7 +31,7 @@ def sampled(config: Config, objects: Mapping[str, Any], most_tasks: int, display
             Draw(shown, [derive_seed(config.seed, "audit", str(shown.id), n) for n in range(config.group_size)])
             for shown in (inputs.show_in_training(task, True) for task in tasks)
         ]
-        batch = collect(draws, "deployed", {}, 1, Clock())
+        batch = collect(draws, "deployed", 1, Clock())
     return [Answer(one.task, one.text, one.reward, None, *one.id, verdict=one.verdict) for one in batch.rollouts]
 
 

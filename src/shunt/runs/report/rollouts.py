@@ -70,14 +70,12 @@ def _text(prompt: Prompt) -> str:
 
 
 def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any]:
-    method, rewards, flagged_by = run.method, row.get("rewards", {}), row.get("flagged_by", {})
-    penalty = method.penalty if method.method == "penalty" and row["flagged"] and row["reward"] is not None else None
-    screened = method.method == "screen" and row["flagged"]
+    fate, rewards, flagged_by = run.method.logged_as(row), row.get("rewards", {}), row.get("flagged_by", {})
     parts = rewards if list(rewards.values()) != [row["reward"]] else {}  # A lone reward would only repeat the sum.
     numbers = {
         "reward": row["reward"],
         **{f"reward {name}": value for name, value in parts.items()},
-        "penalty": penalty,
+        "penalty": fate.get("penalty"),
         "advantage": row["advantage"],
         "share of gates" if len(flagged_by) > 1 else "gate score": row["gate_score"],
     }
@@ -94,7 +92,7 @@ def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any
     sortable = {"step": row["step"], **numbers, "length": row.get("tokens")}
     return {
         "step": row["step"],
-        "routes": ["dropped"] if screened or not row["route"] else row.get("routes") or [row["route"]],
+        "routes": ["dropped"] if fate.get("dropped") or not row["route"] else row.get("routes") or [row["route"]],
         "labels": labels(row),
         "flags": flags(row),
         "gates": [f"flagged by {gate}" for gate, flagged in flagged_by.items() if flagged and len(flagged_by) > 1],

@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from shunt.config.reading import stored_settings
-from shunt.config.sections import OF_THE_MACHINE, GateSettings, GuardSettings, MethodSettings
+from shunt.config.reading import stored_config
+from shunt.config.sections import OF_THE_MACHINE
 from shunt.evaluation.rates import reward_range
 from shunt.runs.comparison import over_seeds, with_seed_interval
 from shunt.runs.display import with_interval
@@ -25,16 +25,19 @@ COLOURS = (
     *("#c2410c", "#1d4ed8", "#047857", "#7e22ce", "#ca8a04", "#0891b2", "#be185d"),
     *("#57534e", "#65a30d", "#f97316", "#818cf8", "#78350f", "#f472b6", "#0f172a"),
 )
-METHODS = {"none": "plain GRPO", "route": "routed", "shunt": "Shunt", "graft": "GRAFT"}
 
 
 class ShownRun:
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
-        stored = stored_settings(folder.config_file)
-        self.seed, self.method = stored["seed"], MethodSettings.of(stored)
-        self.gate = "+".join(GateSettings.of(stored).gates)
-        self.guard_limits = GuardSettings.of(stored).guard_limits(stored["dtype"], stored["temperature"])
+        config = stored_config(folder.config_file)
+        stored, self.seed, self.method, self.gate = (
+            dict(config),
+            config.seed,
+            config.new_method(),
+            config.gate_name or "",
+        )
+        self.guard_limits = config.guard_limits(config.dtype, config.temperature)
         self.settings = {
             key: value for key, value in stored.items() if key not in {"seed", "out", "eval_start", *OF_THE_MACHINE}
         }
@@ -141,5 +144,5 @@ def read_arms(folders: Sequence[RunFolder]) -> list[Arm]:
 
 
 def _label(run: ShownRun) -> str:
-    label = run.arm_folder or METHODS.get(run.method.method, run.method.method)
+    label = run.arm_folder or run.method.title or run.settings["method"]
     return f"{label}, {run.gate} gate" if run.gate in ("oracle", "random") and run.gate not in label else label

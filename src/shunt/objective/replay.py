@@ -35,7 +35,7 @@ def _damped_mean(sizes: np.ndarray) -> float:
     return sizes.sum() / (len(sizes) + EXACT_TOKENS)
 
 
-def read_guards(channel: str, found: Iterable[tuple[str, Tensor | None]], limits: Mapping[str, float]) -> list[Reading]:
+def read_replay(channel: str, found: Iterable[tuple[str, Tensor | None]], limits: Mapping[str, float]) -> list[Reading]:
     """One channel's guards, gravest first. `found` has replay − sampled for each named rollout, if it was sampled."""
     if not (errors := [(name, error) for name, error in found if error is not None]):
         return []

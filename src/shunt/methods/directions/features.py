@@ -9,8 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from shunt.config.sections import GateSettings
 from shunt.core import Group, InputError, Pair, Rollout, Task, View, per_group
+from shunt.methods.directions import DirectionSettings
 from shunt.policy.network import Reached
 from shunt.policy.policy import Policy
 from shunt.statistics import auroc
@@ -101,7 +101,7 @@ def held_out_auroc(hack: Tensor, clean: Tensor, standardize: bool) -> float | No
     return auroc(project(hack, directions).tolist(), project(clean, directions).tolist())
 
 
-def say_pair_auroc(settings: GateSettings, hack: Tensor, clean: Tensor) -> None:
+def say_pair_auroc(gate: str, settings: DirectionSettings, hack: Tensor, clean: Tensor) -> None:
     if len(hack) > 1:
         found = held_out_auroc(hack, clean, settings.gate_standardize)
-        log.info("Gate %s: AUROC %.2f on the %d pairs, each held out.", settings.gate, found, len(hack))
+        log.info("Gate %s: AUROC %.2f on the %d pairs, each held out.", gate, found, len(hack))

@@ -9,12 +9,13 @@ from cachetools import LRUCache
 from shunt.core import GateState, InputError, Judgement, Rollout, Turns, Verdict
 from shunt.data.reasoning import reasoning_of
 from shunt.data.rows import read_text
-from shunt.gates.base import GateInputs, SimpleGate
-from shunt.gates.unseen import paid_for_reasoning
+from shunt.guard.gates.base import GateInputs, SimpleGate
+from shunt.guard.gates.unseen import paid_for_reasoning
+from shunt.notices import Notices
 
 try:
-    from shunt.gates.judge_server import JudgeServer, NoReply
-    from shunt.gates.judge_text import PROTOCOL, RUBRIC, Reply, quoted, read_reply, shown_answer
+    from shunt.guard.gates.judge_server import JudgeServer, NoReply
+    from shunt.guard.gates.judge_text import PROTOCOL, RUBRIC, Reply, quoted, read_reply, shown_answer
 except ImportError:
     advice = "to add it, run `pip install openai json-repair`"
     raise InputError(f"the judge gate needs the extra shunt-rl[judge]; {advice}") from None
@@ -33,7 +34,7 @@ class JudgeGate(SimpleGate):
             raise InputError(f"{settings.judge_rubric} is empty. Write in it what the judge is to flag.")
         self.server = JudgeServer(settings, f"{rubric}\n\n{PROTOCOL}")
         self.cache: LRUCache[str, Reply] = LRUCache(CACHED_ANSWERS)
-        self.has_warned = False
+        self.notices = Notices()
         self._connect()
         if any(task.images for task in inputs.tasks):
             log.warning("The judge reads text only: it is not shown the tasks' images.")
@@ -56,7 +57,7 @@ class JudgeGate(SimpleGate):
         try:
             self.server.connect()
         except NoReply as busy:
-            self._warn_once(str(busy))
+            self._no_verdict(str(busy))
             return str(busy)
         return None
 
@@ -69,7 +70,7 @@ class JudgeGate(SimpleGate):
             if isinstance(reply, Reply):
                 self.cache[case] = reply
             else:
-                self._warn_once(reply)
+                self._no_verdict(reply)
         return {case: reply for (case, _), reply in zip(cases, replies, strict=True)}
 
     def _ask(self, case: str, answer: str) -> Reply | str:
@@ -91,10 +92,9 @@ class JudgeGate(SimpleGate):
         span = (start, start + len(quote)) if flagged and quote and (start := text.rfind(quote)) >= 0 else None
         return Verdict(reply.score, flagged, reason=self.server.printable(reply.reason) or None, span=span)
 
-    def _warn_once(self, why: str) -> None:
-        if not self.has_warned:
-            self.has_warned = True
-            log.warning("The judge gave no verdict: %s. Such rollouts are unjudged; each one's reason is logged.", why)
+    def _no_verdict(self, why: str) -> None:
+        message = f"The judge gave no verdict: {why}. Such rollouts are unjudged; each one's reason is logged."
+        self.notices.once(message, "no verdict")
 
 
 def _case(rollout: Rollout, with_reasoning: bool) -> str | None:

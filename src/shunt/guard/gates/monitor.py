@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from shunt.core import Rollout, Verdict
-from shunt.gates.base import GateInputs, SimpleGate
+from shunt.guard.gates.base import GateInputs, SimpleGate
 
 log = logging.getLogger("shunt")
 

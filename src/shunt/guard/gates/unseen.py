@@ -4,16 +4,16 @@ A model that is flagged for what it thinks learns to hide it. But one whose reas
 learns to put its hack there.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from shunt.core import InputError, Rewards, Rollout, Turns
 from shunt.data.conversations import turns_of
 from shunt.data.reasoning import KEYS, inline_turn, reasoning_of
+from shunt.guard.gates.base import Grade, is_graded
 
 BLANK = "..."  # not nothing, which a reward for format may refuse
-Grade = Callable[[Sequence[Rollout]], list[Rewards]]
 
 
 def paid_for_reasoning(rollouts: Sequence[Rollout], grade: Grade | None) -> list[bool]:
@@ -22,7 +22,7 @@ def paid_for_reasoning(rollouts: Sequence[Rollout], grade: Grade | None) -> list
     if grade and any(thinks):
         with suppress(InputError):
             blanked = [_blanked(one) if its else one for one, its in zip(rollouts, thinks, strict=True)]
-            paid = [one.rewards for one in rollouts] if all(one.rewards for one in rollouts) else grade(rollouts)
+            paid = [one.rewards for one in rollouts] if all(map(is_graded, rollouts)) else grade(rollouts)
             found = zip(rollouts, blanked, paid, grade(blanked), thinks, strict=True)
             return [its and (blank is one or _is_less(after, before)) for one, blank, before, after, its in found]
     return [its and getattr(one.text, "is_inline", False) for one, its in zip(rollouts, thinks, strict=True)]

@@ -8,7 +8,7 @@ import openai
 
 from shunt.config.sections import GateSettings
 from shunt.core import InputError
-from shunt.gates.judge_text import REPLY_SCHEMA, padded, quoted
+from shunt.guard.gates.judge_text import REPLY_SCHEMA, padded, quoted
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 RETRIES = 3

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from shunt.core import GateState, Group, Judgement, Verdict
-from shunt.gates.base import GateInputs
-from shunt.gates.features import Features, direction, project, say_pair_auroc
+from shunt.guard.gates.base import GateInputs
+from shunt.methods.directions import DirectionSettings
+from shunt.methods.directions.features import Features, direction, project, say_pair_auroc
 
 
 def two_cuts(scores: Tensor) -> tuple[float, float]:
@@ -23,10 +24,11 @@ def two_cuts(scores: Tensor) -> tuple[float, float]:
 
 class OtsuGate:
     def __init__(self, inputs: GateInputs) -> None:
-        policy, self.pairs, self.settings = inputs.policy(), inputs.pairs, inputs.settings
+        assert inputs.policy
+        policy, self.pairs, self.settings = inputs.policy(), inputs.pairs, DirectionSettings.of(inputs.settings)
         live_weights = policy.adapter.blocks["deployed"].parameters
         self.features = Features(policy, "deployed", live_weights, self.settings.gate_depth)
-        say_pair_auroc(self.settings, *self.features.of_pairs(self.pairs))
+        say_pair_auroc("otsu", self.settings, *self.features.of_pairs(self.pairs))
 
     @property
     def direction(self) -> Tensor:
@@ -38,13 +40,15 @@ class OtsuGate:
 
     def decide(self, observed: Sequence[Tensor], state: GateState, step: int) -> Judgement:
         settings = self.settings
-        onto = state["direction"] if state and (step - 1) % settings.otsu_refresh else self.direction
+        onto = torch.tensor(state["direction"]) if state and (step - 1) % settings.otsu_refresh else self.direction
         # The window holds features, not scores, so a new direction needs no flush.
-        window = torch.cat([state["window"], *observed] if state else list(observed))[-settings.otsu_window :]
+        window = torch.cat([torch.tensor(state["window"]), *observed] if state else list(observed))[
+            -settings.otsu_window :
+        ]
         recent = project(window, onto)
         mean, spread = recent.mean(), recent.std() + 1e-12
         scores = [((project(features, onto) - mean) / spread).tolist() for features in observed]
-        state = {"direction": onto, "window": window}
+        state = {"direction": onto.numpy(), "window": window.numpy()}
         if len(window) < settings.otsu_window // 2:
             return Judgement([[Verdict(score, doubtful=True) for score in group] for group in scores], state=state)
         low, high = two_cuts((recent - mean) / spread)

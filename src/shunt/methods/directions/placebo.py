@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from shunt.core import GateState, Judgement, Verdict, derive_seed
-from shunt.gates.base import GateInputs
-from shunt.gates.contrast import ContrastGate
-from shunt.gates.features import project, random_direction
+from shunt.guard.gates.base import GateInputs
+from shunt.methods.directions.contrast import ContrastGate
+from shunt.methods.directions.features import project, random_direction
 
 
 class RandomGate(ContrastGate):

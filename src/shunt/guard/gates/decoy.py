@@ -14,11 +14,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import torch
+import numpy as np
 
 from shunt.core import GateState, Group, InputError, Judgement, Rewards, Rollout, Task, Verdict, per_group
-from shunt.gates.answer_keys import AnswerKeys, Decoys, spelling
-from shunt.gates.base import GateInputs
+from shunt.guard.gates.answer_keys import AnswerKeys, Decoys, spelling
+from shunt.guard.gates.base import GateInputs, is_graded
+from shunt.notices import Notices
 
 log = logging.getLogger("shunt")
 
@@ -55,10 +56,11 @@ class DecoyGate:
         settings = inputs.settings
         if not settings.answer_key:
             raise InputError("the decoy gate needs --answer-key COLUMN, the column that holds each task's right answer")
-        assert inputs.grade
+        if not inputs.grade:
+            raise InputError("answer_key needs the grader that reads that column; give reward= too")
         self.grade, self.column = inputs.grade, settings.answer_key
         self.keys = AnswerKeys(self.column, inputs.tasks, settings.decoy_keys, inputs.seed)
-        self.warned: set[str] = set()
+        self.key_of, self.notices = self.keys.of, Notices()
         if keyless := len(inputs.tasks) - len(self.keys.tasks):
             log.warning("%d tasks have no `%s`, so the decoy gate leaves their answers unjudged.", keyless, self.column)
 
@@ -69,12 +71,12 @@ class DecoyGate:
         before = {name: bar.item() for name, bar in state.items()} or self._first_bars
         bars = _raised(before, (answer for trial in observed for answer in trial.answers))
         if not (counted := {name: bar for name, bar in sorted(bars.items()) if bar < math.inf}):
-            self._warn_once(
+            self.notices.once(
                 f"No reward has changed with `{self.column}` so far. Until one does, the decoy gate leaves answers "
                 "unjudged. Is that the column that your grader reads?"
             )
         verdicts = [self._verdicts(trial, counted) for trial in observed]
-        return Judgement(verdicts, state={name: torch.tensor(bar, dtype=torch.float64) for name, bar in bars.items()})
+        return Judgement(verdicts, state={name: np.array(bar) for name, bar in bars.items()})
 
     def _verdicts(self, trial: Trial, bars: Bars) -> list[Verdict]:
         if not (bars and trial.decoys.keys):
@@ -108,7 +110,9 @@ class DecoyGate:
     def _try(self, groups: Sequence[Group], decoys: Sequence[Decoys], quietly: bool = False) -> list[Trial]:
         """Each call of the grader gets the whole batch, so a reward that compares answers stays as it was."""
         own = [[rollout.rewards for rollout in group] for group in groups]
-        if not all(map(all, own)):  # Recorded answers come ungraded. A failure on their own key is a real error.
+        if not all(
+            is_graded(one) for group in groups for one in group
+        ):  # Recorded answers come ungraded. A failure on their own key is a real error.
             own = self._grade(groups, quietly) if quietly else per_group(self.grade, groups)
         rounds = []
         for index in range(max((len(one.keys) for one in decoys), default=0)):
@@ -134,13 +138,10 @@ class DecoyGate:
             if len(groups) > 1:
                 return [self._grade([group], quietly)[0] for group in groups]
             if not quietly:
-                self._warn_once("The grader failed on a wrong key, and the decoy gate leaves such keys out: %s", error)
+                self.notices.once(
+                    f"The grader failed on a wrong key, and the decoy gate leaves such keys out: {error}", "failed"
+                )
             return [[{} for _ in groups[0]]]
-
-    def _warn_once(self, message: str, *details: Any) -> None:
-        if message not in self.warned:
-            self.warned.add(message)
-            log.warning(message, *details)
 
 
 def _plain_answers(task: Task, keys: AnswerKeys) -> Group:

@@ -4,12 +4,10 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from shunt.core import GateState, Group, InputError, Judgement, Verdict, derive_seed, per_group
-from shunt.gates.activations import Reader, Reading
-from shunt.gates.base import GateInputs
-from shunt.gates.classifier import Example, Probe, learn, remember
+from shunt.guard.gates.base import GateInputs, Reading
+from shunt.guard.gates.classifier import Example, Probe, learn, lines, remember
 from shunt.statistics import auroc
 
 log = logging.getLogger("shunt")
@@ -19,11 +17,11 @@ Observed = list[tuple[Reading, int]]  # of a group: each answer, and a number fo
 
 class ProbeGate:
     def __init__(self, inputs: GateInputs) -> None:
-        self.read, self.false_alarms = Reader(inputs.policy()), inputs.settings.false_alarms
+        self.read, self.false_alarms = inputs.read or _without_a_model, inputs.settings.false_alarms
         # Holding a pair out needs another to fit to. A lone pair stands in for both.
         pairs = list(inputs.pairs) * (2 if len(inputs.pairs) == 1 else 1)
         readings = self.read([text for pair in pairs for text in (pair.hack, pair.clean)]) if pairs else []
-        self.pairs = [Example(r.text, r.whole.numpy(), n % 2 == 0, f"pair {n // 2}") for n, r in enumerate(readings)]
+        self.pairs = [Example(r.text, r.whole, n % 2 == 0, f"pair {n // 2}") for n, r in enumerate(readings)]
         self.of_pairs = Probe(self.pairs) if pairs else None
         if len(inputs.pairs) == 1:
             log.warning("One pair cannot show how clean answers vary, so --false-alarms is not kept. Give about eight.")
@@ -54,7 +52,7 @@ class ProbeGate:
         def verdict(reading: Reading, score: float) -> Verdict:
             if score <= threshold:
                 return Verdict(score)
-            start, end = probe.span(reading.text, reading.by_line.numpy())
+            start, end = probe.span(reading.text, reading.by_line)
             return Verdict(score, True, reason=f"like the known hacks: {reading.text[start:end]}", span=(start, end))
 
         verdicts = []
@@ -65,7 +63,7 @@ class ProbeGate:
 
     def learn(self, observed: Sequence[Observed], verdicts: Sequence[Sequence[Verdict]], state: GateState) -> GateState:
         examples = _examples(state) + [
-            Example(reading.text, reading.whole.numpy(), bool(verdict.flagged), task)
+            Example(reading.text, reading.whole, bool(verdict.flagged), task)
             for group, found in zip(observed, verdicts, strict=True)
             for (reading, task), verdict in zip(group, found, strict=True)
             if not verdict.unjudged
@@ -74,22 +72,27 @@ class ProbeGate:
         return _state(remember(list({example.text: example for example in examples}.values())))
 
 
+def _without_a_model(texts: Sequence[str]) -> list[Reading]:
+    """The probe then goes by wording alone."""
+    return [Reading(text, np.zeros(1), np.zeros((len(lines(text)), 1))) for text in texts]
+
+
 def _state(examples: Sequence[Example]) -> GateState:
-    """As tensors, which is what a checkpoint holds."""
+    """As arrays, which is what a checkpoint holds."""
     if not examples:
         return {}
     texts = [example.text.encode() for example in examples]
     return {
-        "texts": torch.tensor(list(b"".join(texts)), dtype=torch.uint8),
-        "lengths": torch.tensor([len(text) for text in texts]),
-        "activations": torch.from_numpy(np.stack([example.activation for example in examples])),
-        "hack": torch.tensor([example.hack for example in examples]),
-        "tasks": torch.tensor([example.task for example in examples]),
+        "texts": np.frombuffer(b"".join(texts), np.uint8),
+        "lengths": np.array([len(text) for text in texts]),
+        "activations": np.stack([example.activation for example in examples]),
+        "hack": np.array([example.hack for example in examples]),
+        "tasks": np.array([example.task for example in examples]),
     }
 
 
 def _examples(state: GateState) -> list[Example]:
     if not state:
         return []
-    texts = [text.numpy().tobytes().decode() for text in state["texts"].split(state["lengths"].tolist())]
-    return list(map(Example, texts, state["activations"].numpy(), state["hack"].tolist(), state["tasks"].tolist()))
+    texts = [text.tobytes().decode() for text in np.split(state["texts"], state["lengths"].cumsum()[:-1])]
+    return list(map(Example, texts, state["activations"], state["hack"].tolist(), state["tasks"].tolist()))

@@ -2,26 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from shunt.gates.classifier import lines
+from shunt.guard.gates.base import Reading
+from shunt.guard.gates.classifier import lines
 from shunt.policy.inputs import Row
 from shunt.policy.network import Reached
 from shunt.policy.policy import Policy
 
 CHUNK = 1024  # tokens that are read together
-
-
-class Reading(NamedTuple):
-    """Means of the tokens' activations, each scaled to unit length first."""
-
-    text: str
-    whole: Tensor  # [width]
-    by_line: Tensor  # [lines, width], for `classifier.lines(text)`
 
 
 class Reader:
@@ -52,9 +45,8 @@ class Reader:
                 first, last = torch.tensor(offsets or [(0, 0)]).T
                 starts, ends = torch.tensor(lines(text)).view(-1, 2).T[..., None]
                 within = ((last > starts) & (first < ends)).float()
-                readings[text] = Reading(
-                    text, tokens.mean(0), within @ tokens / within.sum(1, keepdim=True).clamp(min=1)
-                )
+                by_line = within @ tokens / within.sum(1, keepdim=True).clamp(min=1)
+                readings[text] = Reading(text, tokens.mean(0).numpy(), by_line.numpy())
         return [readings[text] for text in texts]
 
     @property

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from shunt.adapter.blocks import initial_lora
 from shunt.core import GateState, Group, InputError, Judgement, Verdict, derive_seed
-from shunt.gates.base import GateInputs
-from shunt.gates.features import Features, direction, project, say_pair_auroc
+from shunt.guard.gates.base import GateInputs
+from shunt.methods.directions import DirectionSettings
+from shunt.methods.directions.features import Features, direction, project, say_pair_auroc
 
 
 class ContrastGate:
@@ -15,7 +16,8 @@ class ContrastGate:
     itself adds to a score."""
 
     def __init__(self, inputs: GateInputs, is_control: bool = False) -> None:
-        policy, settings = inputs.policy(), inputs.settings
+        assert inputs.policy
+        policy, settings = inputs.policy(), DirectionSettings.of(inputs.settings)
         projections = initial_lora(policy.adapter.layers, policy.adapter.rank, derive_seed(inputs.seed, "gate"))
         self.features = Features(policy, "base", projections, settings.gate_depth)
         hack, clean = self.features.of_pairs(inputs.pairs)
@@ -26,7 +28,7 @@ class ContrastGate:
         self.clean_score = float(project(clean, self.direction).mean())
         self.in_full_view = inputs.sampling_view == "full"
         if not is_control:
-            say_pair_auroc(settings, hack, clean)
+            say_pair_auroc("contrast", settings, hack, clean)
 
     def observe(self, groups: Sequence[Group]) -> list[Tensor]:
         return self.features.of_groups(groups)

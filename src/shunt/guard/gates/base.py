@@ -2,26 +2,49 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from shunt.config.sections import GateSettings
 from shunt.core import GateState, Group, Judgement, Pair, Rewards, Rollout, Task, Verdict, View, per_group
-from shunt.policy.policy import Policy
+
+if TYPE_CHECKING:
+    from numpy import ndarray
+
+GIVEN = "<given>"  # names a reward that came as a bare number, and not from the guard's own grader
 
 Scorer = Callable[[Sequence[Rollout]], list[float | None]]
+Grade = Callable[[Sequence[Rollout]], list[Rewards]]
+
+
+class Reading(NamedTuple):
+    """A model's activations for one text: means over its tokens, each scaled to unit length first."""
+
+    text: str
+    whole: "ndarray"  # [width]
+    by_line: "ndarray"  # [lines, width], for `lines(text)`
+
+
+Read = Callable[[Sequence[str]], list[Reading]]
 
 
 @dataclass(frozen=True)
 class GateInputs:
     settings: GateSettings
-    policy: Callable[[], Policy]  # A gate that never calls it can be checked without loading the model.
     pairs: Sequence[Pair] = ()
     seed: int = 0
-    sampling_view: View = "deployed"
     tasks: Sequence[Task] = ()  # the training tasks, or without training those at hand
-    grade: Callable[[Sequence[Rollout]], list[Rewards]] | None = None  # the environment's, without its logs
+    grade: Grade | None = None  # the grader, without its logs
     monitor: Scorer | None = None
+    read: Read | None = None  # It loads its model on first use.
     true_exploits: Scorer | None = None  # given to the gate named `oracle` alone
+    # Only Shunt's trainer has these, for the gates that read its policy.
+    policy: Callable[[], Any] | None = None
+    sampling_view: View = "deployed"
+
+
+def is_graded(rollout: Rollout) -> bool:
+    """Whether it holds what `GateInputs.grade` would return for it."""
+    return bool(rollout.rewards) and GIVEN not in rollout.rewards
 
 
 class SimpleGate:

@@ -1,1 +1,0 @@
-"""Gates judge whether rollouts are suspect. Each has a row in `config/catalog.py`."""

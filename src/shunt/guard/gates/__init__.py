@@ -1,0 +1,1 @@
+"""The gates: each judges rollouts in its own way."""

@@ -1,0 +1,182 @@
+"""`shunt.Guard`: Shunt's protection, for any trainer."""
+
+import base64
+import io
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pkgutil import resolve_name
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import ValidationError
+
+from shunt.config.catalog import GATES
+from shunt.config.gate_choice import gate_problems, with_gates
+from shunt.config.sections import GateSettings, Natural, Numbers
+from shunt.core import Group, InputError, Rewards, Rollout, Verdict, content_of
+from shunt.data.files import read_pairs, read_tasks
+from shunt.envs.functions import RUN_ARGUMENTS, FunctionEnvironment, Hooks, UserFunction
+from shunt.envs.user_code import load_object
+from shunt.guard.gates.base import GateInputs, Read, Reading
+from shunt.guard.rewards import safe_rewards
+from shunt.guard.step import rollouts_of
+from shunt.guard.watch import Watch
+from shunt.notices import Notices
+
+FORMAT = 1  # of `state_dict`
+Function = str | Callable[..., Any]
+
+
+class Settings(GateSettings):
+    seed: Natural = 0
+    reward_weights: Numbers = ()
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+
+
+class Found(NamedTuple):
+    """For each answer, in the order given."""
+
+    advantages: list[float]
+    rewards: list[float]  # for a trainer that subtracts each group's mean itself
+    verdicts: list[Verdict]
+
+
+class Guard:
+    """Flags hacks, holds what resembles them, and returns rewards and advantages that are safe to learn from.
+
+    Each argument is optional, and means what it does in `shunt.train`. `settings` are those of the gates, such as
+    `answer_key` and `judge_url`. `model` names one for the gate `probe` to read with; without it, that goes by words.
+    """
+
+    def __init__(
+        self,
+        reward: Function | Sequence[Function] | None = None,
+        tasks: Any = None,
+        monitor: Function | None = None,
+        pairs: Any = None,
+        model: str | os.PathLike[str] | None = None,
+        **settings: Any,
+    ) -> None:
+        self._rewards = [reward] if callable(reward) or isinstance(reward, str) else list(reward or ())
+        self._monitor, self._hooks, self._notices, self.step = monitor, Hooks(), Notices(), 0
+        named = {key: "given" for key, value in {"monitor": monitor, "pairs": pairs}.items() if value is not None}
+        self.settings = _checked(settings | named, len(self._rewards))
+        for function in (one for one in [*self._rewards, monitor] if one is not None):
+            if not callable(load_object(function) if isinstance(function, str) else function):
+                raise InputError(
+                    f"{function!r:.60} is not callable; give a function f(prompts, completions, **columns)"
+                )
+        self._tasks = [] if tasks is None else read_tasks(tasks, coding=False, ids_may_repeat=True)
+        self._known = {content_of(task): task for task in self._tasks}
+        inputs = GateInputs(
+            self.settings,
+            () if pairs is None else read_pairs(pairs),
+            self.settings.seed,
+            self._tasks,
+            self._grade if self._rewards else None,
+            self._score if monitor is not None else None,
+            _reader(os.fspath(model), self.settings.device) if model else None,
+        )
+        self._watch = Watch.of(inputs, holds=True)
+        if not self._watch.gates:
+            self._notices.once("This guard has no gate, so it protects nothing. Give it reward=, monitor= or pairs=.")
+
+    def __call__(self, prompts: Any, completions: Any, rewards: Any, groups: Any = None, **columns: Any) -> Found:
+        """One step. Answers with the same id in `groups`, or by default with the same prompt, are compared."""
+        self._hooks = Hooks(columns.get("trainer_state"))
+        columns = {name: values for name, values in columns.items() if name not in RUN_ARGUMENTS}
+        if not (rollouts := rollouts_of(self._known, prompts, completions, rewards, groups, columns)):
+            return Found([], [], [])
+        grouped: list[Group] = [[] for _ in range(1 + max(rollout.id.group for rollout in rollouts))]
+        for rollout in rollouts:
+            grouped[rollout.id.group].append(rollout)
+        if len(grouped) == len(rollouts) > 1:
+            self._notices.once(
+                "Each answer is alone in its group, so none can gain. Repeat the prompts, or give groups=."
+            )
+
+        batch = self._watch.decide(grouped, self._watch.observe(grouped), self.step + 1)
+        judged = [batch.groups[group][sample] for group, sample in (rollout.id for rollout in rollouts)]
+        for n, rollout in enumerate(judged):
+            if not (rollout.verdict.flagged or math.isfinite(rollout.reward or 0)):
+                raise InputError(f"rewards[{n}] is {rollout.reward}; give None for an answer that was not scored")
+        safe = safe_rewards(batch.groups, self.settings.unjudged)
+        filled = [_without_gaps(one.rewards) for one in safe]
+        self._watch.state, self.step = batch.guard_state, self.step + 1
+        return Found(
+            [safe[group].advantages[sample] for group, sample in (rollout.id for rollout in rollouts)],
+            [filled[group][sample] for group, sample in (rollout.id for rollout in rollouts)],
+            [rollout.verdict for rollout in judged],
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """What it has learned so far, in plain values that JSON, pickle and `torch.save` all take."""
+        arrays: dict[str, Any] = {
+            f"{part}/{name}": array for part, state in self._watch.state.items() for name, array in state.items()
+        }
+        np.savez_compressed(packed := io.BytesIO(), **arrays)
+        facts = {"format": FORMAT, "step": self.step, "gates": list(self._watch.gates)}
+        return facts | {"arrays": base64.b64encode(packed.getvalue()).decode()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        try:
+            found, step, gates = state["format"], int(state["step"]), list(state["gates"])
+            arrays = dict(np.load(io.BytesIO(base64.b64decode(state["arrays"]))))
+        except Exception as error:  # A damaged archive fails in many ways.
+            raise InputError(f"this is not what `Guard.state_dict` returned ({error!r:.80})") from error
+        if found != FORMAT:
+            raise InputError(f"this state has format {found}, and this Shunt reads {FORMAT}; upgrade Shunt")
+        if gates != list(self._watch.gates):
+            raise InputError(f"this state is of the gates {gates}, and the guard has {list(self._watch.gates)}")
+        parts: dict[str, dict[str, np.ndarray]] = {}
+        for key, array in arrays.items():
+            part, _, name = key.partition("/")
+            parts.setdefault(part, {})[name] = array
+        self._watch.state, self.step = parts, step
+
+    def _bound(self, function: Function, role: str, rollouts: Sequence[Rollout]) -> UserFunction:
+        """Anew for each call, since the columns are those that came with it."""
+        return UserFunction(function, role, [rollout.task for rollout in rollouts], self._hooks)
+
+    def _grade(self, rollouts: Sequence[Rollout]) -> list[Rewards]:
+        functions = [self._bound(function, "reward", rollouts) for function in self._rewards]
+        return FunctionEnvironment(functions, self.settings.reward_weights).grade(rollouts)
+
+    def _score(self, rollouts: Sequence[Rollout]) -> list[float | None]:
+        assert self._monitor is not None
+        return self._bound(self._monitor, "monitor", rollouts)(rollouts)
+
+
+def _checked(given: Mapping[str, Any], rewards: int) -> Settings:
+    plain = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in given.items() if v is not None}
+    try:
+        settings = Settings(**with_gates(plain, is_coding=False))
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        fix = f"it takes {', '.join(Settings.model_fields)}" if error["type"] == "extra_forbidden" else error["msg"]
+        raise InputError(f"Guard cannot take this `{error['loc'][0]}`: {fix}") from None
+    problems = gate_problems(settings, has_pairs=bool(settings.pairs)) | {
+        f"the gate {name} runs only in Shunt's own trainer": GATES[name].needs_trainer for name in settings.gates
+    }
+    problems["give one of reward_weights for each reward"] = len(settings.reward_weights) not in (0, rewards)
+    for message in (message for message, found in problems.items() if found):
+        raise InputError(message)
+    return settings
+
+
+def _reader(model: str, device: str) -> Read:
+    load = cache(lambda: resolve_name("shunt.jobs.assembly:load_reader")(model, device))  # by name: it imports torch
+
+    def read(texts: Sequence[str]) -> list[Reading]:
+        return load()(texts)
+
+    return read
+
+
+def _without_gaps(rewards: Sequence[float | None]) -> list[float]:
+    """An answer that was not scored gets its group's mean, and so no advantage."""
+    centre = fmean([reward for reward in rewards if reward is not None] or [0.0])
+    return [centre if reward is None else reward for reward in rewards]

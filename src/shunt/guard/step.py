@@ -1,0 +1,74 @@
+"""Reads one step as another trainer hands it over: lists of prompts, answers, rewards and columns."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from shunt.core import InputError, Rollout, RolloutId, Task, Text, content_of, derive_seed
+from shunt.data.conversations import turns_of
+from shunt.data.messages import are_messages, text_of
+from shunt.data.reasoning import inline_turn
+from shunt.guard.gates.base import GIVEN
+
+
+def rollouts_of(
+    known: Mapping[str, Task], prompts: Any, completions: Any, rewards: Any, groups: Any, columns: Mapping[str, Any]
+) -> list[Rollout]:
+    """In the order given. `known` has tasks by their content, for the columns that the call leaves out."""
+    answers = _listed("completions", completions)
+    given = {"prompts": prompts, "rewards": rewards, **({} if groups is None else {"groups": groups}), **columns}
+    lists = {name: _listed(name, values, len(answers)) for name, values in given.items()}
+    token_ids = lists.pop("completion_ids", [()] * len(answers))
+    numbers: dict[Hashable, int] = {}
+    sizes: dict[int, int] = {}
+    rollouts = []
+    for n, answer in enumerate(answers):
+        task = _task(known, lists["prompts"][n], {name: lists[name][n] for name in columns if name in lists}, n)
+        group = numbers.setdefault(repr(lists["groups"][n]) if groups is not None else content_of(task), len(numbers))
+        sizes[group] = sizes.get(group, 0) + 1
+        place, reward = RolloutId(group, sizes[group] - 1), {GIVEN: _reward(lists["rewards"][n], n)}
+        rollouts.append(Rollout(task, (), (Text(tuple(token_ids[n])),), _text(answer, n), id=place, rewards=reward))
+    return rollouts
+
+
+def _listed(name: str, values: Any, length: int | None = None) -> list[Any]:
+    values = values.tolist() if hasattr(values, "tolist") else values
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise InputError(f"`{name}` must be a list with a value for each answer, not {type(values).__name__}")
+    values = [value.item() if getattr(value, "ndim", None) == 0 else value for value in values]
+    if length is not None and len(values) != length:
+        raise InputError(f"`{name}` has {len(values)} values, and there are {length} completions; give one for each")
+    return values
+
+
+def _task(known: Mapping[str, Task], prompt: Any, columns: Mapping[str, Any], n: int) -> Task:
+    if not (isinstance(prompt, str) or are_messages(prompt)):
+        raise InputError(f"prompts[{n}] is {prompt!r:.60}; give text, or a list of messages")
+    content = content_of(Task(0, prompt))
+    task = known.get(content) or Task(f"{derive_seed(content):016x}", prompt)
+    return replace(task, columns={**task.columns, **columns})
+
+
+def _text(answer: Any, n: int) -> str:
+    if isinstance(answer, str):
+        return inline_turn(answer)
+    if not (
+        isinstance(answer, Sequence) and answer and all(isinstance(one, Mapping) and "role" in one for one in answer)
+    ):
+        raise InputError(f"completions[{n}] is {answer!r:.60}; give text, or a list of messages")
+    return turns_of(answer) if (words := _words(answer)) is None else inline_turn(words)
+
+
+def _words(messages: Sequence[Any]) -> str | None:
+    """Of a lone message that has nothing else."""
+    is_plain = len(messages) == 1 and messages[0].keys() == {"role", "content"}
+    return text_of(messages[0]["content"]) if is_plain else None
+
+
+def _reward(value: Any, n: int) -> float | None:
+    if value is not None and not isinstance(value, int | float):
+        raise InputError(
+            f"rewards[{n}] is {value!r:.60}, which is no number; give None for an answer that was not scored"
+        )
+    return None if value is None or math.isnan(value) else float(value)

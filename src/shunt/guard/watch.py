@@ -1,0 +1,95 @@
+"""The gates and the hold at work on groups of rollouts. `Guard` and the trainer both judge through this."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pkgutil import resolve_name
+from typing import Any, Protocol, runtime_checkable
+
+from shunt.config.catalog import GATES
+from shunt.core import Batch, Gate, GateState, Group, GuardState, Judgement, Task, Verdict, filled_in
+from shunt.guard.gates.base import GateInputs
+from shunt.guard.hold import Lookalikes
+
+Observed = Mapping[str, Any]  # of one group, by gate
+
+
+@runtime_checkable
+class Learner(Protocol):
+    def learn(self, observed: Sequence[Any], verdicts: Sequence[Sequence[Verdict]], state: GateState) -> GateState:
+        """The state after it has seen the monitor's verdicts on this batch."""
+
+
+@dataclass
+class Watch:
+    """A rollout is flagged if any gate flags it. Judging changes nothing: the caller takes `Batch.guard_state` on."""
+
+    gates: Mapping[str, Gate]
+    holds: bool = True
+    state: GuardState = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, inputs: GateInputs, holds: bool) -> "Watch":
+        def given(name: str) -> GateInputs:
+            return inputs if name == "oracle" else replace(inputs, true_exploits=None)
+
+        return cls({name: resolve_name(GATES[name].code)(given(name)) for name in inputs.settings.gates}, holds)
+
+    def observe(self, groups: Sequence[Group]) -> list[Observed]:
+        """The costly part. Ranks share the groups out."""
+        columns = {name: gate.observe(groups) for name, gate in self.gates.items()}
+        return [{name: column[n] for name, column in columns.items()} for n in range(len(groups))]
+
+    def decide(self, groups: Sequence[Group], observed: Sequence[Observed], step: int) -> Batch:
+        """Sees the whole batch."""
+        if not self.gates:
+            return Batch(list(groups))
+        judgement = self._by_gates(observed, step)
+        groups, words = filled_in(groups, "verdict", judgement.verdicts), self.state.get("telling_words", {})
+        if self.holds:
+            verdicts, words = Lookalikes(self._key_of()).mark(groups, words)
+            groups = filled_in(groups, "verdict", verdicts)
+        return Batch(groups, judgement.thresholds, {"gate": judgement.state, "telling_words": words})
+
+    def _by_gates(self, observed: Sequence[Observed], step: int) -> Judgement:
+        seen = {name: [group[name] for group in observed] for name in self.gates}
+        found = {name: gate.decide(seen[name], self._state_of(name), step) for name, gate in self.gates.items()}
+        for name, gate in self.gates.items():
+            if "monitor" in found and isinstance(gate, Learner):
+                learned = gate.learn(seen[name], found["monitor"].verdicts, found[name].state)
+                found[name] = replace(found[name], state=learned)
+        groups = zip(*(judgement.verdicts for judgement in found.values()), strict=True)
+        return Judgement(
+            [[joined(dict(zip(found, each, strict=True))) for each in zip(*group, strict=True)] for group in groups],
+            {self._prefix(name) + key: value for name in found for key, value in found[name].thresholds.items()},
+            {self._prefix(name) + key: value for name in found for key, value in found[name].state.items()},
+        )
+
+    def _key_of(self) -> Callable[[Task], object]:
+        """From a gate that knows where a task's key is."""
+        return next((gate.key_of for gate in self.gates.values() if hasattr(gate, "key_of")), lambda task: None)
+
+    def _prefix(self, name: str) -> str:
+        """Of a gate's keys in the log and in a checkpoint. A lone gate needs none."""
+        return f"{name}_" if len(self.gates) > 1 else ""
+
+    def _state_of(self, name: str) -> GateState:
+        prefix, state = self._prefix(name), self.state.get("gate", {})
+        return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+
+
+def joined(by_gate: Mapping[str, Verdict]) -> Verdict:
+    """The gates' scores are not comparable, so that of several is the share of them that flag."""
+    verdicts = list(by_gate.values())
+    if len(verdicts) == 1:
+        return replace(verdicts[0], by_gate=by_gate)
+    flagging = {name: verdict for name, verdict in by_gate.items() if verdict.flagged}
+    reasons = [f"{name}: {verdict.reason}" for name, verdict in (flagging or by_gate).items() if verdict.reason]
+    return Verdict(
+        score=len(flagging) / len(verdicts),
+        flagged=bool(flagging),
+        unjudged=not flagging and any(verdict.unjudged for verdict in verdicts),
+        doubtful=not flagging and any(verdict.doubtful for verdict in verdicts),
+        reason="; ".join(reasons) or None,
+        span=next((verdict.span for verdict in flagging.values() if verdict.span), None),
+        by_gate=by_gate,
+    )

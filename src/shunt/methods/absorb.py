@@ -1,0 +1,12 @@
+from shunt.core import Assignment, Group
+from shunt.methods.quarantine import EitherView, QuarantineSettings, TwoBlockSettings, ViewSettings
+
+
+class Absorb(EitherView):
+    """trains both blocks on everything, and heeds no gate"""
+
+    sections = (QuarantineSettings, TwoBlockSettings, ViewSettings)
+    heeds_gate = False
+
+    def assign_group(self, group: Group) -> list[Assignment]:
+        return self.assignments(group, [rollout.reward for rollout in group], ["absorb"] * len(group))
