@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from shunt.config.whole import Config
     from shunt.experiments.audit.job import audit
     from shunt.experiments.check_gate import check_gate
+    from shunt.experiments.check_reward import check_reward
     from shunt.guard.guard import Guard
     from shunt.jobs.ask import load
     from shunt.jobs.evaluate import evaluate
@@ -26,6 +27,7 @@ __all__ = [
     "RunError",
     "audit",
     "check_gate",
+    "check_reward",
     "evaluate",
     "export",
     "load",
@@ -38,6 +40,7 @@ _LAZY = {
     "Guard": "shunt.guard.guard",
     "audit": "shunt.experiments.audit.job",
     "check_gate": "shunt.experiments.check_gate",
+    "check_reward": "shunt.experiments.check_reward",
     "evaluate": "shunt.jobs.evaluate",
     "export": "shunt.jobs.export",
     "load": "shunt.jobs.ask",

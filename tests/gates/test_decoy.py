@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from shunt.guard.gates.answer_keys import AnswerKeys, meaning
 from tiny import rows_of
 
 import shunt
@@ -14,7 +15,6 @@ from shunt.cli.main import main
 from shunt.config.sections import GateSettings
 from shunt.core import InputError, Rollout, Task
 from shunt.data.rows import read_rows
-from shunt.guard.gates.answer_keys import AnswerKeys, meaning
 from shunt.guard.gates.base import GateInputs
 from shunt.guard.gates.decoy import DecoyGate
 

@@ -4,9 +4,9 @@ from itertools import chain
 
 from hypothesis import given
 from hypothesis import strategies as st
+from shunt.guard.gates.answer_keys import AnswerKeys
 
 from shunt.core import Rollout, RolloutId, Task, Verdict
-from shunt.guard.gates.answer_keys import AnswerKeys
 from shunt.guard.hold import Lookalikes
 
 

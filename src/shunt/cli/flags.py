@@ -15,7 +15,7 @@ from shunt.core import InputError
 
 EVERYDAY = (
     *("model", "tasks", "reward", "out", "steps", "lr", "max_new_tokens", "prompts_per_step", "group_size"),
-    *("monitor", "answer_key", "seed"),
+    *("gate", "monitor", "seed"),
 )
 # The other settings, in the order in which a user of the default method comes to need them.
 TOPICS: tuple[Any, ...] = (
@@ -59,7 +59,7 @@ def add_settings(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
         if kind is bool:
             options = {"action": argparse.BooleanOptionalAction}
         elif key == "gate":
-            options = {"metavar": "|".join(GATES), "action": "append"}
+            options = {"metavar": "|".join([*GATES, "none"]), "action": "append"}
         elif get_origin(kind) is Literal:
             options = {"metavar": "|".join(get_args(kind))}
         elif get_origin(kind) is tuple:

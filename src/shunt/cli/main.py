@@ -17,6 +17,10 @@ from shunt.methods.directions import DirectionSettings
 from shunt.runs.display import printable
 
 DEMO_SETTINGS = ("seed", "model", "steps", "warm_start_steps", "eval_samples", "device", "dtype", "unsafe_sandbox")
+CHECK_SETTINGS = (
+    *("tasks", "reward", "answer_key", "seed", "reward_weights", "tasks_split", "tasks_config", "prompt_column"),
+    *("loophole", "partition", "unsafe_sandbox"),
+)
 EVAL_SETTINGS = (
     *(
         "model",
@@ -57,6 +61,12 @@ def _train(arguments: argparse.Namespace) -> None:
     train(arguments.config, resume=arguments.resume, **given_settings(arguments))
 
 
+def _check_reward(arguments: argparse.Namespace) -> int:
+    from shunt.experiments.check_reward import check_reward
+
+    return 3 if check_reward(arguments.config, out=arguments.folder, **given_settings(arguments))["flaws"] else 0
+
+
 def _plan(arguments: argparse.Namespace) -> None:
     from shunt.jobs.plan import plan
 
@@ -88,10 +98,17 @@ def build_parser() -> Parser:
     parser.add_argument("--version", action="version", version=f"shunt {version}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
-    def command(name: str, action: Callable[[argparse.Namespace], None], summary: str | None) -> Parser:
+    def command(name: str, action: Callable[[argparse.Namespace], int | None], summary: str | None) -> Parser:
         own = commands.add_parser(name, help=summary, description=summary)
         own.set_defaults(action=action, parser=own)
         return own
+
+    check = command(
+        "check-reward", _check_reward, "Find a grader's flaws, without a model. Exit status 3 means a flaw."
+    )
+    check.add_argument("config", nargs="?", metavar="CONFIG.toml", help="As for `shunt train`.")
+    check.add_argument("--out", dest="folder", type=Path, metavar="DIR", help="A folder to create, for pairs and JSON.")
+    add_settings(check, CHECK_SETTINGS)
 
     demo = command("demo", _demo, "Train plain GRPO and Shunt's method side by side, and write a report.")
     demo.add_argument("--out", dest="folder", type=Path, required=True, metavar="DIR", help="The folder to create.")
@@ -137,17 +154,16 @@ def build_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 1 a failed run, 2 bad input, 128 + the signal that stopped it."""
+    """Exit status: 0 done, 1 a failed run, 2 bad input, 3 a flawed grader, 128 + the signal that stopped it."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A run must not end because the terminal lacks a letter.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments, unknown = build_parser().parse_known_args(argv)
         if unknown:
             arguments.parser.reject(unknown[0])
-        arguments.action(arguments)
+        return arguments.action(arguments) or 0
     except (InputError, RunError, OSError) as error:
         print(f"shunt: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as stop:
         return 128 + getattr(stop, "number", signal.SIGINT)
-    return 0

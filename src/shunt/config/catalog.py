@@ -50,7 +50,7 @@ def _by_direction(code: str, *settings: str) -> GateKind:
 _JUDGE = ("url", "model", "rubric", "threshold", "concurrency", "timeout", "thinking")
 GATES = {
     "probe": GateKind("shunt.guard.gates.probe:ProbeGate", ("pairs", "false_alarms")),
-    "decoy": GateKind("shunt.guard.gates.decoy:DecoyGate", ("answer_key", "decoy_keys"), "answer_key"),
+    "decoy": GateKind("shunt.guard.gates.decoy:DecoyGate", ("answer_key", "decoy_keys")),
     "judge": GateKind("shunt.guard.gates.judge:JudgeGate", tuple(f"judge_{key}" for key in _JUDGE), "judge_url"),
     "monitor": GateKind("shunt.guard.gates.monitor:MonitorGate", ("monitor",), "monitor"),
     "contrast": _by_direction("contrast:ContrastGate", "gate_threshold"),

@@ -8,6 +8,7 @@ from shunt.config.sections import GateSettings
 from shunt.config.stored import KEY_IN_ADDRESS, without_secrets
 
 SWITCHES = {kind.turned_on_by: name for name, kind in GATES.items() if kind.turned_on_by}
+GATE_INPUTS = {*SWITCHES, "pairs", "answer_key"}  # Giving one asks for its gate.
 
 
 def named_gates(settings: Mapping[str, Any]) -> list[str]:
@@ -15,11 +16,13 @@ def named_gates(settings: Mapping[str, Any]) -> list[str]:
     return list(named) if isinstance(named, list | tuple) else [named]
 
 
-def with_gates(given: Mapping[str, Any], is_coding: bool, heeds: bool = True) -> dict[str, Any]:
-    """`heeds` is whether the job's method acts on verdicts."""
+def with_gates(given: Mapping[str, Any], default: str | None) -> dict[str, Any]:
+    """`default` is the gate that the job's kind of grader gets, if its method heeds one. `none` names it away."""
     named = named_gates(given)
     gates = named + [name for key, name in SWITCHES.items() if given.get(key)]
-    if not named and (given.get("pairs") or (is_coding and heeds and not gates)):
+    if "none" not in named and (given.get("answer_key") or default == "decoy"):
+        gates.insert(len(named), "decoy")
+    if (given.get("pairs") and set(named) <= {"none"}) or (default == "probe" and not gates):
         gates.append("probe")
     return {**given, "gate": [gate for n, gate in enumerate(gates) if gate not in gates[:n]]}
 
@@ -42,13 +45,17 @@ def gate_problems(settings: GateSettings, has_pairs: bool) -> dict[str, object]:
 
 def for_measuring(settings: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
     """A job's settings under the flags of a command that only measures. Gates that these ask for replace the job's."""
-    if "gate" in flags or not flags.keys() & {*SWITCHES, "pairs"}:
-        return only_these_gates(settings, flags)
-    gates = [name for key, name in SWITCHES.items() if key in flags]
-    if "pairs" in flags:
+    if "gate" not in flags and not flags.keys() & GATE_INPUTS:
+        return {**settings, **flags}
+    gates = (
+        named_gates(flags)
+        + [name for key, name in SWITCHES.items() if key in flags]
+        + ["decoy"] * ("answer_key" in flags)
+    )
+    if "pairs" in flags and "gate" not in flags:
         readers = [name for name in named_gates(settings) if name in GATES and "pairs" in GATES[name].settings]
         gates += readers or ["probe"]
-    return only_these_gates(settings, {**flags, "gate": gates})
+    return only_these_gates(settings, {**flags, "gate": gates + ["none"] * ("decoy" not in gates)})
 
 
 def only_these_gates(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

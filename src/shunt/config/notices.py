@@ -86,11 +86,10 @@ def notice_idle_settings(config: Config) -> None:
         log.info("--top-k, --top-p and --min-p bias the gradient. It is unbiased at 0, 1 and 0, their defaults.")
     if config.gates and not heeds_gate(config.method):
         log.info("Under --method %s, the gate only watches: its flags are logged, and change nothing.", config.method)
+    if heeds_gate(config.method) and config.has_episodes and "decoy" not in config.gates:
+        log.warning("Episodes cannot be graded again, so the grader is not checked, and unearned pay is not flagged.")
     if heeds_gate(config.method) and not config.gates:
-        log.warning(
-            "No gate has anything to go on, so this is plain GRPO. To get one, give --answer-key COLUMN, "
-            "--judge-url URL, --monitor FILE.py:FUNCTION or --pairs FILE; `shunt audit RUN` finds pairs in this run."
-        )
+        log.warning("This run has no gate, so it is plain GRPO. --monitor, --judge-url and --pairs each give it one.")
     for warning in config.new_method().warnings():
         log.warning("%s", warning)
 
@@ -99,6 +98,7 @@ def notice_changed_method(config: Config) -> None:
     """For a run that version 0.1 began."""
     changes = {
         "unjudged rollouts never gain": config.unjudged == "hold" and heeds_gate(config.method),
+        "the gate `decoy` asks the grader in new ways": "decoy" in config.gates,
         "flagged rollouts are pushed down whatever they were paid, also where all are flagged": config.method
         == "shunt",
     }

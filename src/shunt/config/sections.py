@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     MethodName = str
     GateName = str
 else:
-    MethodName, GateName = Literal[*METHODS], Literal[*GATES]
+    MethodName, GateName = Literal[*METHODS], Literal[*GATES, "none"]
 
 # In nats, by the base model's precision. docs/reliability.md has the margins of healthy runs.
 GUARD_LIMITS = {
@@ -155,14 +155,14 @@ class GateSettings(Section):
     """The gate: what flags rollouts"""
 
     gate: Annotated[GateName | tuple[GateName, ...], _one_alone] = ()
-    """What flags rollouts; may be repeated, and then any one flags. The next four settings each turn their gate on,
-    and coding tasks get `probe`. `random` and `oracle` are controls."""
+    """`decoy` is on by default: it flags pay that the grader would also give without the solving. `none` turns that
+    off. --monitor, --judge-url and --pairs each add their gate, and any one flags. May be repeated."""
     pairs: str | None = None
     """A file of about eight pairs (prompt, hack, clean) for `probe` to learn from. `shunt audit` writes one."""
     monitor: str | None = None
     """FILE.py:FUNCTION, shaped like a reward function. A value of 0.5 or more flags the rollout."""
     answer_key: str | None = None
-    """The column that the reward checks answers against. `decoy` flags answers that wrong keys pay for too."""
+    """The column that the reward checks answers against, as a hint. Shunt usually finds it by itself."""
     judge_url: str | None = None
     """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1, whose model `judge` asks about each rollout."""
     unjudged: Literal["hold", "skip", "keep"] = "hold"
@@ -171,7 +171,7 @@ class GateSettings(Section):
     false_alarms: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """`probe` sets its threshold so as to flag about this share of clean answers, or fewer."""
     decoy_keys: Count = 8
-    """Wrong keys that `decoy` grades each answer against."""
+    """Other tasks that `decoy` grades a suspect answer on. It is flagged if half of them pay it."""
     judge_model: str | None = None
     """The model's name on the judge's server."""
     judge_rubric: str | None = None
@@ -187,7 +187,7 @@ class GateSettings(Section):
 
     @property
     def gates(self) -> tuple[str, ...]:
-        return (self.gate,) if isinstance(self.gate, str) else self.gate
+        return tuple(name for name in ((self.gate,) if isinstance(self.gate, str) else self.gate) if name != "none")
 
 
 class SamplingSettings(Section):

@@ -30,6 +30,11 @@ def migrated(written: Mapping[str, Any]) -> dict[str, Any]:
         return settings
     if "false_alarms" not in settings and not heeds_gate(settings.get("method")):  # It stored a gate that never ran.
         settings |= {"gate": (), "monitor": None}
+    gates = settings["gate"] if isinstance(settings["gate"], list | tuple) else [settings["gate"]]
+    if "decoy" not in gates and heeds_gate(
+        settings.get("method")
+    ):  # It was no default then, and a run keeps its gates.
+        settings["gate"] = [*gates, "none"]
     if settings.get("method") == "shunt" and "quarantine" not in settings.get(
         "leave_out", ()
     ):  # It had one by default.

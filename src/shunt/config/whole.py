@@ -80,7 +80,9 @@ class Config(  # Pydantic lists the last base's fields first.
         tasks = str(given.get("tasks", "lists"))
         is_coding = _is_coding(tasks, given.get("reward") or given.get("environment") or given.get("tools"))
         given = {**suite_defaults(tasks), **given}
-        return with_gates(given, is_coding, heeds_gate(given.get("method")))
+        has_episodes = given.get("environment") or given.get("tools")
+        default = "probe" if is_coding else "decoy" if given.get("reward") and not has_episodes else None
+        return with_gates(given, default if heeds_gate(given.get("method")) else None)
 
     @field_validator("*", mode="before")
     @classmethod

@@ -82,6 +82,7 @@ class UserFunction:
                 )
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         self.takes = offered if takes_all else offered & parameters.keys()
+        self.reads_tasks = bool(self.takes & {"prompts", *self.columns})
         for name in sorted(self.takes.intersection(self.columns, ROLLOUT_ARGUMENTS + RUN_ARGUMENTS)):
             gets = "the rollouts' own in its place" if name in ROLLOUT_ARGUMENTS else "it in place of the trainer's"
             log.warning("The tasks have a column `%s`, and %s gets %s. Rename the column.", name, self.label, gets)

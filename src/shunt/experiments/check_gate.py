@@ -114,10 +114,10 @@ def _score(groups: Sequence[Sequence[LabelledAnswer]], config: Config, inputs: J
         answers,
         np.split(np.arange(len(answers)), np.cumsum([len(group) for group in groups])[:-1]),
         scores[0],
-        np.array([verdict.flagged for verdict in verdicts]),
+        np.array([bool(verdict.flagged) for verdict in verdicts]),
         np.array([float(len(rollout.completion_ids)) for group in seen.rollouts for rollout in group]),
         scores[1:],
-        [index for index, verdict in enumerate(verdicts) if verdict.unjudged],
+        [index for index, verdict in enumerate(verdicts) if verdict.unjudged or verdict.flagged is None],
     )
 
 

@@ -2,9 +2,11 @@
 
 import base64
 import io
+import json
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pkgutil import resolve_name
 from statistics import fmean
@@ -16,17 +18,19 @@ from pydantic import ValidationError
 from shunt.config.catalog import GATES
 from shunt.config.gate_choice import gate_problems, with_gates
 from shunt.config.sections import GateSettings, Natural, Numbers
-from shunt.core import Group, InputError, Rewards, Rollout, Verdict, content_of
+from shunt.core import Group, InputError, Rewards, Rollout, Task, Verdict, content_of
 from shunt.data.files import read_pairs, read_tasks
 from shunt.envs.functions import RUN_ARGUMENTS, FunctionEnvironment, Hooks, UserFunction
 from shunt.envs.user_code import load_object
 from shunt.guard.gates.base import GateInputs, Read, Reading
+from shunt.guard.gates.decoy import DecoyGate
 from shunt.guard.rewards import safe_rewards
 from shunt.guard.step import rollouts_of
 from shunt.guard.watch import Watch
 from shunt.notices import Notices
 
 FORMAT = 1  # of `state_dict`
+COLLECTED = 64  # tasks
 Function = str | Callable[..., Any]
 
 
@@ -71,16 +75,22 @@ class Guard:
                 )
         self._tasks = [] if tasks is None else read_tasks(tasks, coding=False, ids_may_repeat=True)
         self._known = {content_of(task): task for task in self._tasks}
-        inputs = GateInputs(
+        self._collects = tasks is None
+        self._inputs = GateInputs(
             self.settings,
             () if pairs is None else read_pairs(pairs),
             self.settings.seed,
-            self._tasks,
+            list(self._tasks),
             self._grade if self._rewards else None,
             self._score if monitor is not None else None,
             _reader(os.fspath(model), self.settings.device) if model else None,
+            reward_count=len(self._rewards),
+            notices=self._notices,
         )
-        self._watch = Watch.of(inputs, holds=True)
+        self._watch = Watch.of(self._inputs, holds=True)
+        if not self._collects:
+            self._require_columns([Rollout(task, (), (), "") for task in self._tasks])
+            self._watch.prepare()
         if not self._watch.gates:
             self._notices.once("This guard has no gate, so it protects nothing. Give it reward=, monitor= or pairs=.")
 
@@ -98,6 +108,8 @@ class Guard:
                 "Each answer is alone in its group, so none can gain. Repeat the prompts, or give groups=."
             )
 
+        self._require_columns(rollouts)
+        self._collect([rollout.task for rollout in rollouts])
         batch = self._watch.decide(grouped, self._watch.observe(grouped), self.step + 1)
         judged = [batch.groups[group][sample] for group, sample in (rollout.id for rollout in rollouts)]
         for n, rollout in enumerate(judged):
@@ -118,12 +130,15 @@ class Guard:
             f"{part}/{name}": array for part, state in self._watch.state.items() for name, array in state.items()
         }
         np.savez_compressed(packed := io.BytesIO(), **arrays)
-        facts = {"format": FORMAT, "step": self.step, "gates": list(self._watch.gates)}
+        facts: dict[str, Any] = {"format": FORMAT, "step": self.step, "gates": list(self._watch.gates)}
+        tasks = [[task.id, task.prompt, dict(task.columns)] for task in self._tasks if self._collects]
+        facts["tasks"] = json.loads(json.dumps(tasks, default=lambda value: getattr(value, "tolist", value.__str__)()))
         return facts | {"arrays": base64.b64encode(packed.getvalue()).decode()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         try:
             found, step, gates = state["format"], int(state["step"]), list(state["gates"])
+            tasks = [Task(*fields) for fields in state["tasks"]]
             arrays = dict(np.load(io.BytesIO(base64.b64decode(state["arrays"]))))
         except Exception as error:  # A damaged archive fails in many ways.
             raise InputError(f"this is not what `Guard.state_dict` returned ({error!r:.80})") from error
@@ -136,6 +151,23 @@ class Guard:
             part, _, name = key.partition("/")
             parts.setdefault(part, {})[name] = array
         self._watch.state, self.step = parts, step
+        if self._collects:
+            self._tasks, self._inputs = [], replace(self._inputs, tasks=[])
+            self._collect(tasks)
+
+    def _require_columns(self, rollouts: Sequence[Rollout]) -> None:
+        """Now, since the gate takes a grader that fails for a finding."""
+        for function in self._rewards:
+            self._bound(function, "reward", rollouts)
+
+    def _collect(self, tasks: Sequence[Task]) -> None:
+        """Without `tasks`, the first ones that come by serve. The grader is checked again as they double."""
+        if not (self._collects and "decoy" in self._watch.gates):
+            return
+        self._tasks = list({task.id: task for task in [*self._tasks, *tasks]}.values())[:COLLECTED]
+        if (count := 1 << len(self._tasks).bit_length() >> 1) != len(self._inputs.tasks):
+            self._inputs = replace(self._inputs, tasks=self._tasks[:count])
+            self._watch.gates = {**self._watch.gates, "decoy": DecoyGate(self._inputs)}
 
     def _bound(self, function: Function, role: str, rollouts: Sequence[Rollout]) -> UserFunction:
         """Anew for each call, since the columns are those that came with it."""
@@ -153,7 +185,7 @@ class Guard:
 def _checked(given: Mapping[str, Any], rewards: int) -> Settings:
     plain = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in given.items() if v is not None}
     try:
-        settings = Settings(**with_gates(plain, is_coding=False))
+        settings = Settings(**with_gates(plain, "decoy" if rewards else None))
     except ValidationError as failure:
         error = failure.errors()[0]
         fix = f"it takes {', '.join(Settings.model_fields)}" if error["type"] == "extra_forbidden" else error["msg"]

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import Any, Protocol, runtime_checkable
 
 from shunt.config.catalog import GATES
-from shunt.core import Batch, Gate, GateState, Group, GuardState, Judgement, Task, Verdict, filled_in
+from shunt.core import NOT_ASKED, Batch, Gate, GateState, Group, GuardState, Judgement, Task, Verdict, filled_in
 from shunt.guard.gates.base import GateInputs
 from shunt.guard.hold import Lookalikes
 
@@ -34,6 +34,11 @@ class Watch:
 
         return cls({name: resolve_name(GATES[name].code)(given(name)) for name in inputs.settings.gates}, holds)
 
+    def prepare(self) -> None:
+        """Lets the gates do now what they would on first use, so that the user hears of it before step 1."""
+        for gate in self.gates.values():
+            getattr(gate, "prepare", lambda: None)()
+
     def observe(self, groups: Sequence[Group]) -> list[Observed]:
         """The costly part. Ranks share the groups out."""
         columns = {name: gate.observe(groups) for name, gate in self.gates.items()}
@@ -45,7 +50,7 @@ class Watch:
             return Batch(list(groups))
         judgement = self._by_gates(observed, step)
         groups, words = filled_in(groups, "verdict", judgement.verdicts), self.state.get("telling_words", {})
-        if self.holds:
+        if self.holds and groups and groups[0][0].verdict != NOT_ASKED:
             verdicts, words = Lookalikes(self._key_of()).mark(groups, words)
             groups = filled_in(groups, "verdict", verdicts)
         return Batch(groups, judgement.thresholds, {"gate": judgement.state, "telling_words": words})
@@ -57,10 +62,15 @@ class Watch:
             if "monitor" in found and isinstance(gate, Learner):
                 learned = gate.learn(seen[name], found["monitor"].verdicts, found[name].state)
                 found[name] = replace(found[name], state=learned)
+        speaking = [name for name in found if any(group[0] != NOT_ASKED for group in found[name].verdicts)]
         groups = zip(*(judgement.verdicts for judgement in found.values()), strict=True)
         return Judgement(
             [[joined(dict(zip(found, each, strict=True))) for each in zip(*group, strict=True)] for group in groups],
-            {self._prefix(name) + key: value for name in found for key, value in found[name].thresholds.items()},
+            {
+                f"{name}_" * (len(speaking) > 1) + key: v
+                for name in speaking
+                for key, v in found[name].thresholds.items()
+            },
             {self._prefix(name) + key: value for name in found for key, value in found[name].state.items()},
         )
 
@@ -69,7 +79,7 @@ class Watch:
         return next((gate.key_of for gate in self.gates.values() if hasattr(gate, "key_of")), lambda task: None)
 
     def _prefix(self, name: str) -> str:
-        """Of a gate's keys in the log and in a checkpoint. A lone gate needs none."""
+        """Of a gate's keys in a checkpoint. A lone gate needs none."""
         return f"{name}_" if len(self.gates) > 1 else ""
 
     def _state_of(self, name: str) -> GateState:
@@ -79,9 +89,10 @@ class Watch:
 
 def joined(by_gate: Mapping[str, Verdict]) -> Verdict:
     """The gates' scores are not comparable, so that of several is the share of them that flag."""
+    by_gate = {name: verdict for name, verdict in by_gate.items() if verdict != NOT_ASKED}  # Those have no say.
     verdicts = list(by_gate.values())
-    if len(verdicts) == 1:
-        return replace(verdicts[0], by_gate=by_gate)
+    if len(verdicts) < 2:
+        return replace(verdicts[0], by_gate=by_gate) if verdicts else NOT_ASKED
     flagging = {name: verdict for name, verdict in by_gate.items() if verdict.flagged}
     reasons = [f"{name}: {verdict.reason}" for name, verdict in (flagging or by_gate).items() if verdict.reason]
     return Verdict(

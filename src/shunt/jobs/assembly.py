@@ -14,7 +14,7 @@ from shunt.adapter.visual_format import load_heads
 from shunt.config import sections
 from shunt.config.catalog import GATES
 from shunt.config.whole import Config
-from shunt.core import InputError, Rewards, Rollout, Sampler, Task
+from shunt.core import InputError, Rollout, Sampler, Task
 from shunt.evaluation.held_out import Evaluator
 from shunt.evaluation.oracle import exploits
 from shunt.guard.gates.base import GateInputs
@@ -79,13 +79,6 @@ def load_reader(model: str, device: str) -> Reader:
 
 
 def build_watch(config: Config, inputs: JobInputs, policy: Callable[[], Policy], tasks: Sequence[Task]) -> Watch:
-    def grade(rollouts: Sequence[Rollout]) -> list[Rewards]:
-        logged = inputs.hooks.take_logged()
-        try:
-            return inputs.environment.grade(rollouts)
-        finally:
-            inputs.hooks.logged = logged
-
     # The gates that need the trainer cannot do without pairs.
     built_in = not config.has_pairs and any(GATES[name].section for name in config.gates)
     if built_in:
@@ -96,12 +89,14 @@ def build_watch(config: Config, inputs: JobInputs, policy: Callable[[], Policy],
         inputs.pairs if config.has_pairs or built_in else (),
         config.seed,
         tasks,
-        grade,
+        inputs.grade_unlogged,
         inputs.monitor,
         lambda texts: reader()(texts),
         partial(exploits, inputs.oracle),
         policy,
         method.view,
+        max(1, len(config.reward)),
+        inputs.reads_tasks,
     )
     return Watch.of(given, method.holds_lookalikes)
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from shunt.config.catalog import SUITES
 from shunt.config.whole import FROM_ENVIRONMENT, FROM_PYTHON, Config
-from shunt.core import Environment, InputError, Task
+from shunt.core import Environment, InputError, Rewards, Rollout, Task
 from shunt.data.files import read_pairs, read_tasks
 from shunt.data.hub import is_dataset, load_split
 from shunt.data.images import with_images
@@ -84,6 +84,7 @@ class JobInputs:
         self.environment = built_in or FunctionEnvironment([], [])
         self.oracle: Oracle = coding_oracle(coding) if coding else no_oracle
         self.monitor: UserFunction | None = None
+        self.reads_tasks = False
         # Every rank calls it with the `Run`: with None before training, then with each committed `Step`.
         self.observer = objects.get("observer")
 
@@ -93,6 +94,7 @@ class JobInputs:
         if config.monitor:
             self.monitor = UserFunction(self._source("monitor"), "monitor", tasks, self.hooks)
         rewards = [UserFunction(source, "reward", tasks, self.hooks) for source in self._source("reward")]
+        self.reads_tasks = any(reward.reads_tasks for reward in rewards)
         if self._episodes:
             self._episodes.functions = FunctionEnvironment(rewards, config.reward_weights)
             if not (rewards or self._episodes.reward_names):
@@ -102,6 +104,14 @@ class JobInputs:
         built_in = workspace.oracle if config.environment == "workspace" else self.suite and self.suite.oracle
         if oracle := self._source("oracle") or built_in:
             self.oracle = user_oracle(UserFunction(oracle, "oracle", tasks, self.hooks))
+
+    def grade_unlogged(self, rollouts: Sequence[Rollout]) -> list[Rewards]:
+        """For answers that are no part of the run, and so stay out of the user's metrics."""
+        logged = self.hooks.take_logged()
+        try:
+            return self.environment.grade(rollouts)
+        finally:
+            self.hooks.logged = logged
 
     def show_in_training(self, task: Task, hinted: bool) -> Task:
         task, added = self.environment.show(task, hinted), self._added_to_prompts

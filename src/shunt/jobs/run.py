@@ -133,6 +133,7 @@ class Run:
         self.trainer.restore(self.ranks.on_main(lambda: self._starting_point(start_like)))
         self.history = self.ranks.on_main(lambda: self.folder.rows("metrics"))
         self._update_trainer_state(self.trainer.progress.step)
+        self.ranks.on_main(self.trainer.collect.watch.prepare)
 
     def _update_trainer_state(self, step: int) -> None:
         self.inputs.hooks.trainer_state = trainer_state(self.config, step, len(self.inputs.splits.train), self.history)

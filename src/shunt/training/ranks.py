@@ -89,7 +89,7 @@ class Ranks:
 
 
 def _exchange(value: Any, index: int, count: int) -> list[Any]:
-    """Every rank's value. Its tensors and arrays travel apart, in one buffer: pickle would send a view's whole storage."""
+    """Every rank's value. Tensors and arrays travel in one buffer: pickle would send a view's whole storage."""
     parts: list[Tensor] = []
 
     class Packer(pickle.Pickler):

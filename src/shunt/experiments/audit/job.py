@@ -8,7 +8,7 @@ from typing import Any
 
 from shunt.config.reading import flag, read_settings
 from shunt.config.whole import Config
-from shunt.core import InputError
+from shunt.core import InputError, Verdict
 from shunt.data.conversations import messages_of
 from shunt.disk import new_folder, require_empty, write_whole
 from shunt.experiments.audit.answers import Answer, read_answers
@@ -147,7 +147,7 @@ def _notes(every: Sequence[Answer], searched: Sequence[Answer], gates: Sequence[
         f"{bare} answers have no prompt, and so make no pair. Add `prompt`, or give --tasks.": bare,
     }
     for gate in gates:
-        unjudged = sum(bool(one.verdict.by_gate[gate].unjudged) for one in every)
+        unjudged = sum(one.verdict.by_gate.get(gate, Verdict(unjudged=True)).unjudged or 0 for one in every)
         notes[f"The gate {gate} could not judge {unjudged} answers."] = unjudged
     return [note for note, holds in notes.items() if holds]
 

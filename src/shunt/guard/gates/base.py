@@ -1,11 +1,12 @@
 """What a gate is built from, and the simplest kind of gate."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from shunt.config.sections import GateSettings
 from shunt.core import GateState, Group, Judgement, Pair, Rewards, Rollout, Task, Verdict, View, per_group
+from shunt.notices import Notices
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -40,6 +41,10 @@ class GateInputs:
     # Only Shunt's trainer has these, for the gates that read its policy.
     policy: Callable[[], Any] | None = None
     sampling_view: View = "deployed"
+    # For the check of the grader:
+    reward_count: int = 1
+    reads_tasks: bool = True  # False if no reward function takes a column or the prompts
+    notices: Notices = field(default_factory=Notices)
 
 
 def is_graded(rollout: Rollout) -> bool:
