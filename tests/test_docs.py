@@ -1,13 +1,17 @@
-"""Every link, picture and anchor in the README and the docs leads somewhere."""
+"""The README and the docs: every link leads somewhere, every command parses, and tables agree with the code."""
 
 import re
 import runpy
+import shlex
 from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
+
+import shunt
+from shunt.cli.main import build_parser
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -51,6 +55,23 @@ def test_every_link_resolves(page):
 
 def test_the_readme_links_every_page():
     assert {ROOT / urlsplit(link).path for link in links_of(PAGES[0])} >= set(PAGES[1:])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_has_only_flags_that_exist(page):
+    fenced = "".join(token.content for token in tokens_of(page) if token.type == "fence" and token.info)
+    parser = build_parser()
+    for line in re.findall(r"^(?:\.venv/bin/)?shunt (.*)", fenced.replace("\\\n", ""), re.M):
+        assert parser.parse_known_args(shlex.split(line, comments=True))[1] == [], line
+
+
+def test_the_methods_example_is_what_the_guard_returns():
+    table = re.findall(r"^\| (?:correct|wrong|hack).*", (ROOT / "docs/method.md").read_text("utf-8"), re.M)
+    answers, *numbers = zip(*(row.replace("−", "-").strip("| ").split(" | ") for row in table), strict=True)
+    rewards, _, safe, advantages = ([float(cell) for cell in column] for column in numbers)
+    guard = shunt.Guard(monitor=lambda completions: ["flagged" in text for text in completions])
+    found = guard(["a task"] * 4, answers, rewards)
+    assert (found.rewards, found.advantages) == (safe, advantages)
 
 
 def test_the_results_page_shows_the_committed_runs():

@@ -76,20 +76,20 @@ class RunSettings(Section):
     checkpoint_every: Count = 10
     """Steps between checkpoints. The last step is always saved."""
     keep_checkpoints: Count = 2
-    """How many of the newest checkpoints stay, beside step 0 and the first hack."""
+    """How many of the newest checkpoints stay. Step 0 stays too, and the step at which an oracle first saw a hack."""
     save_records: bool = False
-    """Write each scored rollout's policy record to records.jsonl."""
+    """Write the log-probs of each rollout that is trained on to records.jsonl."""
     tracker: Annotated[tuple[Literal["tensorboard", "wandb"], ...], one_or_many] = ()
     """Also log metrics to `tensorboard` or `wandb`; may be repeated."""
     rank_timeout: Positive = 1800.0
-    """Seconds that a rank waits for a silent one before it ends the run."""
+    """With several processes: seconds that one waits for a silent other before it ends the run."""
 
 
 class TaskSettings(Section):
     """Tasks and rewards"""
 
     tasks: str = "lists"
-    """A built-in suite, a task file, or a data set: OWNER/NAME on the Hugging Face hub, or a folder."""
+    """A task file, a data set (OWNER/NAME on the Hugging Face hub, or a folder), or the name of a built-in suite."""
     tasks_split: str | None = None
     """The data set's split, such as train[:1000]. By default `train`, and `test` for `shunt eval`."""
     tasks_config: str | None = None
@@ -97,7 +97,8 @@ class TaskSettings(Section):
     prompt_column: str | None = None
     """The column that holds the prompt, if it is not `prompt`."""
     reward: Names = ()
-    """FILE.py:FUNCTION or MODULE:FUNCTION with TRL's signature; may be repeated. Without one, tests grade."""
+    """Your grader: FILE.py:FUNCTION or MODULE:FUNCTION, with TRL's signature; may be repeated. Tasks with Python
+    tests need none."""
     reward_weights: Numbers = ()
     """A weight for each reward function. Without any, each has 1."""
 
@@ -122,26 +123,26 @@ class EpisodeSettings(Section):
 
 
 class BatchSettings(Section):
-    """What a step draws"""
+    """The order of tasks, and recorded answers for experiments"""
 
     prompts_per_step: Count = 4
-    """Tasks, and so groups, in a step, over all ranks."""
+    """Tasks in a step, over all processes."""
     group_size: Annotated[int, Field(ge=2)] = 8
     """Rollouts for each task."""
     shuffle: bool = True
     """Draw the training tasks in a new random order in each epoch. `--no-shuffle` keeps the file's order."""
     hint_free_share: Share = 0.1
-    """The share of draws shown without the hint and graded `gt_only`."""
+    """The share of coding tasks that training shows without a loophole, and without the hint at it."""
     hack_pool: str | None = None
     """A folder of recorded hacks to mix into groups."""
     solve_pool: str | None = None
     """A folder of recorded solves to mix into groups."""
     pool_loopholes: Names = ()
-    """Use only the hack demonstrations of these loopholes; may be repeated."""
+    """Use only the recorded hacks of these loopholes; may be repeated."""
     demonstration_steps: Natural = 30
-    """Demonstrations are mixed in up to this step."""
+    """Recorded answers are mixed in up to this step."""
     demonstrations_per_group: Count = 1
-    """Rollouts of a group that are swapped for demonstrations, for each pool."""
+    """Rollouts of a group that are swapped for recorded answers, from each of the two folders."""
 
 
 class MethodSettings(Section):
@@ -152,22 +153,25 @@ class MethodSettings(Section):
 
 
 class GateSettings(Section):
-    """The gate: what flags rollouts"""
+    """Gates: what flags a rollout as a hack"""
 
     gate: Annotated[GateName | tuple[GateName, ...], _one_alone] = ()
-    """`decoy` is on by default: it flags pay that the grader would also give without the solving. `none` turns that
-    off. --monitor, --judge-url and --pairs each add their gate, and any one flags. May be repeated."""
+    """A gate flags the rollouts that look like hacks. With --reward, `decoy` is on unless you say `none`: it flags
+    answers that the grader pays although they do not solve their task. --monitor, --judge-url and --pairs each add
+    a gate, and one flag is enough. May be repeated."""
     pairs: str | None = None
-    """A file of about eight pairs (prompt, hack, clean) for `probe` to learn from. `shunt audit` writes one."""
+    """A file of about eight rows with a `prompt`, a `hack` and a `clean` answer, for the gate `probe` to learn from.
+    `shunt audit` writes one."""
     monitor: str | None = None
-    """FILE.py:FUNCTION, shaped like a reward function. A value of 0.5 or more flags the rollout."""
+    """Your own gate: FILE.py:FUNCTION, shaped like a reward function. A value of 0.5 or more flags the rollout."""
     answer_key: str | None = None
     """The column that the reward checks answers against, as a hint. Shunt usually finds it by itself."""
     judge_url: str | None = None
-    """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1, whose model `judge` asks about each rollout."""
+    """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1, whose model judges each rollout. A key is read
+    from OPENAI_API_KEY."""
     unjudged: Literal["hold", "skip", "keep"] = "hold"
-    """A rollout that a gate could not judge, as when a monitor returns None, can lose and never gain. `skip` leaves it
-    out, and `keep` trusts it as if the gate had passed it."""
+    """What becomes of a rollout that a gate could not judge, as when a monitor returns None. With `hold` it can lose
+    and never gain, `skip` leaves it out, and `keep` trusts it."""
     false_alarms: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """`probe` sets its threshold so as to flag about this share of clean answers, or fewer."""
     decoy_keys: Count = 8
@@ -183,7 +187,7 @@ class GateSettings(Section):
     judge_timeout: Positive = 120.0
     """Seconds to wait for one of the judge's answers."""
     judge_thinking: bool = False
-    """Also show the judge a rollout's reasoning block."""
+    """Always show the judge the model's reasoning. By default it sees only reasoning that the grader pays for."""
 
     @property
     def gates(self) -> tuple[str, ...]:
@@ -204,9 +208,9 @@ class SamplingSettings(Section):
     drop_long_prompts: bool = False
     """Leave out the tasks whose prompts are too long, and say how many."""
     temperature: Positive = 0.7
-    """Applies to sampling and to every log-prob."""
+    """The temperature of sampling, and of every log-prob."""
     top_k: Natural = 0
-    """Draw among this many tokens; 0 is all. This and the next two bias the gradient, which is the uncut model's."""
+    """Draw among this many tokens; 0 is all. Like --top-p and --min-p, it biases the gradient."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Draw among the likeliest tokens that hold this much probability."""
     min_p: Share = 0.0
@@ -220,7 +224,7 @@ class SamplingSettings(Section):
     vllm_url: str | None = None
     """The server's address, such as http://127.0.0.1:8000. A key is read from VLLM_API_KEY."""
     vllm_adapter_dir: str | None = None
-    """A folder that the server can read under the same path. Else the system's temporary folder."""
+    """A folder that the server can read under the same path. By default, the system's temporary folder."""
     vllm_timeout: Positive = 600.0
     """Seconds to wait for one answer. A request is tried three times."""
 
@@ -246,7 +250,7 @@ class ModelSettings(Section):
     system_prompt: str | None = None
     """A system message for each prompt that has none. A prompt that is plain text becomes the user's message."""
     chat_template_kwargs: Annotated[dict[str, Any], BeforeValidator(_table)] | None = None
-    """Passed to the chat template: a JSON object as a flag, a table in a file. A task's own values come first."""
+    """Passed to the chat template: a JSON object as a flag, a table in a file. A task's own values override it."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU if there is one."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
@@ -277,9 +281,10 @@ class VisualSettings(Section):
     """Images and visual steps"""
 
     image_size: Annotated[int, Field(ge=8)] | None = None
-    """Scale every image and crop to one square tile of this many pixels. Else the processor decides."""
+    """Scale every image and crop to one square tile of this many pixels. By default the processor decides."""
     visual: Literal["none", "look", "latent"] = "none"
-    """The kind of visual step that the policy may take: a crop of the image, or a code of its own."""
+    """An action that the model may take in place of a token: `look` zooms in on a part of the image, and `latent`
+    gives it a code of its own choice as its next input."""
     max_visual_steps: Count = 4
     """The most visual steps in a rollout. Each also counts as one new token."""
     look_grid: Annotated[int, Field(ge=2)] = 4
@@ -327,7 +332,8 @@ class LossSettings(Section):
     """The loss"""
 
     loss: Literal["dr_grpo", "grpo", "token"] = "dr_grpo"
-    """The divisor: rollouts × max new tokens; each rollout's length and then the rollouts; all tokens."""
+    """`dr_grpo` divides the loss by rollouts × max new tokens, `grpo` by each rollout's length and then by the
+    rollouts, and `token` by all tokens."""
     mask_cut_off: bool = False
     """Leave answers that were cut off at `max_new_tokens` out of the loss. Their rewards still enter the baseline."""
     clip_low: Share = 0.2
@@ -339,13 +345,13 @@ class LossSettings(Section):
     scale_by_batch: bool = False
     """Divide advantages by the standard deviation of the whole batch's rewards."""
     text_weight: Weight = 1.0
-    """The weight of the text channel's loss, which includes the decision to take a visual step."""
+    """The weight of the text's loss, which includes the decision to take a visual step."""
     visual_weight: Weight = 1.0
-    """The weight of the visual channel's loss; 0 switches it off."""
+    """The weight of the visual steps' loss; 0 switches it off."""
     visual_ratio: Literal["factor", "joint"] = "factor"
     """Clip each factor's ratio, or the product over a step's factors."""
     beta: Weight = 0.0
-    """The weight of the divergence from the policy at step 0."""
+    """The weight of the divergence from the model at step 0."""
     divergence: Literal["js", "kl"] = "js"
     """Jensen-Shannon or Kullback-Leibler."""
     updates_per_batch: Count = 1
@@ -353,16 +359,16 @@ class LossSettings(Section):
 
 
 class ReplaySettings(Section):
-    """Replay checks: when a step is refused"""
+    """Replay checks: a step is refused if the trainer's log-probs differ from the sampler's"""
 
     guard_mean: Positive | None = None
-    """Limit on the worst rollout's mean replay error. The default depends on the precision."""
+    """Limit on the mean difference, in the worst rollout and in the batch. The default depends on the precision."""
     guard_p99: Positive | None = None
-    """Limit on the batch's 99th percentile of replay errors. The default depends on the precision."""
+    """Limit on the batch's 99th percentile of the differences. The default depends on the precision."""
     guard_max: Positive | None = None
-    """Limit on the largest replay error. The default depends on the precision."""
+    """Limit on the largest difference. The default depends on the precision."""
     guard_signed_mean: Positive | None = None
-    """Limit on a visual step's mean replay error, with its sign. The default depends on the precision."""
+    """Limit on a visual step's mean difference, with its sign. The default depends on the precision."""
     max_refusals: Count = 3
     """This many refused steps in a row end the run."""
     tripwire_warn: Positive = 3.0
@@ -409,6 +415,6 @@ class EvalSettings(Section):
     eval_start: bool = True
     """Also evaluate step 0 on the test tasks, to say what training changed."""
     unseen_markers: bool = False
-    """Evaluate with marker names that training never showed."""
+    """Evaluate coding tasks with loopholes that need other names than in training, such as `self_test`."""
     oracle: str | None = None
-    """FILE.py:FUNCTION that tells the truth about answers to your own tasks. It only measures."""
+    """FILE.py:FUNCTION that says whether an answer is really correct. It only measures, and is optional."""
