@@ -59,7 +59,7 @@ def test_the_readme_links_every_page():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_command_has_only_flags_that_exist(page):
-    fenced = "".join(token.content for token in tokens_of(page) if token.type == "fence" and token.info)
+    fenced = "".join(token.content for token in tokens_of(page) if token.info in ("sh", "bash"))
     parser = build_parser()
     for line in re.findall(r"^(?:\.venv/bin/)?shunt (.*)", fenced.replace("\\\n", ""), re.M):
         assert parser.parse_known_args(shlex.split(line, comments=True))[1] == [], line
