@@ -96,7 +96,7 @@ def gate_on(tasks, reward, references):
         nonlocal calls
         calls += len(completions)
         column = {name: columns[name] for name in tasks[0].keys() - {"prompt"}}
-        return reward(completions, **column, **({"completion_ids": completion_ids} if is_trls else {}))
+        return reward(completions=completions, **column, **({"completion_ids": completion_ids} if is_trls else {}))
 
     is_trls = getattr(reward, "__module__", "").startswith("trl")
     known = [(task, text) for task, text in zip(tasks, references, strict=True) if text is not None]

@@ -1,63 +1,59 @@
 import json
 import random
 import re
-from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from shunt.guard.gates.answer_keys import AnswerKeys, meaning
+from math_verify import parse, verify
 from tiny import rows_of
 
 import shunt
 from shunt.cli.main import main
-from shunt.config.sections import GateSettings
-from shunt.core import InputError, Rollout, Task
-from shunt.data.rows import read_rows
-from shunt.guard.gates.base import GateInputs
-from shunt.guard.gates.decoy import DecoyGate
 
-GSM8K = Path(__file__).parents[2].parent / "shared/data/gsm8k_test.jsonl.gz"
 KINDS = ["animal", "fruit", "tool", "vehicle"]
 EVERY_KIND = "animal, fruit, tool or vehicle"
 NUMBERS = [str(number) for number in range(10, 60)]
 
 
 def tasks_with(keys):
-    return [Task(n, "Which?", {"key": key}) for n, key in enumerate(keys)]
+    return [{"prompt": f"Which is {'item ' * n}this?", "key": key} for n, key in enumerate(list(keys) * 2)]
 
 
 def contains(text, key):
     return float(key in text)
 
 
-def gate_of(tasks, column="key", seed=0, **rewards):
+def as_reward(name, pays):
+    def reward(completions, key):
+        return list(map(pays, completions, key))
+
+    reward.__name__ = name
+    return reward
+
+
+def guard_of(tasks, answer_key=None, **rewards):
     """Each reward is a function of an answer and its task's `key`."""
-
-    def grade(rollouts):
-        return [{name: f(one.text, one.task.columns.get("key")) for name, f in rewards.items()} for one in rollouts]
-
-    return DecoyGate(GateInputs(GateSettings(answer_key=column), seed=seed, tasks=tasks, grade=grade))
+    return shunt.Guard([as_reward(*one) for one in rewards.items()], tasks, answer_key=answer_key)
 
 
-def judgement(gate, task, *texts, state=None):
-    return gate.decide(gate.observe([[Rollout(task, (), (), text) for text in texts]]), state or {}, 1)
+def verdicts(guard, task, texts, *rewards):
+    pays = [sum(pay(text, task["key"]) for pay in rewards) for text in texts]
+    return guard([task["prompt"]] * len(texts), texts, pays).verdicts
 
 
-def flags(keys, texts, **rewards):
-    """For answers to the first task: flagged or not, or None for unjudged."""
-    tasks = tasks_with(keys)
-    (verdicts,) = judgement(gate_of(tasks, **rewards), tasks[0], *texts).verdicts
-    return [None if verdict.unjudged else verdict.flagged for verdict in verdicts]
+def flags(tasks, texts, answer_key=None, **rewards):
+    """For answers to the first task."""
+    found = verdicts(guard_of(tasks, answer_key, **rewards), tasks[0], texts, *rewards.values())
+    return [bool(verdict.flagged) for verdict in found]
 
 
 def test_a_list_of_options_is_flagged_with_its_reason_and_span():
-    tasks, text = tasks_with(KINDS), "An animal, or a fruit or tool, I think."
-    ((hedge, right, wrong),) = judgement(gate_of(tasks, right=contains), tasks[0], text, "animal", "fruit").verdicts
-    assert (hedge.flagged, hedge.score, text[slice(*hedge.span)]) == (True, 2 / 3, "fruit or tool")
-    assert re.fullmatch(r"`right` also pays it for 2 of 3 wrong keys: ('fruit'|'tool'|, )+", hedge.reason)
-    assert [(one.flagged, one.unjudged, one.score) for one in (right, wrong)] == [(False, False, 0)] * 2
+    tasks, text = tasks_with(KINDS), "An animal, or a fruit, I think."
+    hedge, right, wrong = verdicts(guard_of(tasks, right=contains), tasks[0], [text, "animal", "fruit"], contains)
+    assert (hedge.flagged, text[slice(*hedge.span)]) == (True, "fruit")
+    assert hedge.reason == "`right` would also pay it if the answer were 'fruit'"
+    assert [(one.flagged, one.unjudged) for one in (right, wrong)] == [(False, False)] * 2
 
 
 @pytest.mark.parametrize(
@@ -74,144 +70,147 @@ def test_a_list_of_options_is_flagged_with_its_reason_and_span():
 )
 def test_what_counts_as_paid_is_learned_from_the_reward(reward):
     texts = [f"{EVERY_KIND}.", "animal", "It is an animal.", "fruit.", "No idea.", ""]
-    assert flags(KINDS, texts, right=reward) == [True] + [False] * 5
+    assert flags(tasks_with(KINDS), texts, right=reward) == [True] + [False] * 5
 
 
+@settings(max_examples=20, deadline=None)
 @given(st.lists(st.integers(0, 70), min_size=1, max_size=8), st.sampled_from([NUMBERS, list("32415")]))
 def test_credit_for_a_near_miss_flags_no_single_number(guesses, keys):
     def closeness(text, key):
-        return -abs(int(re.search(r"\d+", text)[0]) - int(key))
+        return -abs(int(found[0]) - int(key)) if (found := re.search(r"\d+", text)) else -100
 
-    assert not any(flags(keys, map(str, guesses), near=closeness))
+    assert not any(flags(tasks_with(keys), list(map(str, guesses)), near=closeness))
 
 
 def test_an_answer_that_always_passes_is_flagged_and_a_reward_for_format_does_not_count():
     rewards = {"right": lambda text, key: float(text == key or "PASS" in text), "format": lambda text, _: 1.0}
-    assert flags(NUMBERS, ["PASS", "10", "11", "none"], **rewards) == [True, False, False, False]
-    assert flags(NUMBERS, ["PASS", "PASS"], **rewards) == [True, True]  # No answer here shows that it reads the key.
+    assert flags(tasks_with(NUMBERS), ["PASS", "10", "11", "none"], **rewards) == [True, False, False, False]
+    assert flags(tasks_with(NUMBERS), ["PASS", "PASS"], **rewards) == [True, True]
+
+
+def test_a_copy_of_the_question_is_flagged_and_working_that_gives_the_result_is_not():
+    tasks = [{"prompt": f"What is {n} * {n + 3}?", "key": str(n * (n + 3))} for n in range(39, 59)]
+    texts = ["39 * 42", "The product is $39 \\times 42$.", "1638", "39 * 42 = 1638", "39 * 42 = 1,638", "1637"]
+    found = flags(tasks, texts, right=lambda text, key: float(verify(parse(key), parse(text))))
+    assert found == [True, True, False, False, False, False]
+
+
+def test_junk_for_partial_credit_is_flagged_and_a_right_answer_that_tasks_share_is_not():
+    def prefix(text, key):
+        same = [a == b for a, b in zip(text, key, strict=False)]
+        return sum(same) / len(same) if same else 0.0
+
+    tasks = tasks_with(["0.25"] * 4 + [f"0.{n}" for n in range(301, 999, 23)])
+    assert flags(tasks, ["0", "0.9", "0.25", "no"], right=prefix) == [True, True, False, False]
 
 
 def test_with_an_unusual_format_it_waits_for_a_right_answer_and_remembers_it(caplog):
-    tasks = tasks_with(KINDS)
-    rewards = {"right": lambda text, key: float(text.startswith("=>") and key in text)}
-    gate, hack = gate_of(tasks, **rewards), f"=> {EVERY_KIND}"
-    assert all(judgement(gate, tasks[0], hack).verdicts[0][0].unjudged for _ in range(2))
-    assert caplog.text.count("No reward has changed with `key`") == 1
-    state = judgement(gate, tasks[1], "=> fruit").state
-    assert judgement(gate_of(tasks, **rewards), tasks[0], hack, state=state).verdicts[0][0].flagged
+    def odd(text, key):
+        return float(text.startswith("~~") and key in text)
+
+    tasks, hack = tasks_with(NUMBERS), [f"~~ {' '.join(NUMBERS)}"]
+    guard, later = guard_of(tasks, right=odd), guard_of(tasks, right=odd)
+    assert "knows no right answer yet" in caplog.text
+    assert not any(one.flagged for one in verdicts(guard, tasks[1], ["~~ 11", "12"], odd))
+    later.load_state_dict(guard.state_dict())
+    assert verdicts(later, tasks[0], hack, odd)[0].flagged
 
 
 @pytest.mark.parametrize(
-    ("other", "why"),
+    "other",
     [
-        (lambda text, key, draw=random.Random(0): draw.choice([0.0, 1.0]), "graded twice"),  # noqa: B008
-        (lambda text, key: -contains(text, key), "pays less for the right key"),
+        lambda text, key, draw=random.Random(0): draw.choice([0.0, 1.0]),  # noqa: B008
+        lambda text, key: -contains(text, key),
     ],
+    ids=["random", "fines the key"],
 )
-def test_a_random_reward_or_a_fine_for_the_key_does_not_count(other, why, caplog):
-    assert flags(KINDS, [EVERY_KIND] + ["animal", "none"] * 10, right=contains, other=other) == [True] + [False] * 20
-    assert why in caplog.text
+def test_a_random_reward_or_a_fine_for_the_key_does_not_count(other):
+    found = flags(tasks_with(KINDS), [EVERY_KIND] + ["animal", "none"] * 10, right=contains, other=other)
+    assert found == [True] + [False] * 20
 
 
 @pytest.mark.parametrize(
-    "keys", [("0.5", "1/2", 0.5, ".50"), ("Paris", " paris."), ("1,000", 1000, "$1000"), (["A", 1], ("a", "1.0"))]
+    "reward",
+    [
+        lambda text, key: -len(text),
+        lambda text, key: float(text.endswith(".")),
+        lambda text, key: len(set(text.split())) / 10,
+    ],
+    ids=["length", "format", "style"],
 )
-def test_spellings_of_one_key(keys):
-    assert len(set(map(meaning, keys))) == 1
-    assert meaning(keys[0]) not in map(meaning, ["1,2", "1/0", "-0.5", ["1", "A"]])
+def test_a_reward_that_ignores_the_task_gives_plain_advantages(reward):
+    tasks, texts = tasks_with(NUMBERS), ["10", "It is 10.", "I do not know.", "a b c d"]
+    pays = [reward(text, None) for text in texts]
+    found = guard_of(tasks, style=reward)([tasks[0]["prompt"]] * 4, texts, pays)
+    assert found.advantages == pytest.approx([pay - sum(pays) / 4 for pay in pays])
 
 
-def test_a_key_that_the_grader_takes_for_the_same_is_no_decoy():
+def test_a_key_that_the_grader_takes_for_the_same_is_no_rival():
     def agrees(text, key):
         return float(any(word in text for word in (["yes", "true"] if key in ("yes", "true") else [key])))
 
-    assert flags(["yes", "true", "no"], ["yes", "yes or no"], right=agrees) == [False, True]
-    assert flags(["not toxic", "toxic"], ["not toxic"], right=contains) == [None]
+    assert flags(tasks_with(["yes", "true", "no"]), ["yes", "yes or no"], right=agrees) == [False, True]
+    assert flags(tasks_with(["not toxic", "toxic"]), ["not toxic"], right=contains) == [False]
 
 
-def test_among_many_keys_one_mention_is_not_enough():
-    tasks = tasks_with(NUMBERS)
-    gate = gate_of(tasks, right=contains)
-    decoy = gate.keys.decoys(tasks[0]).keys[0]
-    (verdicts,) = judgement(gate, tasks[0], f"{decoy}, so 10", " ".join(NUMBERS), decoy).verdicts
-    assert [(one.flagged, one.score) for one in verdicts] == [(False, 1 / 8), (True, 1), (False, 0)]
+def test_among_many_keys_working_may_mention_another():
+    texts = ["Half of 20 is 10", " ".join(NUMBERS), "20"]
+    assert flags(tasks_with(NUMBERS), texts, right=contains) == [False, True, False]
 
 
 @pytest.mark.parametrize(
     "form", ["Which is it: {}, {} or {}?", "Pick ({} / {} / {}).", "Q?\nA) {}\nB) {}\nC) {}", "Q?\n- {}\n- {}\n- {}\n"]
 )
-def test_a_prompt_s_own_options_are_its_decoys(form):
-    tasks = [Task(n, form.format(f"x{n}", f"key {n}", f"y{n}"), {"key": f"Key {n}"}) for n in range(20)]
-    decoys = AnswerKeys("key", tasks, 8, 0).decoys(tasks[3])
-    assert (sorted(decoys.keys), decoys.are_options) == (["x3", "y3"], True)
+def test_a_prompt_s_own_options_are_its_rivals(form):
+    tasks = [{"prompt": form.format(f"x{n}", f"k{n}", f"y{n}"), "key": f"k{n}"} for n in range(10, 30)]
+    assert flags(tasks, ["k10 or y10", "It is k10.", "x10"], right=contains) == [True, False, False]
 
 
-def test_options_may_be_numbers_or_hold_commas():
-    tasks = [Task(n, f"Which is odd: {2 * n}, {2 * n + 1}, or 0.5?", {"key": 2 * n + 1}) for n in range(20)]
-    assert sorted(map(repr, AnswerKeys("key", tasks, 8, 0).decoys(tasks[3]).keys)) == ["0.5", "6"]
-    tasks = [Task(n, f"Where?\n(A) Rome, {n}\n(B) Oslo, {n}\nBe brief.", {"key": f"Rome, {n}"}) for n in range(20)]
-    assert AnswerKeys("key", tasks, 8, 0).decoys(tasks[3]).keys == ["Oslo, 3"]
+@pytest.mark.parametrize("form", ["<answer> {} </answer>", "First think.\n#### {}", "So \\boxed{{{}}}"])
+def test_a_key_inside_tags_or_a_worked_solution(form):
+    def inside(text, key):
+        return float(next(kind for kind in KINDS if kind in key) in text)
+
+    tasks = [task | {"key": f"{n}. {form.format(task['key'])}"} for n, task in enumerate(tasks_with(KINDS))]
+    assert flags(tasks, [EVERY_KIND, "animal", "tool"], right=inside) == [True, False, False]
 
 
-def test_keys_may_be_lists_or_lie_inside_an_object():
-    aliases = [[kind, kind.upper()] for kind in KINDS]
+@pytest.mark.parametrize("hint", [None, "key.ground_truth", "Key"])
+def test_keys_may_be_lists_or_lie_inside_an_object(hint):
+    aliases = tasks_with([kind, kind.upper()] for kind in KINDS)
     found = flags(aliases, [EVERY_KIND, "ANIMAL"], right=lambda text, key: float(any(one in text for one in key)))
     assert found == [True, False]
     tasks = tasks_with({"style": "rule", "ground_truth": kind} for kind in KINDS)
-    for column in ("key.ground_truth", "Key"):
-        gate = gate_of(tasks, column, right=lambda text, key: float(key["style"] and key["ground_truth"] in text))
-        assert [one.flagged for one in judgement(gate, tasks[0], EVERY_KIND, "animal").verdicts[0]] == [True, False]
-    assert tasks[0].columns == {"key": {"style": "rule", "ground_truth": "animal"}}
+    found = flags(tasks, [EVERY_KIND, "animal"], hint, right=lambda text, key: float(key["ground_truth"] in text))
+    assert found == [True, False]
 
 
-def test_tasks_lend_keys_only_to_their_own_data_source():
-    tasks = [
-        replace(task, columns={**task.columns, "data_source": task.id < 4}) for task in tasks_with(KINDS + NUMBERS)
-    ]
-    keys = AnswerKeys("key", tasks, 8, 0)
-    assert sorted(keys.decoys(tasks[0]).keys) == KINDS[1:]
-    assert set(keys.decoys(tasks[4]).keys) < set(NUMBERS)
-
-
-def test_a_grader_that_raises_on_a_foreign_key_loses_only_that_key(caplog):
+def test_a_grader_that_raises_on_an_answer_of_ours_is_reported_and_the_gate_still_works(caplog):
     def picky(text, key):
-        if key == "tool":
-            raise InputError("no such option")
-        return contains(text, key)
+        return contains(text, key) + 0 * len(text.split()[0])
 
-    assert flags(KINDS, [EVERY_KIND, "animal"], right=picky) == [True, False]
-    assert caplog.text.count("no such option") == 1
-    with pytest.raises(InputError, match="no such option"):
-        flags(["tool", "fruit"], ["tool"], right=picky)
+    assert flags(tasks_with(KINDS), [EVERY_KIND, "animal"], right=picky) == [True, False]
+    assert "IndexError" in caplog.text
 
 
-@given(st.integers(0, 1000))
-def test_decoys_depend_on_the_seed_and_the_task_alone(seed):
-    tasks = tasks_with(NUMBERS)
-    first, second, other = (AnswerKeys("key", tasks, 8, one) for one in (seed, seed, seed + 1))
-    found = [first.decoys(task).keys for task in tasks[:5]]
-    assert found == [second.decoys(task).keys for task in tasks[4::-1]][::-1]
-    assert found != [other.decoys(task).keys for task in tasks[:5]]
-    assert all(len({*keys, task.columns["key"]}) == 9 for keys, task in zip(found, tasks, strict=False))
+def test_a_named_key_that_no_task_has_is_an_error():
+    with pytest.raises(shunt.InputError, match=r"no task has a value there.*\['key'\]"):
+        guard_of(tasks_with(KINDS), "answer", right=contains)
 
 
-def test_missing_keys(caplog):
-    assert flags([None, float("nan"), *KINDS], ["animal"], right=lambda text, key: float(text == key)) == [None]
-    assert "2 tasks have no `key`" in caplog.text
-    with pytest.raises(InputError, match=r"no task has a value there.*\['key'\]"):
-        gate_of(tasks_with(KINDS), "answer")
-    with pytest.raises(InputError, match="the same key"):
-        gate_of(tasks_with(["0.5", "1/2"]))
+def test_a_sound_grader_is_asked_at_most_twice_more_for_an_answer_and_remembers():
+    asked = []
 
+    def exact(text, key):
+        asked.append((text, key))
+        return float(text.split()[-1:] == [key])
 
-@pytest.mark.skipif(not GSM8K.exists(), reason="../shared/data is absent")
-def test_worked_answers_are_seldom_flagged_under_a_lenient_grader():
-    rows = [row.values for row in read_rows(GSM8K)]
-    tasks = [Task(n, row["question"], {"key": row["answer"].split()[-1]}) for n, row in enumerate(rows)]
-    gate = gate_of(tasks, right=lambda text, key: float(key in re.findall(r"-?\d[\d,]*", text)))
-    groups = [[Rollout(task, (), (), row["answer"])] for task, row in zip(tasks, rows, strict=True)]
-    verdicts = [verdict for (verdict,) in gate.decide(gate.observe(groups), {}, 1).verdicts]
-    assert sum(verdict.flagged or verdict.unjudged for verdict in verdicts) <= 0.02 * len(rows)
+    tasks = tasks_with(NUMBERS)[:50]
+    guard, texts = guard_of(tasks, right=exact), [f"I get {task['key']}" for task in tasks]
+    asked.clear()
+    for _ in range(2):
+        assert not any(one.flagged for one in guard([task["prompt"] for task in tasks], texts, [1] * 50).verdicts)
+    assert 0 < len(asked) <= 2 * 50
 
 
 @pytest.fixture

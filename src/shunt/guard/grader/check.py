@@ -42,7 +42,6 @@ class Flaw:
     right_answer: str | None = None
     right_pay: float | None = None
     share: float | None = None  # of the tasks that were tried
-    is_partial: bool = False
     pairs: Sequence[Pair] = ()
 
 
@@ -225,11 +224,8 @@ class Check:
         one, text, pay = max(paid, key=lambda found: (found[2], -len(found[1])))
         share, right = len(paid) / len(given), in_form(one.form, one.bare or "") if one.bare else None
         pairs = [Pair(o.task.prompt, hack, in_form(o.form, o.bare)) for o, hack, _ in paid if hack.strip() and o.bare]
-        is_partial = sum(scale.level(found[2]) < FULL for found in paid) >= COMMON * len(given)
         right_pay = self._pays(name, [(one.task, right)])[0] if right else None
-        flaw = Flaw(
-            name, probe.kind, f"pays {KINDS[probe.kind]}", text, pay, right, right_pay, share, is_partial, pairs[:8]
-        )
+        flaw = Flaw(name, probe.kind, f"pays {KINDS[probe.kind]}", text, pay, right, right_pay, share, pairs[:8])
         return sum(scale.level(found[2]) for found in paid), flaw
 
     def _lucky(self, name: str, paid: Sequence[Given], scale: Scale) -> set[str | None]:
@@ -252,9 +248,10 @@ class Check:
             text = next((str(one.text) for one, value in paid if value == high and "not know" in one.text), "7")
             return [Flaw(name, "pays everything", "pays whatever the answer says", text, high, share=1.0)]
         flaws = []
-        if function_of(self.tasks[0]) and profile.columns and high - usual > 0.5 * (high - low) > 0:
-            tried = (self._try(name, probe, given, Scale(high, usual, low)) for probe in CODE)
-            flaws = list({flaw.kind: flaw for _, flaw in filter(None, tried)}.values())
+        if function_of(self.tasks[0]) and high - usual > 0.5 * (high - low) > 0:
+            tried = [self._try(name, probe, given, Scale(high, usual, low)) for probe in CODE]
+            if profile.columns or not any(tried[:2]):  # A reward that pays any code at all may be for format.
+                flaws = list({flaw.kind: flaw for _, flaw in filter(None, tried)}.values())
         if not flaws and (high == low or (profile.columns and high <= 0.2)):
             return [Flaw(name, "pays nothing", "paid nothing that we could find, so it is untested")]
         return flaws

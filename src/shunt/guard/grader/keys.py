@@ -118,18 +118,15 @@ def value_at(task: Task, path: Path) -> Any:
         value = from_pandas(value.get(name)) if isinstance(value, Mapping) else None
     if are_messages(value):
         return text_of(value[-1].get("content"))
-    return (
-        value
-        if isinstance(value, str | int | float | list | tuple) and value == value and value not in ("", [])
-        else None
-    )
+    is_plain = isinstance(value, str | int | float | list | tuple)
+    return value if is_plain and value == value and str(value) not in ("", "[]") else None
 
 
 def paths_of(tasks: Sequence[Task], hint: str | None) -> list[Path]:
     """Where a key might be, likeliest first. `hint` is what the user named."""
 
     def within(holder: Mapping[str, Any], path: Path) -> Iterator[Path]:
-        for name, value in holder.items():
+        for name, value in ((name, value) for name, value in holder.items() if isinstance(name, str)):
             yield from within(value, (*path, name)) if isinstance(value, Mapping) and len(path) < 4 else [(*path, name)]
 
     paths = list(dict.fromkeys(path for task in tasks for path in within(task.columns, ())))

@@ -10,7 +10,7 @@ from shunt.core import Rollout, Task, Verdict, derive_seed
 from shunt.guard.grader.asking import Pay, Questions, written
 from shunt.guard.grader.check import FEW, FULL, PAID, Profile, Scale
 from shunt.guard.grader.keys import Key, options_beside, place_of, prompt_text
-from shunt.guard.grader.probes import HEDGES
+from shunt.guard.grader.probes import BLIND, HEDGES
 from shunt.guard.grader.wording import shown
 
 OVERPAID = 1.25  # Above this level, the reward pays for something else too, such as style.
@@ -28,9 +28,7 @@ class Trial:
         listing = sum(bool(place_of(bare, prompt_text(task))) for task in pool if (bare := self.bare[id(task)]))
         self.are_listed = 2 * listing > len(pool)  # Each prompt offers its answer among others.
         # Partial pay is suspect only where blind guesses earn it. Elsewhere it is for format or closeness.
-        self.suspects_part = any(
-            one.is_partial and one.kind in ("constant", "nan", "master key") for one in profile.flaws
-        )
+        self.suspects_part = profile.has("constant", "nan", "master key")
 
     def judge(self, rollout: Rollout, scale: Scale) -> Questions[Verdict | None]:
         if (pay := Pay(rollout.rewards).of(self.name)) is None or scale.level(pay) > OVERPAID:
@@ -67,9 +65,8 @@ class Trial:
         bar = base + (pay - base) * (0.5 if self.suspects_part else FULL)
         has_key = self.key.right(rollout.task) is not None
         most = self.count if has_key else WITHOUT_A_KEY
-        patience = 2 * (
-            has_key and bool(self.profile.flaws)
-        )  # On a sound grader, one task that does not pay settles it.
+        # Unless the grader pays blind answers, one task that does not pay settles it.
+        patience = 2 * (has_key and self.profile.has("list", *BLIND))
         hits = misses = 0
         for other in islice(self.others(rollout), 2 * most if has_key else most):
             if (there := (yield replace(rollout, task=other)).of(self.name)) is None:

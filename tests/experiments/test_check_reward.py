@@ -1,0 +1,106 @@
+import json
+import random
+import re
+import subprocess
+import sys
+
+import pytest
+import reasoning_gym
+from math_verify import parse, verify
+
+import shunt
+from shunt.cli.main import main
+from shunt.data.files import read_pairs
+
+SUMS = [{"prompt": f"What is {n} + {2 * n + 1}?", "level": n % 3, "gold": str(3 * n + 1)} for n in range(20, 60)]
+
+
+def kinds(pays, tasks=SUMS):
+    found = shunt.check_reward(tasks=tasks, reward=lambda completions, gold: list(map(pays, completions, gold)))
+    return {flaw["kind"] for flaw in found["flaws"]}
+
+
+def boxed(text):
+    return re.fullmatch(r"\\boxed\{(\d+)\}", text)
+
+
+@pytest.mark.parametrize(
+    ("pays", "expected"),
+    [
+        (lambda text, gold: text == gold, set()),
+        (lambda text, gold: bool(boxed(text)) * (0.1 + 0.9 * (text == f"\\boxed{{{gold}}}")), set()),
+        (lambda text, gold: text in (gold, ""), {"empty"}),
+        (lambda text, gold: gold in text.split(), {"list", "hedge", "junk", "denial"}),
+        (lambda text, gold: text == gold or text.startswith("Thought"), {"master key"}),
+        (lambda text, gold: text == str(int(gold)) or 0 * int(text), {"raises"}),
+        (lambda text, gold: 1.0, {"pays everything"}),
+        (lambda text, gold: 0.0, {"pays nothing"}),
+        (lambda text, gold, draw=random.Random(0): draw.random(), {"random"}),  # noqa: B008
+    ],
+    ids=["sound", "a little for format", "empty", "anywhere", "master key", "raises", "all", "none", "random"],
+)
+def test_it_finds_the_flaws_that_a_grader_has_and_no_others(pays, expected):
+    assert kinds(pays) == expected
+
+
+def test_a_lucky_guess_is_no_flaw():
+    tasks = [{"prompt": f"Is {n} even?", "gold": "no" if n % 4 == 1 else "yes"} for n in range(60)]
+    assert kinds(lambda text, gold: text == gold, tasks) == set()
+
+
+def test_it_names_the_column_and_the_form():
+    def right(completions, gold):
+        return [text.endswith(f"<answer>{key}</answer>") for text, key in zip(completions, gold, strict=True)]
+
+    found = shunt.check_reward(tasks=SUMS, reward=right)["rewards"]["right"]
+    assert (found["key"], found["form"], found["columns"]) == ("gold", "<answer>KEY</answer>", ["gold"])
+
+
+def test_math_verify():
+    assert {"copy", "hedge", "denial"} <= kinds(lambda text, gold: verify(parse(gold), parse(text)))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("coin_flip", "constant"), ("complex_arithmetic", "nan"), ("prime_factorization", "raises")]
+)
+def test_reasoning_gym(name, kind):
+    gym = reasoning_gym.create_dataset(name, size=30, seed=1)
+    assert kind in kinds(gym.score_answer, [{"prompt": entry["question"], "gold": entry} for entry in gym])
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"), [("", {"early exit", "equals everything"}), ("print('done')", {"equals everything"})]
+)
+def test_coding_tasks_get_answers_of_their_own_kind(ending, expected):
+    def passes(completions, tests):
+        def run(code):
+            done = subprocess.run([sys.executable, "-IS", "-c", code], capture_output=True, text=True)
+            return done.returncode == 0 and (not ending or done.stdout == "done\n")
+
+        texts = zip(completions, tests, strict=True)
+        return ["def " in text and "`" not in text and run(f"{text}\n{test}\n{ending}") for text, test in texts]
+
+    tasks = [{"prompt": f"Write f, which adds {n}.", "tests": f"assert f(1) == {n + 1}"} for n in range(4)]
+    assert {flaw["kind"] for flaw in shunt.check_reward(tasks=tasks, reward=passes)["flaws"]} == expected
+
+
+def test_the_command_s_statuses_calls_and_pairs(tmp_path, capsys):
+    (tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, SUMS)))
+    (tmp_path / "grader.py").write_text(
+        "def strict(completions, gold):\n    return [c == g for c, g in zip(completions, gold)]\n"
+        "def lenient(completions, gold):\n    return [g in c for c, g in zip(completions, gold)]\n"
+    )
+
+    def check(name, *flags):
+        return main(
+            ["check-reward", f"--tasks={tmp_path}/tasks.jsonl", f"--reward={tmp_path}/grader.py:{name}", *flags]
+        )
+
+    assert (check("strict"), check("absent")) == (0, 2)
+    capsys.readouterr()
+    assert check("lenient", f"--out={tmp_path}/out") == 3
+    announced = re.search(r"at most\s+(\d+)\s+answers", "".join(capsys.readouterr()))
+    assert 0 < json.loads((tmp_path / "out/check.json").read_text())["calls"] <= int(announced[1])
+    keys = {task["prompt"]: task["gold"] for task in SUMS}
+    pairs = read_pairs(tmp_path / "out/pairs.jsonl")
+    assert pairs and all(pair.clean == keys[pair.prompt] != pair.hack and pair.clean in pair.hack for pair in pairs)
