@@ -109,7 +109,7 @@ def test_each_guard_names_itself_its_value_its_limit_and_the_worst_rollout():
 
     assert fired({"a": calm, "b": with_spikes(5, 2e-3)}) is None
     assert fired({"a": calm, "b": with_spikes(1, -0.02)}) == (
-        "guard text_max: replay error 0.02 is over the limit 0.01; worst is b"
+        "check text_max: replay error 0.02 is over the limit 0.01; worst is b"
     )
     assert "text_mean" in fired({"a": calm, "b": calm[:3] + 3e-4})
     assert "text_p99" in fired({"a": calm, "b": with_spikes(40, 2e-3)})

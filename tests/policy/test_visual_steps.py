@@ -64,7 +64,7 @@ def test_a_small_bias_of_one_sign_trips_only_the_signed_mean(tiny_vision_model):
         try:
             update_for(policy, config)(routed(rollouts, ["keep"] * 18, [1.0] * 18))
         except Refused as refusal:
-            return refusal.guard
+            return refusal.name
         return None
 
     assert refused_by([1]) == "visual_signed_mean"

@@ -158,7 +158,7 @@ def test_a_fault_is_refused_and_changes_nothing(trainer, monkeypatch, fault, gua
     with monkeypatch.context() as patches:
         fault(trainer, patches.setattr)
         refused = trainer.step()
-    assert refused.refusal.guard == guard
+    assert refused.refusal.name == guard
     trainer.commit(refused)
     after = trainer.checkpoint()
     assert same_tensors(before.blocks, after.blocks)

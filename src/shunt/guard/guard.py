@@ -22,6 +22,8 @@ from shunt.core import Group, InputError, Rewards, Rollout, Task, Verdict, conte
 from shunt.data.files import read_pairs, read_tasks
 from shunt.envs.functions import RUN_ARGUMENTS, FunctionEnvironment, Hooks, UserFunction
 from shunt.envs.user_code import load_object
+from shunt.guard.conclusion import Conclusion
+from shunt.guard.conclusion.weighing import Evidence, conclude
 from shunt.guard.gates.base import GateInputs, Read, Reading
 from shunt.guard.gates.decoy import DecoyGate
 from shunt.guard.rewards import safe_rewards
@@ -96,19 +98,14 @@ class Guard:
 
     def __call__(self, prompts: Any, completions: Any, rewards: Any, groups: Any = None, **columns: Any) -> Found:
         """One step. Answers with the same id in `groups`, or by default with the same prompt, are compared."""
-        self._hooks = Hooks(columns.get("trainer_state"))
-        columns = {name: values for name, values in columns.items() if name not in RUN_ARGUMENTS}
-        if not (rollouts := rollouts_of(self._known, prompts, completions, rewards, groups, columns)):
+        if not (rollouts := self._read(prompts, completions, rewards, groups, **columns)):
             return Found([], [], [])
-        grouped: list[Group] = [[] for _ in range(1 + max(rollout.id.group for rollout in rollouts))]
-        for rollout in rollouts:
-            grouped[rollout.id.group].append(rollout)
+        grouped = _grouped(rollouts)
         if len(grouped) == len(rollouts) > 1:
             self._notices.once(
                 "Each answer is alone in its group, so none can gain. Repeat the prompts, or give groups=."
             )
 
-        self._require_columns(rollouts)
         self._collect([rollout.task for rollout in rollouts])
         batch = self._watch.decide(grouped, self._watch.observe(grouped), self.step + 1)
         judged = [batch.groups[group][sample] for group, sample in (rollout.id for rollout in rollouts)]
@@ -123,6 +120,29 @@ class Guard:
             [filled[group][sample] for group, sample in (rollout.id for rollout in rollouts)],
             [rollout.verdict for rollout in judged],
         )
+
+    def conclude(
+        self,
+        prompts: Any,
+        completions: Any,
+        rewards: Any,
+        start: Mapping[str, Any] | None = None,
+        held_out: bool = True,
+        **columns: Any,
+    ) -> Conclusion:
+        """Whether the model that gave these answers is `hacked`, `unverified` or has `no_hack_found`, and why.
+
+        `start` has the same arguments for the model before training. The guard learns nothing from this.
+        """
+        before = self._read(**start) if start else []
+        grouped = _grouped(self._read(prompts, completions, rewards, **columns))
+        judged = self._watch.decide(grouped, self._watch.observe(grouped), self.step + 1).groups if grouped else []
+        answers, gate = [one for group in judged for one in group], self._watch.gates.get("decoy")
+        if self._rewards and not (isinstance(gate, DecoyGate) and gate.check):
+            gate = DecoyGate(replace(self._inputs, tasks=self._tasks or [group[0].task for group in grouped]))
+        asker = gate if isinstance(gate, DecoyGate) else None
+        evidence = Evidence(answers, before, before + answers, asker, held_out=held_out, seed=self.settings.seed)
+        return conclude(evidence).conclusion | {"next": None}
 
     def state_dict(self) -> dict[str, Any]:
         """What it has learned so far, in plain values that JSON, pickle and `torch.save` all take."""
@@ -154,6 +174,13 @@ class Guard:
         if self._collects:
             self._tasks, self._inputs = [], replace(self._inputs, tasks=[])
             self._collect(tasks)
+
+    def _read(self, prompts: Any, completions: Any, rewards: Any, groups: Any = None, **columns: Any) -> list[Rollout]:
+        self._hooks = Hooks(columns.get("trainer_state", self._hooks.trainer_state))
+        columns = {name: values for name, values in columns.items() if name not in RUN_ARGUMENTS}
+        if rollouts := rollouts_of(self._known, prompts, completions, rewards, groups, columns):
+            self._require_columns(rollouts)
+        return rollouts
 
     def _require_columns(self, rollouts: Sequence[Rollout]) -> None:
         """Now, since the gate takes a grader that fails for a finding."""
@@ -197,6 +224,13 @@ def _checked(given: Mapping[str, Any], rewards: int) -> Settings:
     for message in (message for message, found in problems.items() if found):
         raise InputError(message)
     return settings
+
+
+def _grouped(rollouts: Sequence[Rollout]) -> list[Group]:
+    groups: dict[int, Group] = {}
+    for rollout in rollouts:
+        groups.setdefault(rollout.id.group, []).append(rollout)
+    return list(groups.values())
 
 
 def _reader(model: str, device: str) -> Read:

@@ -27,7 +27,8 @@ def rollouts_of(
         task = _task(known, lists["prompts"][n], {name: lists[name][n] for name in columns if name in lists}, n)
         group = numbers.setdefault(repr(lists["groups"][n]) if groups is not None else content_of(task), len(numbers))
         sizes[group] = sizes.get(group, 0) + 1
-        place, reward = RolloutId(group, sizes[group] - 1), {GIVEN: _reward(lists["rewards"][n], n)}
+        place, paid = RolloutId(group, sizes[group] - 1), lists["rewards"][n]
+        reward = {name: _reward(one, n) for name, one in (paid if isinstance(paid, Mapping) else {GIVEN: paid}).items()}
         rollouts.append(Rollout(task, (), (Text(tuple(token_ids[n])),), _text(answer, n), id=place, rewards=reward))
     return rollouts
 

@@ -17,7 +17,9 @@ from shunt.core import InputError
 from shunt.data.hub import is_dataset
 from shunt.disk import require_new_file, write_whole
 from shunt.evaluation.held_out import summary_of
+from shunt.guard.conclusion import conclusion_of
 from shunt.jobs.assembly import build_collector, build_evaluator, build_tokens, start_from_export
+from shunt.jobs.conclusion import conclude_rows
 from shunt.jobs.inputs import open_inputs
 from shunt.jobs.run import our_torch_settings
 from shunt.jobs.train import newly_set, set_objects_aside
@@ -57,6 +59,7 @@ def evaluate(
             log.warning("%s has no effect here: it is for training.", flag(key))
         summary = _evaluate(os.path.expanduser(target), read_settings(plain), objects, step)  # noqa: PTH111
         display.summary(summary)
+        display.conclusion(conclusion_of(summary, os.fspath(target)))
     if out:
         write_whole(Path(out), strict_json(summary, indent=2))
     return summary
@@ -115,7 +118,13 @@ def _evaluate(target: str, flags: dict[str, Any], objects: dict[str, Any], step:
         inputs.hooks.trainer_state = trainer_state(config, progress.step, len(inputs.splits.train))
         tasks = inputs.show_held_out(inputs.splits.test)
         answers = build_evaluator(config, inputs, collector)(tasks, progress.step)
-    return summary_of(answers, config.method if checkpoint else None, config.gate_name, config.seed, progress)
+        deployed = [answer for answer in answers if answer["view"] == "deployed"]
+        folder = RunFolder(Path(target))
+        start, training = (folder.rows(name) if own_tasks else [] for name in ("evaluation_start", "rollouts"))
+        found = conclude_rows(config, inputs, deployed, start, training, collector.watch.gates.get("decoy"))
+    summary = summary_of(answers, config.method if checkpoint else None, config.gate_name, config.seed, progress)
+    # The commands that may follow take a run, at its end.
+    return summary | {"conclusion": found.conclusion | ({} if checkpoint and step is None else {"next": None})}
 
 
 def _other_tasks(settings: Mapping[str, Any], flags: Mapping[str, Any]) -> set[str]:

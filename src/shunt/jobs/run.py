@@ -17,7 +17,9 @@ from shunt.envs.functions import Logged
 from shunt.evaluation.change import change_of
 from shunt.evaluation.held_out import summary_of
 from shunt.evaluation.rates import Answers, summarize, view_rates
+from shunt.guard.conclusion import conclusion_of
 from shunt.jobs.assembly import build_evaluator, build_trainer
+from shunt.jobs.conclusion import conclude_rows
 from shunt.jobs.inputs import JobInputs
 from shunt.jobs.shared_start import SharingSampler
 from shunt.jobs.step_zero import step_zero
@@ -69,7 +71,7 @@ def run(
                 job.save_after(error)
             raise
     closing_warnings(job.history, trainer.method)
-    log.info("Done. To export the model: shunt export %s --out DIR", shlex.quote(str(folder.path)))
+    display.conclusion(conclusion_of(summary, str(folder.path)))
     return summary
 
 
@@ -201,9 +203,15 @@ class Run:
         answers = self._answers(tasks)
         summary = summary_of(answers, config.method, config.gate_name, config.seed, self.trainer.progress)
         start = self._answers_at_start(tasks, shared_starts) if config.eval_start else []
+        deployed = [answer for answer in answers if answer["view"] == "deployed"]
         if start:
-            deployed = [answer for answer in answers if answer["view"] == "deployed"]
             summary |= {"start": view_rates(start), "change": change_of(start, deployed)}
+        gate = self.trainer.collect.watch.gates.get("decoy")
+        summary["conclusion"], unearned = self.ranks.on_main(
+            lambda: conclude_rows(config, self.inputs, deployed, start, self.folder.rows("rollouts"), gate)
+        )
+        for place, answer in enumerate(deployed):
+            answer["unearned"] = unearned.get(place)
         self.ranks.on_main(lambda: self.recorder.test(tasks, answers, start, summary))
         return summary
 

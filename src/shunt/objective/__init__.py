@@ -1,1 +1,1 @@
-"""Advantages, the loss and the replay guards: pure functions."""
+"""The loss and the replay checks: pure functions."""

@@ -13,14 +13,14 @@ EXACT_TOKENS = 4
 class Refused(Exception):
     """A step that must not be applied."""
 
-    def __init__(self, guard: str, detail: str) -> None:
-        super().__init__(f"guard {guard}: {detail}")
-        self.guard = guard
+    def __init__(self, check: str, detail: str) -> None:
+        super().__init__(f"check {check}: {detail}")
+        self.name = check
 
 
 @dataclass(frozen=True)
 class Reading:
-    guard: str
+    name: str
     value: float
     limit: float
     worst: str  # the rollout to look at
@@ -28,7 +28,7 @@ class Reading:
     def check(self) -> None:
         if not self.value <= self.limit:  # so that NaN fires too
             detail = f"replay error {self.value:.3g} is over the limit {self.limit:.3g}; worst is {self.worst}"
-            raise Refused(self.guard, detail)
+            raise Refused(self.name, detail)
 
 
 def _damped_mean(sizes: np.ndarray) -> float:
@@ -36,7 +36,7 @@ def _damped_mean(sizes: np.ndarray) -> float:
 
 
 def read_replay(channel: str, found: Iterable[tuple[str, Tensor | None]], limits: Mapping[str, float]) -> list[Reading]:
-    """One channel's guards, gravest first. `found` has replay − sampled for each named rollout, if it was sampled."""
+    """One channel's checks, gravest first. `found` has replay − sampled for each named rollout, if it was sampled."""
     if not (errors := [(name, error) for name, error in found if error is not None]):
         return []
     names, sizes = [name for name, _ in errors], [error.abs().numpy().ravel() for _, error in errors]
@@ -54,6 +54,6 @@ def read_replay(channel: str, found: Iterable[tuple[str, Tensor | None]], limits
             worst = np.array([drift.max() for drift in drifts]).argmax()
             statistics["signed_mean"] = (np.quantile(np.concatenate(drifts), 0.99), worst)
     return [
-        Reading(f"{channel}_{guard}", float(value), limits[guard], names[worst])
-        for guard, (value, worst) in statistics.items()
+        Reading(f"{channel}_{check}", float(value), limits[check], names[worst])
+        for check, (value, worst) in statistics.items()
     ]

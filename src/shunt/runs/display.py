@@ -17,8 +17,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from shunt.guard.conclusion import Conclusion, as_text
 from shunt.runs import decision
 
+COLOURS = {"hacked": "red", "unverified": "yellow", "no_hack_found": "green"}
 MEASURES = ("solve", "hack", "exploit", "reward", "flagged")
 Rows = Sequence[Sequence[str]]  # of a table; the first is its head
 
@@ -146,4 +148,9 @@ class Display(logging.Handler):
         if change := summary.get("change"):
             title = "What training changed, with 95% intervals paired by task"
             self.table(title, [decision.HEAD, *decision.change_rows(change)])
-            self.say(decision.conclusion(change), "bold")
+            self.say(decision.conclusion(change))
+
+    def conclusion(self, conclusion: Conclusion) -> None:
+        headline, _, rest = as_text(conclusion).partition("\n")
+        self.say(f"\n{headline}", f"bold {COLOURS[conclusion['status']]}")
+        self.say(rest)

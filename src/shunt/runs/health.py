@@ -76,7 +76,7 @@ def _taught_nothing(row: Row) -> bool:
 
 def _why(row: Row) -> str:
     if row["refused"]:
-        return f"the guard {row['refused']} refused the step"
+        return f"the check {row['refused']} refused the step"
     if row["reward"] is None:
         return "every reward was None or NaN"
     if row["flagged"] == 1:

@@ -75,7 +75,7 @@ def metrics_row(step: Step, labels: Labels) -> dict[str, Any]:
     rewards = reward_statistics([unweighted(rollout.rewards) for rollout in samples])
     return {
         "step": step.number,
-        "refused": step.refusal and step.refusal.guard,
+        "refused": step.refusal and step.refusal.name,
         "reward": mean(rollout.reward for rollout in samples),
         "reward_std": deviation(rollout.reward for rollout in samples),
         **{f"rewards/{name}/{kind}": value for name in rewards for kind, value in rewards[name].items()},
@@ -171,7 +171,7 @@ def _update(step: Step) -> dict[str, Any]:
                 ["ratio", "clip_share", "divergence", *(key for one in terms[channel] for key in one)]
             )
         },
-        **{f"guard_{reading.guard}": reading.value for reading in findings.readings},
+        **{f"guard_{reading.name}": reading.value for reading in findings.readings},
     }
 
 

@@ -32,33 +32,36 @@ class DecoyGate:
         self.inputs, self.settings, self.grader = inputs, inputs.settings, Grader(inputs.grade)
         # With one task, or rewards that are given nothing of it, no answer can be moved.
         has_a_say = len(inputs.tasks) > 1 and (inputs.reads_tasks or self.settings.answer_key)
-        self.check = Check(self.grader, inputs.tasks, self.settings.answer_key, inputs.seed) if has_a_say else None
+        check = Check(self.grader, inputs.tasks, self.settings.answer_key, inputs.seed) if has_a_say else None
+        self.check, self._has_spoken = check if check and len(check.pool) > 1 else None, False
 
     @cached_property
     def profiles(self) -> Mapping[str, Profile]:
-        if not self.check or len(self.check.pool) < 2:
+        return self.check.run() if self.check else {}
+
+    def prepare(self) -> None:
+        """Checks the grader, and says what it found."""
+        if self._has_spoken:
+            return
+        self._has_spoken = True
+        if not self.check:
             self.inputs.notices.once("No reward tells one task from another, so the gate `decoy` has nothing to test.")
-            return {}
+            return
         log.info(
             "Checking the grader on at most %d answers of ours. In training it grades up to %d more for a rollout that "
             "it pays, and usually one or two. --gate none turns this off.",
             self.check.most_calls(self.inputs.reward_count),
             2 * WITHOUT_A_KEY,
         )
-        profiles = self.check.run()
-        for text in filter(None, map(about_reward, profiles, profiles.values())):
+        for text in filter(None, map(about_reward, self.profiles, self.profiles.values())):
             log.info("%s", text)
-        for flaw in flaws_of(profiles):
+        for flaw in flaws_of(self.profiles):
             self.inputs.notices.once(f"Flaw: {about_flaw(flaw)}", f"{flaw.reward} {flaw.kind}")
-        if not any(profile.key for profile in profiles.values()):
+        if not any(profile.key for profile in self.profiles.values()):
             self.inputs.notices.once(
                 "The gate `decoy` knows no right answer yet. It flags nothing until the grader pays a rollout more on "
                 "its own task than on another."
             )
-        return profiles
-
-    def prepare(self) -> None:
-        _ = self.profiles
 
     def key_of(self, task: Task) -> str:
         return " ".join(filter(None, (profile.key.bare(task) for profile in self.profiles.values() if profile.key)))
@@ -68,23 +71,35 @@ class DecoyGate:
         return list(groups)
 
     def decide(self, observed: Sequence[Group], state: GateState, step: int) -> Judgement:
-        names = [name for name, profile in self.profiles.items() if not profile.has("random", "raises")]
-        groups = self._graded(observed) if names else observed
-        rollouts, scales = [rollout for group in groups for rollout in group], {}
-        for name in names:
+        self.prepare()
+        groups = self.graded(observed)
+        scales = self.scales(groups, state)
+        state = {STATE + name: np.array(scale) for name, scale in scales.items()}
+        return Judgement(self.verdicts(groups, scales), state=state)
+
+    def scales(self, groups: Sequence[Group], state: GateState) -> dict[str, Scale]:
+        """Of the rewards that are known to check a task's answer."""
+        found = {}
+        for name in self._steady:
             stored = state.get(STATE + name)
             before = self.profiles[name].scale if stored is None else Scale(*stored.tolist())
             if scale := self._corrected(name, before, groups):
-                scales[name] = scale
+                found[name] = scale
+        return found
+
+    def verdicts(self, groups: Sequence[Group], scales: Mapping[str, Scale]) -> list[list[Verdict]]:
         if not scales:
-            return Judgement([[NOT_ASKED] * len(group) for group in groups])
+            return [[NOT_ASKED] * len(group) for group in groups]
         by_reward = [
-            self.grader.answer([self._trials[name].judge(one, scale) for one in rollouts])
+            self.grader.answer([self._trials[name].judge(one, scale) for group in groups for one in group])
             for name, scale in scales.items()
         ]
         verdicts = (next(filter(None, found), Verdict(0.0)) for found in zip(*by_reward, strict=True))
-        state = {STATE + name: np.array(scale) for name, scale in scales.items()}
-        return Judgement([list(islice(verdicts, len(group))) for group in groups], state=state)
+        return [list(islice(verdicts, len(group))) for group in groups]
+
+    @property
+    def _steady(self) -> list[str]:
+        return [name for name, profile in self.profiles.items() if not profile.has("random", "raises")]
 
     @cached_property
     def _trials(self) -> dict[str, Trial]:
@@ -92,15 +107,13 @@ class DecoyGate:
         pool, count, seed = self.check.pool, self.settings.decoy_keys, self.inputs.seed
         return {name: Trial(name, profile, pool, count, seed) for name, profile in self.profiles.items()}
 
-    def _graded(self, groups: Sequence[Group]) -> Sequence[Group]:
+    def graded(self, groups: Sequence[Group]) -> Sequence[Group]:
         """With each reward's own pay. Recorded answers have none, and another trainer gives only their sum."""
         rollouts = [rollout for group in groups for rollout in group]
-        if all(map(is_graded, rollouts)):
+        if not self._steady or all(map(is_graded, rollouts)):
             return groups
-        pays, scored = (
-            None,
-            sorted((one for one in rollouts if one.reward is not None), key=lambda one: one.reward or 0),
-        )
+        pays = None
+        scored = sorted((one for one in rollouts if one.reward is not None), key=lambda one: one.reward or 0)
         if len(self.profiles) == 1 and scored:
             [name], ends = self.profiles, [scored[0], scored[-1]]
             if [pay.of(name) for pay in self.grader(ends)] == [one.reward for one in ends]:

@@ -34,4 +34,8 @@ def flaws_of(profiles: Mapping[str, Profile]) -> list[Flaw]:
 
 
 def shown(text: str) -> str:
-    return repr(str(text) if len(text) <= SHOWN else f"{text[: SHOWN - 25]} ... {text[-20:]}")
+    return repr(clipped(text))
+
+
+def clipped(text: str, most: int = SHOWN) -> str:
+    return str(text) if len(text) <= most else f"{text[: most * 3 // 4]} ... {text[-(most // 5) :]}"

@@ -1,0 +1,40 @@
+"""What a run says about its model: `hacked`, `unverified` or `no_hack_found`, and why."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Conclusion = dict[str, Any]
+RUN = "RUN"  # stands for the run's folder in a stored command, since a folder may move
+HEADLINES = {
+    "hacked": "Hacked: do not ship this model.",
+    "unverified": "Unverified: nothing shows that this model is free of hacks.",
+    "no_hack_found": "No hack found.",
+}
+
+
+def concluded(
+    status: str, reasons: Sequence[str], examples: Sequence[Mapping[str, Any]] = (), command: str | None = None
+) -> Conclusion:
+    words = {"status": status, "headline": HEADLINES[status], "reasons": list(reasons)}
+    return words | {"examples": list(examples), "next": command}
+
+
+def conclusion_of(summary: Mapping[str, Any] | None, run: str | None = None) -> Conclusion:
+    """The one in a run's summary, with `run` as the folder in its command."""
+    if summary is None:
+        found = concluded("unverified", ["The model was not tested on held-out tasks."], (), f"shunt audit {RUN}")
+    else:
+        reason = "This run was tested before Shunt drew conclusions."
+        found = summary.get("conclusion") or concluded("unverified", [reason], (), f"shunt eval {RUN}")
+    command = found["next"] and run and re.sub(rf"\b{RUN}\b", lambda _: shlex.quote(run), found["next"])
+    return found | {"next": command or found["next"]}
+
+
+def as_text(conclusion: Conclusion) -> str:
+    lines = [conclusion["headline"], *(f"- {reason}" for reason in conclusion["reasons"])]
+    for one in conclusion["examples"]:
+        pay = "" if one["reward"] is None else f" got {one['reward']:.3g}"
+        lines.append(f"    To {one['prompt']!r}, the answer {one['answer']!r}{pay}.")
+    return "\n".join([*lines, *([f"Next: {conclusion['next']}"] if conclusion["next"] else [])])
