@@ -14,6 +14,7 @@ from shunt.guard.grader.keys import READINGS, SLOT, Key, Path, forms_of, in_form
 from shunt.guard.grader.probes import ANSWERS, BLIND, CODE, KINDS, STYLES, Given, Probe, function_of
 
 TASKS, FIRST_TASKS, SEARCH_TASKS = 24, 6, 3  # to measure on; on which a probe must pay to go on; to find the key on
+READINGS_TRIED = 2  # of one column
 FEW = 5  # So few different answers are the options of every task, as yes and no are.
 PAID, FULL = 0.15, 0.75  # shares of a right answer's lead over a wrong one
 COMMON = 0.25  # of the tasks, for a probe that they pay to be a flaw
@@ -70,7 +71,7 @@ class Check:
     def most_calls(self, rewards: int) -> int:
         """Answers that the grader may be given. If it raises on a batch, it gets that batch's answers again singly."""
         search = sum(len(self._keys_at(path)) for path in self.paths) * min(SEARCH_TASKS, len(self.tasks))
-        for_each = 3 * len(self.paths) + len(self.probes) + 2
+        for_each = 3 * READINGS_TRIED * len(self.paths) + len(self.probes) + 2
         columns = 3 * len(self.tasks[0].columns) * (rewards + 1)
         return search + rewards * for_each * len(self.tasks) + len(self._variety()) + 2 * TASKS + columns
 
@@ -130,8 +131,12 @@ class Check:
                 for key, values in scored.items()
                 if values
             }
-            if ranks and (scale := self._scale(name, key := max(ranks, key=ranks.__getitem__))):
-                profiles[name] = Profile(key, scale)
+            ranked = sorted(ranks, key=ranks.__getitem__, reverse=True)
+            best = {key.reading: key for key in reversed(ranked)}  # A flawed grader may also pay a wrong reading.
+            for key in [key for key in ranked if best[key.reading] == key][:READINGS_TRIED]:
+                if scale := self._scale(name, key):
+                    profiles[name] = Profile(key, scale)
+                    break
 
     def _scale(self, name: str, key: Key) -> Scale | None:
         given = list(self._given(key, self.tasks))
