@@ -43,7 +43,7 @@ def test_each_refused_argument_is_refused_with_its_reason():
             for name, entry in row.defaults.items():
                 with pytest.raises(InputError, match=name) as caught:
                     make(**{name: not entry if isinstance(entry, bool) else 0.5})
-                assert row.note in str(caught.value)
+                assert row.note in str(caught.value) and "GuardedGRPOTrainer" in str(caught.value)
 
 
 @pytest.mark.parametrize(

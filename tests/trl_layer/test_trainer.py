@@ -197,3 +197,44 @@ def test_an_adapter_trains_on_4_bit_weights(llama, tmp_path):
     trainer.save_model(tmp_path / "saved")
     assert not same(trainer.model, load(llama))
     assert shunt.load(tmp_path / "saved")._policy.network.model.is_loaded_in_4bit
+
+
+@pytest.mark.parametrize("how", ["loaded", "quantization_config"])
+def test_a_qlora_script_trains_on_its_own_4_bit_weights_and_resumes(llama, tmp_path, how):
+    four_bits = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="fp4")
+
+    def trained(resume):
+        model, given = llama, {"quantization_config": four_bits}
+        if how == "loaded":
+            model, given = peft.prepare_model_for_kbit_training(load(llama, device_map="cpu", **given)), {}
+        args = {"optim": "paged_adamw_8bit", "max_steps": 2, "save_steps": 1}
+        trainer = trainer_for(model, tmp_path / "run", args, peft_config=lora(), **given)
+        trainer.train(resume and tmp_path / "run" / resume)
+        return trainer
+
+    trainer = trained(None)
+    trainer.save_model(tmp_path / "saved")
+    assert peft.PeftConfig.from_pretrained(tmp_path / "saved").base_model_name_or_path == str(llama)
+    base, [copy] = load(llama, quantization_config=four_bits, device_map="cpu"), tmp_path.glob("run/base-model-*")
+    assert same(base, load(copy, device_map="cpu")) and not same(trainer.model, base)
+    assert same(trainer.model, peft.PeftModel.from_pretrained(base, tmp_path / "saved"))
+    assert same(trainer.model, trained("checkpoint-1").model)
+
+
+def test_the_usual_lines_around_train_run(llama, tmp_path, capsys):
+    trainer = trainer_for(llama, tmp_path, {"log_level": "error", "use_cpu": True}, peft_config=lora())
+    assert (trainer.args.get_process_log_level(), trainer.args.device.type, trainer.args.n_gpu) == (40, "cpu", 0)
+    trainer.train()
+    trainer.accelerator.wait_for_everyone()
+    trainer.accelerator.print("Trained!", trainer.accelerator.is_main_process)
+    trainer.create_model_card(dataset_name="sums", tags=["grpo"])
+    trainer.end()
+    assert "Trained! True" in capsys.readouterr().out and "Shunt" in (tmp_path / "README.md").read_text()
+    for owner in (trainer, trainer.args, trainer.accelerator):
+        with pytest.raises(AttributeError, match="GuardedGRPOTrainer"):
+            _ = owner.deepspeed_plugin
+
+
+def test_an_adapter_on_experts_is_refused_in_the_users_terms(tiny_model, tmp_path):
+    with pytest.raises(shunt.InputError, match=r"experts.*target_modules.*GuardedGRPOTrainer"):
+        trainer_for(tiny_model("mixtral"), tmp_path, peft_config=peft.LoraConfig(target_modules="all-linear"))

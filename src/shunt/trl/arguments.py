@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from shunt.core import InputError
 
+OR_USE_TRL = "Or run TRL's own trainer with Shunt's guard: from shunt.integrations.trl import GuardedGRPOTrainer."
+
 
 class ArgumentError(InputError, ValueError):
     """TRL raises `ValueError` for bad arguments, and a script may catch that."""
@@ -60,9 +62,12 @@ OF_THE_CONFIG = [
     ),
     works("if a batch of rollouts makes one optimizer step", generation_batch_size=int, steps_per_generation=int),
     works("`linear`, `cosine`, `constant` and `constant_with_warmup`", lr_scheduler_type="linear"),
-    works("the 32-bit kinds of AdamW", optim="adamw_torch_fused"),
+    works("AdamW; its 8-bit kinds run in 32 bits, as the state for LoRA is small", optim="adamw_torch_fused"),
     works("they set the frozen model's precision; `bf16` only where the hardware has it", bf16=bool, fp16=False),
-    works("`dtype` and `revision`; those that only say how to load it have no bearing", model_init_kwargs=dict),
+    works(
+        "`dtype`, `revision` and `quantization_config`; those that only say how to load it have no bearing",
+        model_init_kwargs=dict,
+    ),
     works(
         "`max_new_tokens`, `min_new_tokens`, `temperature`, `top_k`, `top_p`, `min_p` and `stop_strings`",
         generation_kwargs=dict,
@@ -97,6 +102,7 @@ OF_THE_CONFIG = [
         log_level_replica="warning", disable_tqdm=bool, debug="", skip_memory_metrics=True, save_only_model=False,
         save_on_each_node=False, enable_jit_checkpoint=False,
     ),
+    no_bearing("Shunt always shrinks its micro-batches when memory runs out", auto_find_batch_size=False),
     no_bearing("dropout is always off", disable_dropout=False),
     no_bearing("a function gets the columns that it takes", remove_unused_columns=False),
     no_bearing("a model that needs code of its own is refused when it loads", trust_remote_code=False),
@@ -139,7 +145,6 @@ OF_THE_CONFIG = [
     refused(
         "each rank holds the whole model; launch with `torchrun`", fsdp=str, deepspeed=str, parallelism_config=dict
     ),
-    refused("TRL refuses it too; Shunt shrinks its micro-batches when memory runs out", auto_find_batch_size=False),
     refused(
         "a resume goes on with the next tasks, and with callbacks as they are given",
         ignore_data_skip=False, restore_callback_states_from_checkpoint=False,
@@ -158,7 +163,7 @@ OF_THE_TRAINER = [
     ),
     works("plain LoRA, without dropout, on the language model's linear layers", peft_config=object),
     refused("Shunt steps each block with an AdamW of its own, so as to take a bad step back", optimizers=(None, None)),
-    refused('for 4-bit weights, give `quantize="nf4"` and a `peft_config`', quantization_config=object),
+    works("bitsandbytes in 4 bits, with a `peft_config`", quantization_config=object),
     works("for [episodes](agents.md), without images", tools=list, environment_factory=object),
     refused("Shunt samples rollouts itself", rollout_func=object),
 ]
@@ -169,8 +174,18 @@ def default_of(entry: Any) -> Any:
     return None if callable(entry) else entry
 
 
+def beyond_shunt(message: str) -> ArgumentError:
+    """For what TRL runs and Shunt's loop does not."""
+    return ArgumentError(f"{message} {OR_USE_TRL}")
+
+
 def refusal(name: str, value: Any, reason: str) -> ArgumentError:
-    return ArgumentError(f"{name}={value!r:.80} is refused: {reason}.")
+    return beyond_shunt(f"{name}={value!r:.80} is refused: {reason}.")
+
+
+def mistake(name: str, value: Any, reason: str) -> ArgumentError:
+    """For what no trainer runs."""
+    return ArgumentError(f"{name}={value!r:.80} cannot be: {reason}.")
 
 
 def check_refused(table: list[Row], given: Mapping[str, Any]) -> None:

@@ -7,9 +7,13 @@ from dataclasses import asdict, field, make_dataclass
 from enum import Enum
 from typing import Any
 
+import torch
+import transformers
+
 from shunt.config.catalog import own_sections
 from shunt.config.sections import GateSettings, MethodSettings
-from shunt.trl.arguments import OF_THE_CONFIG, ArgumentError, check_refused, default_of, refusal
+from shunt.policy.loading import choose_device
+from shunt.trl.arguments import OF_THE_CONFIG, OR_USE_TRL, ArgumentError, check_refused, default_of, mistake, refusal
 
 ENTRIES = {name: entry for row in OF_THE_CONFIG for name, entry in row.defaults.items()}
 # Shunt's own, which are None unless given.
@@ -65,6 +69,31 @@ class GRPOConfig(_Fields):
         return int(os.environ.get("RANK", 0))
 
     @property
+    def local_process_index(self) -> int:
+        return int(os.environ.get("LOCAL_RANK", 0))
+
+    @property
+    def device(self) -> torch.device:
+        return choose_device("cpu" if self.use_cpu else "auto")
+
+    @property
+    def n_gpu(self) -> int:
+        return int(self.device.type == "cuda")
+
+    @property
+    def should_save(self) -> bool:
+        return self.process_index == 0
+
+    should_log = should_save
+
+    def get_process_log_level(self) -> int:
+        name = self.log_level if self.should_log else self.log_level_replica
+        return transformers.logging.get_log_levels_dict().get(name, transformers.logging.get_verbosity())
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the GRPOConfig of shunt.trl has no `{name}`. {OR_USE_TRL}")
+
+    @property
     def rollouts_per_step(self) -> int:
         return self.per_device_train_batch_size * self.world_size * self.gradient_accumulation_steps
 
@@ -91,7 +120,7 @@ class GRPOConfig(_Fields):
                 )
             setattr(self, name, value)
         if self.num_generations < 2:
-            raise refusal("num_generations", self.num_generations, "an advantage needs a group of 2 or more")
+            raise mistake("num_generations", self.num_generations, "an advantage needs a group of 2 or more")
         if rollouts % self.num_generations:
             raise ArgumentError(
                 f"a step's {rollouts} rollouts (per_device_train_batch_size × gradient_accumulation_steps × ranks) "
@@ -101,13 +130,13 @@ class GRPOConfig(_Fields):
     def _fill_intervals(self) -> None:
         for name, allowed in STRATEGIES.items():
             if getattr(self, name) not in allowed:
-                raise refusal(name, getattr(self, name), f"choose from {', '.join(allowed)}")
+                raise mistake(name, getattr(self, name), f"choose from {', '.join(allowed)}")
         if self.eval_strategy == "steps" and not self.eval_steps:
             self.eval_steps: float = self.logging_steps
         for kind in ("logging", "eval", "save"):
             every = getattr(self, f"{kind}_steps")
             if getattr(self, f"{kind}_strategy") == "steps" and (every < 0 or (every > 1 and every % 1) or not every):
-                raise refusal(f"{kind}_steps", every, "give a whole number of steps, or a share of them below 1")
+                raise mistake(f"{kind}_steps", every, "give a whole number of steps, or a share of them below 1")
             if every and every >= 1:
                 setattr(self, f"{kind}_steps", int(every))
         if self.load_best_model_at_end or self.save_strategy == "best":

@@ -5,7 +5,8 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,11 @@ from shunt.policy.loading import (
     language_model_of,
     load_model,
     model_fingerprint,
+    model_skeleton,
     no_progress_bars,
     read_config,
 )
-from shunt.trl.arguments import ArgumentError, refusal
+from shunt.trl.arguments import ArgumentError, beyond_shunt, refusal
 
 log = logging.getLogger("shunt")
 
@@ -42,10 +44,10 @@ HOW_TO_LOAD = (
 CPU = torch.device("cpu")
 
 
-def load_named(name: str, options: Mapping[str, Any]) -> tuple[Any, str | None]:
+def load_named(name: str, options: Mapping[str, Any], device: torch.device) -> tuple[Any, str | None]:
     """The model, and its revision. `options` are TRL's `model_init_kwargs`."""
     for key, value in options.items():
-        if value is not None and key not in ("dtype", "torch_dtype", "revision", *HOW_TO_LOAD):
+        if value is not None and key not in ("dtype", "torch_dtype", "revision", "quantization_config", *HOW_TO_LOAD):
             raise refusal("model_init_kwargs", {key: value}, "load the model yourself, and give that to the trainer")
     revision, dtype = options.get("revision"), options.get("dtype", options.get("torch_dtype", "float32"))
     with fetching(name):
@@ -53,11 +55,16 @@ def load_named(name: str, options: Mapping[str, Any]) -> tuple[Any, str | None]:
             import peft
 
             config = peft.PeftConfig.from_pretrained(name, revision=revision)
-            base, base_revision = load_named(
-                str(config.base_model_name_or_path), {"dtype": dtype, "revision": config.revision}
-            )
+            of_the_base = {**options, "revision": config.revision}
+            base, base_revision = load_named(str(config.base_model_name_or_path), of_the_base, device)
             return peft.PeftModel.from_pretrained(base, name, is_trainable=True, revision=revision), base_revision
-    return _load(name, revision, dtype), revision
+        if quantization := options.get("quantization_config"):
+            placed = {"quantization_config": quantization, "device_map": {"": device}, "dtype": dtype or "auto"}
+            return type(model_skeleton(name, revision)).from_pretrained(name, revision=revision, **placed), revision
+    try:
+        return _load(name, revision, dtype), revision
+    except InputError as error:  # as for a model that needs code of its own, or is quantised in another way
+        raise beyond_shunt(f"{str(error).rstrip('.')}.") from error
 
 
 def _load(name: str, revision: str | None, dtype: Any = "auto") -> Any:
@@ -89,8 +96,9 @@ class HeldModel:
     """As under TRL, the script's own model is the one that changes: its adapter if it has one, else its weights."""
 
     def __init__(self, model: Any, peft_config: Any) -> None:
-        if getattr(model, "is_quantized", False):
-            raise ArgumentError('the model is quantised; give the unquantised one, and `quantize="nf4"`.')
+        self.is_quantized = bool(getattr(model, "is_quantized", False))
+        if self.is_quantized and not getattr(model, "is_loaded_in_4bit", False):
+            raise beyond_shunt("of quantised models, Shunt trains only bitsandbytes' in 4 bits; load it that way.")
         if peft_config is not None:
             import peft
 
@@ -103,11 +111,13 @@ class HeldModel:
         self.base = model.get_base_model() if self.has_adapter else model
         if self.has_adapter:
             if len(model.active_adapters) != 1:
-                raise ArgumentError("the model has several active adapters; keep one, and merge the others.")
+                raise beyond_shunt("the model has several active adapters; keep one, and merge the others.")
             self.adapter = model.active_adapters[0]
             _check_lora(model.peft_config[self.adapter])
         elif any(hasattr(module, "lora_A") for module in model.modules()):
             raise ArgumentError("the model holds LoRA layers; give the `PeftModel` that wraps it, or a peft_config.")
+        elif self.is_quantized:
+            raise ArgumentError("4-bit weights cannot be trained themselves; give a peft_config.")
         self.dtype = str(self.base.dtype).removeprefix("torch.")  # as it was given
         self._start_weights: dict[str, Tensor] = {}
 
@@ -133,7 +143,8 @@ class HeldModel:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".base-model.", dir=folder) as scratch, no_progress_bars():
             copy = Path(scratch) / "copy"
-            self.base.save_pretrained(copy, state_dict=self._frozen_weights())
+            with self._without_adapter():
+                self.base.save_pretrained(copy)
             processing.save_pretrained(copy)
             # Named by its contents, so that a later run in this folder leaves an earlier one's base alone.
             place = folder / f"base-model-{model_fingerprint(str(copy))[:12]}"
@@ -155,7 +166,8 @@ class HeldModel:
         self.model.eval()
         self._start_weights = {}
         if self.has_adapter:
-            self.model.peft_config[self.adapter].base_model_name_or_path = config.model
+            if not self.is_quantized:  # As under TRL, an adapter for 4-bit weights names the model that they came from.
+                self.model.peft_config[self.adapter].base_model_name_or_path = config.model
             return
         if is_resume:  # As under TRL, the run's weights take the place of those given.
             self.base.load_state_dict(_load(config.model, config.revision, self.dtype).state_dict())
@@ -183,7 +195,7 @@ class HeldModel:
         inside, lora, scale = set(language_model_of(self.base).modules()), {}, 1.0
         for name, layer in self.base.named_modules():
             if self.adapter in getattr(layer, "lora_embedding_A", ()):
-                raise ArgumentError(f"the adapter targets {name}, and Shunt adapts only linear layers; leave it out.")
+                raise beyond_shunt(f"the adapter targets {name}, and Shunt adapts only linear layers; leave it out.")
             if self.adapter in getattr(layer, "lora_A", ()):
                 a, b = (matrix.detach().float().cpu() for matrix in self._matrices(layer))
                 if layer in inside or b.any():
@@ -196,12 +208,20 @@ class HeldModel:
     def _matrices(self, layer: Any) -> tuple[Tensor, Tensor]:
         return layer.lora_A[self.adapter].weight, layer.lora_B[self.adapter].weight
 
-    def _frozen_weights(self) -> dict[str, Tensor]:
-        weights = self.base.state_dict()
-        return {key.replace(".base_layer.", "."): value for key, value in weights.items() if ".lora_" not in key}
+    @contextmanager
+    def _without_adapter(self) -> Iterator[None]:
+        adapted = {name: layer for name, layer in self.base.named_modules() if hasattr(layer, "base_layer")}
+        for name, layer in adapted.items():
+            self.base.set_submodule(name, layer.base_layer)
+        try:
+            yield
+        finally:
+            for name, layer in adapted.items():
+                self.base.set_submodule(name, layer)
 
     def _has_weights_of(self, other: Any) -> bool:
-        ours, theirs = self._frozen_weights(), other.state_dict()
+        with self._without_adapter():
+            ours, theirs = self.base.state_dict(), other.state_dict()
         return ours.keys() == theirs.keys() and all(
             torch.equal(own.cpu(), theirs[key].to(own.dtype)) for key, own in ours.items()
         )
@@ -222,12 +242,17 @@ def _shape(lora: Lora, scale: float) -> dict[str, Any]:
 
 def _check_lora(config: Any) -> None:
     options = config.to_dict()
+    if experts := options.get("target_parameters"):  # PEFT also puts them there, for names in `target_modules`.
+        raise beyond_shunt(
+            f"the adapter reaches the experts' weights ({', '.join(sorted(experts))}), which Shunt does not adapt; "
+            'give only layers outside the experts, as in target_modules=["q_proj", "k_proj", "v_proj", "o_proj"].'
+        )
     found = unsupported_options(options)
     found += [
         f"{key} = {options[key]!r}" for key in ("bias", "modules_to_save") if options.get(key) not in (None, "none", [])
     ]
     if found:
-        raise ArgumentError(f"Shunt trains plain LoRA of one rank, and peft_config has {', '.join(found)}; drop that.")
+        raise beyond_shunt(f"Shunt trains plain LoRA of one rank, and peft_config has {', '.join(found)}; drop that.")
 
 
 def _traits(model: Any, processing: Any) -> list[Any]:

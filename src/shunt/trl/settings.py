@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shunt.config.whole import Config
-from shunt.trl.arguments import OF_THE_CONFIG, ArgumentError, check_refused, refusal
+from shunt.trl.arguments import OF_THE_CONFIG, ArgumentError, beyond_shunt, check_refused, mistake, refusal
 from shunt.trl.config import ENTRIES, GRPOConfig
 
 log = logging.getLogger("shunt")
@@ -15,7 +15,10 @@ log = logging.getLogger("shunt")
 NO_LIMIT = 10**9
 LOSSES = {"dapo": "token", "bnpo": "token", "grpo": "grpo", "dr_grpo": "dr_grpo", "cispo": "token", "sapo": "grpo"}
 SCHEDULES = ("linear", "cosine", "constant", "constant_with_warmup")
-ADAMS = ("adamw_torch_fused", "adamw_torch", "adamw_apex_fused", "paged_adamw_32bit")
+ADAMS = (
+    *("adamw_torch_fused", "adamw_torch", "adamw_apex_fused", "paged_adamw_32bit"),
+    *("adamw_8bit", "adamw_bnb_8bit", "paged_adamw_8bit", "adamw_torch_8bit", "adamw_torch_4bit"),
+)
 SAMPLING_KEYS = ("max_new_tokens", "min_new_tokens", "temperature", "top_k", "top_p", "min_p", "stop_strings")
 SET_BY_TRL = (
     *("out", "model", "revision", "adapter", "tasks", "tasks_split", "reward", "eval_tasks", "eval_share"),
@@ -62,7 +65,7 @@ def check_own_settings(own: Mapping[str, Any], mapped: Mapping[str, Any]) -> Non
         if key not in Config.model_fields:
             raise TypeError(f"GRPOTrainer got an unexpected keyword argument {key!r}: neither TRL nor Shunt has it.")
         if key in SET_BY_TRL or (key in mapped and key not in MAY_OVERRIDE):
-            raise refusal(key, value, "here TRL's arguments decide that; use those, or call shunt.train")
+            raise mistake(key, value, "here TRL's arguments decide that; use those, or call shunt.train")
 
 
 def count_steps(args: GRPOConfig, tasks: int) -> tuple[int, int]:
@@ -71,7 +74,7 @@ def count_steps(args: GRPOConfig, tasks: int) -> tuple[int, int]:
     per_epoch = max(1, tasks // (args.rollouts_per_step // args.num_generations)) * iterations
     total = args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * per_epoch)
     if total % iterations:
-        raise ArgumentError(
+        raise beyond_shunt(
             f"{total} steps would end within a batch's {iterations} iterations; set max_steps to a multiple of that."
         )
     return total, per_epoch
@@ -102,9 +105,9 @@ def _loss(args: GRPOConfig) -> dict[str, Any]:
     if args.loss_type == "bnpo" and args.rollouts_per_step != args.per_device_train_batch_size:
         raise refusal("loss_type", "bnpo", 'its result depends on how a step is cut into micro-batches; use "dapo"')
     if args.scale_rewards not in ("group", "batch", "none"):
-        raise refusal("scale_rewards", args.scale_rewards, "choose from group, batch, none")
+        raise mistake("scale_rewards", args.scale_rewards, "choose from group, batch, none")
     if args.importance_sampling_level not in ("token", "sequence"):
-        raise refusal("importance_sampling_level", args.importance_sampling_level, "choose from token, sequence")
+        raise mistake("importance_sampling_level", args.importance_sampling_level, "choose from token, sequence")
     # In a batch's first update every ratio is 1, and there these all have the gradient of the plain clipped loss.
     of_the_ratio = {
         "loss_type": args.loss_type in ("cispo", "sapo"),

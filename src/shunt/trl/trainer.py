@@ -35,7 +35,8 @@ from shunt.runs.saved import load_checkpoint
 from shunt.statistics import mean
 from shunt.training.ranks import join_ranks
 from shunt.trl import logs
-from shunt.trl.arguments import OF_THE_TRAINER, ArgumentError, check_refused, refusal
+from shunt.trl.accelerator import Accelerator
+from shunt.trl.arguments import OF_THE_TRAINER, OR_USE_TRL, ArgumentError, beyond_shunt, check_refused, mistake
 from shunt.trl.config import GATE_SETTINGS, GRPOConfig
 from shunt.trl.evaluation import load_collector, measure, share_a_task
 from shunt.trl.events import NEVER_CALLED, Events
@@ -77,12 +78,12 @@ class GRPOTrainer:
     ) -> None:
         check_refused(OF_THE_TRAINER, locals())
         for name in (name for name in NOT_OURS if hasattr(self, name)):
-            raise ArgumentError(f"{type(self).__name__}.{name} would never run, since the loop is Shunt's; remove it.")
+            raise beyond_shunt(f"{type(self).__name__}.{name} would never run, since the loop is Shunt's; remove it.")
         is_named = isinstance(model, str | os.PathLike)
         name = os.fspath(model) if is_named else model.name_or_path
         self.args = args = args or GRPOConfig(f"{name.rpartition('/')[2]}-GRPO")
         if not isinstance(args, GRPOConfig):
-            raise ArgumentError("args must be Shunt's GRPOConfig: from shunt.trl import GRPOConfig, GRPOTrainer.")
+            raise beyond_shunt("args must be Shunt's GRPOConfig: from shunt.trl import GRPOConfig, GRPOTrainer.")
         self.train_dataset, self.eval_dataset = train_dataset, eval_dataset
         self.tools, self.environment_factory = list(tools or ()), environment_factory
         if eval_dataset is None and (args.eval_strategy != "no" or args.eval_on_start):
@@ -92,12 +93,14 @@ class GRPOTrainer:
         check_own_settings(self._own, settings_of(args))
 
         transformers.set_seed(args.seed)  # for a new adapter
-        self._device, self._revision = choose_device("cpu" if args.use_cpu else "auto"), None
+        self.accelerator, self._device, self._revision = Accelerator(args), args.device, None
+        options = dict(args.model_init_kwargs or {})
+        options |= {"quantization_config": quantization_config} if quantization_config else {}
         if is_named:
-            model, self._revision = load_named(name, args.model_init_kwargs or {})
+            model, self._revision = load_named(name, options, self._device)
             name = model.name_or_path  # an adapter's base
-        elif args.model_init_kwargs:
-            log.warning("model_init_kwargs has no effect on a model that is already loaded.")
+        elif options:
+            log.warning("model_init_kwargs and quantization_config have no effect on a model that is already loaded.")
         if processing_class is None:
             processing_class = load_processing(name, takes_images(model.config), self._revision)
         self.processing_class = processing_class
@@ -256,8 +259,19 @@ class GRPOTrainer:
         rows = [(name, str(value)) for name, value in sorted(metrics.items())]
         Display(quiet=not self.is_world_process_zero()).table(f"{split} metrics", [("metric", "value"), *rows])
 
+    def create_model_card(self, *_: Any, **__: Any) -> None:
+        """Shunt's card, which says how the model was trained. It has no use for TRL's names and tags."""
+        if self._trained and self.is_world_process_zero():
+            self._describe(Path(self.args.output_dir).expanduser(), *self._trained)
+
+    def end(self) -> None:
+        """`train` has already closed its trackers and its process group."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the GRPOTrainer of shunt.trl has no `{name}`. {OR_USE_TRL}")
+
     def push_to_hub(self, *_: Any, **__: Any) -> None:
-        raise ArgumentError("Shunt uploads nothing; call trainer.model.push_to_hub, or upload what save_model wrote.")
+        raise beyond_shunt("Shunt uploads nothing; call trainer.model.push_to_hub, or upload what save_model wrote.")
 
     def _write(self, name: str, text: str) -> None:
         if self.is_world_process_zero():
@@ -268,7 +282,7 @@ class GRPOTrainer:
         return TrainerState(
             train_batch_size=self.args.per_device_train_batch_size,
             is_world_process_zero=self.is_world_process_zero(),
-            is_local_process_zero=os.environ.get("LOCAL_RANK", "0") == "0",
+            is_local_process_zero=self.accelerator.is_local_main_process,
         )
 
     def _training_tasks(self) -> Any:
@@ -280,7 +294,7 @@ class GRPOTrainer:
         if isinstance(tasks, Sized):
             return tasks
         if args.max_steps <= 0:
-            raise refusal("max_steps", args.max_steps, "a streamed dataset has no length, so the steps must be given")
+            raise mistake("max_steps", args.max_steps, "a streamed dataset has no length, so the steps must be given")
         batches = math.ceil(args.max_steps / args.num_iterations)
         return list(islice(tasks, batches * args.rollouts_per_step // args.num_generations))
 
