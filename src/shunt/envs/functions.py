@@ -19,6 +19,7 @@ from shunt.data.conversations import messages_of
 from shunt.envs.calls import event_loop
 from shunt.envs.sessions import copied, session_of
 from shunt.envs.user_code import load_object
+from shunt.envs.verl_rewards import for_batches, is_compute_score
 from shunt.signals import stop_if_signalled
 
 log = logging.getLogger("shunt")
@@ -69,6 +70,7 @@ class UserFunction:
         self.name, self.label = name.rpartition(":")[2], f"the {role} function {name}"
         if not callable(loaded):
             raise InputError(f"{self.label} is not callable; name a function f(prompts, completions, **columns)")
+        loaded = for_batches(loaded, self.label, tasks) if is_compute_score(loaded) else loaded
         self.function, self.hooks = loaded, hooks
         parameters = inspect.signature(loaded).parameters
         self.columns = list(dict.fromkeys(name for task in tasks for name in task.columns))
