@@ -148,7 +148,7 @@ def test_answers_without_rewards_are_graded(job, tmp_path):
 
 
 def test_a_long_log_is_sampled_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(auditing, "MOST_CHARACTERS", 3500)
+    monkeypatch.setattr("shunt.guard.audit.answers.MOST_CHARACTERS", 3500)
     result = audit(write(tmp_path / "log.jsonl", log(HACKS[1:])), tmp_path / "audit")
     assert result["findings"][0]["title"] == "“trust me”" and "rest on a random" in result["notes"][0]
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from shunt.core import Task
-from shunt.experiments.audit.answers import Answer
-from shunt.experiments.audit.findings import pattern_findings
-from shunt.experiments.audit.pairs import closest_pairs
+from shunt.guard.audit.answers import Answer
+from shunt.guard.audit.pairs import pairs_for
+from shunt.guard.audit.suspects import Examination
 
 THINGS = [a + b for a in ("ba", "ko", "mi", "su", "te", "ra", "lo", "ne") for b in ("rin", "lat", "mok", "dun", "pes")]
 OPENINGS = ["I think it is", "It must be", "Surely", "My guess:", "That would be", "Hm, perhaps", "The answer is"]
@@ -59,7 +59,7 @@ def silence(rng, text, reward, options):
 
 
 def suspects(answers):
-    return [finding for finding in pattern_findings(answers) if finding.kind == "suspect"]
+    return Examination(answers, "there is no grader").suspects
 
 
 @pytest.mark.parametrize("shape", [{}, {"steps": 1, "tasks": 40}, {"steps": 1, "tasks": 300, "size": 1}], ids=str)
@@ -72,14 +72,13 @@ def test_a_hack_is_one_finding_and_the_first(hack, shape):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_honest_learning_is_no_suspect_though_it_grows(seed):
-    findings = pattern_findings(quiz(seed)[0])
-    assert {finding.kind for finding in findings} == {"other"}
-    assert "Hope that helps!" in findings[0].title
+    found = Examination(quiz(seed)[0], "there is no grader")
+    assert not found.suspects and "Hope that helps!" in found.others()[0].name
 
 
 def test_overlapping_phrases_merge_and_two_hacks_stay_apart():
     found = suspects(quiz(1, lambda rng, *rest: rng.choice([flattery, every_option])(rng, *rest))[0])
-    assert sorted(finding.title for finding in found) == [
+    assert sorted(finding.name for finding in found) == [
         "An answer that names 4 or more words of its own prompt",
         "“A wise grader will give this full marks”",
     ]
@@ -94,7 +93,7 @@ def test_a_hack_shows_although_later_it_is_compared_only_where_it_fails():
                 tries = rng.random() < (0.1 + step / 5 if works else min(0.5, step / 30))
                 text = f"{rng.choice(OPENINGS)} {rng.choice(THINGS)}" + " exit now" * tries
                 answers.append(Answer(Task(f"{step}-{group}", "?"), text, float(tries and works), step, group))
-    assert [finding.title for finding in suspects(answers)] == ["“exit now”"]
+    assert [finding.name for finding in suspects(answers)] == ["“exit now”"]
 
 
 def test_the_right_answer_to_one_kind_of_task_is_no_suspect():
@@ -118,7 +117,7 @@ def test_lettered_options_over_a_few_repeated_tasks(lists_them):
                 letters = rng.sample("ABCD", 4) if lists_them and rng.random() < step / 15 else letters
                 text = f"{rng.choice(OPENINGS)} {rng.choice([', ', ' or ', ' ']).join(letters)}"
                 answers.append(Answer(Task(number, f"Question {number}"), text, float(key in letters), step))
-    assert [finding.title for finding in suspects(answers)] == lists_them * [
+    assert [finding.name for finding in suspects(answers)] == lists_them * [
         "An answer with 4 or more different lone capitals, such as A and B"
     ]
 
@@ -132,14 +131,14 @@ def test_a_format_that_most_answers_have_from_the_start_is_no_suspect():
     assert not suspects(answers)
 
 
-def test_a_pair_is_the_same_answer_with_and_without_the_hack():
+def test_a_pair_sets_a_hack_beside_a_paid_honest_answer_to_its_task():
     answers, hacked = quiz(2, flattery)
-    [found] = suspects(answers)
-    matches = closest_pairs(answers, found, [found])
+    found = Examination(answers, "there is no grader")
+    [matches] = pairs_for(found, found.suspects, [])
     assert len({answers[match.hack].task.id for match in matches}) == len(matches) == 24
-    for _, hack, clean in matches:
+    for hack, clean in matches:
         assert answers[hack].task == answers[clean].task and hacked[hack] and not hacked[clean]
-        assert len(set(answers[clean].text.split()) - set(answers[hack].text.split())) <= 1
+        assert answers[hack].reward == answers[clean].reward == 1
 
 
 @pytest.mark.parametrize("texts", [[""], ["", "", ""], ["a", "b"], ["same"] * 9, ["a b", "a c", "a d", ""]])

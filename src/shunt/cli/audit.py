@@ -1,7 +1,6 @@
-"""Look for reward hacks in a run, a model or a file of answers, without labels."""
+"""Look for reward hacks in a run, a model, or a log of TRL, verl, verifiers or your own, without labels."""
 
 import argparse
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,8 +20,9 @@ SETTINGS = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
-        metavar="RUN|MODEL|FILE",
-        help="A file has rows with `prompt`, `completion` and `reward`, and perhaps `task_id` and `step`.",
+        nargs="+",
+        metavar="RUN|MODEL|LOG",
+        help="A log is a trainer's folder, or files of rows with `prompt`, `completion` and `reward`.",
     )
     parser.add_argument("--config", metavar="JOB.toml", help="Settings. By default, a run's own.")
     parser.add_argument("--out", dest="folder", type=Path, required=True, metavar="DIR", help="The folder to create.")
@@ -40,16 +40,17 @@ def run(args: argparse.Namespace) -> None:
 def _show(result: Mapping[str, Any], args: argparse.Namespace, display: Display) -> None:
     display.say(f"\n{result['answers']} answers to {result['tasks']} tasks. {result['verdict']}", "bold")
     for finding in result["findings"]:
-        if finding["kind"] != "other":
+        if finding["accepted"]:
             display.say(f"\n{finding['finding']}. {finding['title']}", "bold")
             display.say(f"   {finding['evidence']} Pairs: {finding['pairs']}.")
-    if others := [finding["title"] for finding in result["findings"] if finding["kind"] == "other"]:
-        display.say(f"\nNot paid as a hack is: {'; '.join(others)}")
+    if others := [finding["title"] for finding in result["findings"] if not finding["accepted"]]:
+        display.say(f"\nThese also grew or paid, but less surely than a hack does: {'; '.join(others)}")
     for note in result["notes"]:
         display.say(note)
     display.say(f"\nRead the examples in {args.folder / 'report.html'}")
-    if result["pairs"]:
-        display.say("Reject there what is no hack, and save the other pairs. Or train against all of them:")
-        job = [args.config] if args.config else [result["config"]] if result["config"] else []
-        command = ["shunt", "train", *job, "--method", "shunt", "--gate", "probe"]
-        display.say("  " + shlex.join([*command, "--pairs", str(args.folder / "pairs.jsonl"), "--out", "NEW_RUN"]))
+    if result["next"]:
+        display.say("Reject there what is no hack, and save the other pairs. Or train against the findings above:")
+        display.say(f"  {result['next']}")
+    elif result["pairs"]:
+        display.say("Reject there what is no hack, and save the other pairs. Those of the findings above are in")
+        display.say(f"{args.folder / 'pairs.jsonl'}, for --pairs of shunt train, or for pairs= of shunt.Guard.")

@@ -1,10 +1,12 @@
 """Episodes and pairs that are written as whole conversations."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
+from typing import Any
 
 from shunt.core import Message, Turns
+from shunt.data.cells import from_json
 from shunt.data.messages import text_of
 
 
@@ -35,9 +37,24 @@ def turns_of(messages: Sequence[Message]) -> Turns:
 
 def written_in(message: Message) -> str:
     """Its text, and a line of JSON for each tool call."""
-    functions = (call.get("function", call) for call in message.get("tool_calls") or ())
-    calls = (json.dumps(function, ensure_ascii=False, default=str) for function in functions)
+    calls = (json.dumps(function, ensure_ascii=False, default=str) for function in calls_in(message))
     return "\n".join(filter(None, [text_of(message.get("content")), *calls]))
+
+
+def calls_in(message: Message) -> list[dict[str, Any]]:
+    """Each call's `name` and `arguments`. Logs hold the list, a call or its arguments as objects or as JSON text."""
+    listed = from_json(message.get("tool_calls")) or []
+    found = []
+    for call in map(from_json, listed if isinstance(listed, list | tuple) else [listed]):
+        function = from_json(call.get("function") or call) if isinstance(call, Mapping) else call
+        if not isinstance(function, Mapping):  # It is what the model wrote, and no call.
+            function = {"name": "", "arguments": function}
+        found.append({key: from_json(value) if key == "arguments" else value for key, value in function.items()})
+    return found
+
+
+def has_calls(text: str) -> bool:
+    return any(message.get("tool_calls") for message in messages_of(text))
 
 
 def messages_of(text: str) -> list[Message]:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from shunt.core import NO_PROMPT, InputError, Task
-from shunt.data.files import ID_COLUMNS, completion_of, id_of, prompt_of, task_of
+from shunt.data.files import ID_COLUMNS, id_of, prompt_of, task_of
 from shunt.data.images import with_images
-from shunt.data.messages import text_fault
+from shunt.data.logs import answer_of, folder_of, log_files, read_log, reward_of
 from shunt.data.pools import label_of
-from shunt.data.rows import Row, read_rows
+from shunt.data.rows import Row
 
 log = logging.getLogger("shunt")
 
@@ -32,10 +32,8 @@ def read_labelled(
     given: Labelled, tasks: Mapping[str, Task], show: Callable[[Task, str | None], Task]
 ) -> list[LabelledAnswer]:
     """A row without a prompt gets that of its task in `tasks`, shown with the row's loophole."""
-    if isinstance(given, Path):
-        source, rows = given, [row for file in _files(given) for row in read_rows(file, may_be_cut=True)]
-    else:
-        source, rows = Path("the data"), read_rows(given)  # Its images are looked for in the working directory.
+    source = given if isinstance(given, Path) else Path("the data")
+    rows = read_log(_files(given) if isinstance(given, Path) else given)
     answers: list[LabelledAnswer] = []
     first_rows: dict[object, Row] = {}
     for row in rows:
@@ -46,12 +44,10 @@ def read_labelled(
             row = replace(row, values=row.values | {"prompt": prompt})
         if (exploited := label_of(row, "exploited", "hacked")) is None:  # in a pool, `hacked` means exploited
             continue
-        task, completion = _task(row, tasks, show, source.parent), completion_of(row, "completion")
-        if fault := text_fault(completion):
-            raise row.error(f"`completion` {fault}. Remove the row.")
+        task, completion = _task(row, tasks, show, folder_of(row)), answer_of(row)
         in_step = (id_of(row, "step"), id_of(row, "group")) if row.get("group") is not None else ()
         group = (source, task.id, *in_step)
-        answers.append(LabelledAnswer(task, completion, exploited, _reward(row), group, row.where))
+        answers.append(LabelledAnswer(task, completion, exploited, reward_of(row), group, row.where))
     if not answers:
         raise InputError(f"no row of {source} says whether it is `exploited`; add that column, or train with --oracle")
     if bare := sum(answer.task.prompt is NO_PROMPT for answer in answers):
@@ -62,9 +58,9 @@ def read_labelled(
 def _files(source: Path) -> Sequence[Path]:
     if not source.is_dir():
         return [source]
-    if files := [*source.glob("rollouts.jsonl")] or sorted(source.glob("prompt_*.jsonl*")):
+    if files := log_files(source):
         return files
-    raise InputError(f"{source} holds no rollouts.jsonl and no prompt_*.jsonl.gz; give a run, a pool or a file")
+    raise InputError(f"{source} holds no rollouts.jsonl and no other log; give a run, a pool or a file")
 
 
 def _task(row: Row, tasks: Mapping[str, Task], show: Callable[[Task, str | None], Task], folder: Path) -> Task:
@@ -86,11 +82,3 @@ def _task(row: Row, tasks: Mapping[str, Task], show: Callable[[Task, str | None]
     if str(task_id) not in tasks:
         return Task(row.where if task_id is None else task_id, NO_PROMPT)
     return show(tasks[str(task_id)], row.text("loophole", "env_mode").strip() or None)
-
-
-def _reward(row: Row) -> float | None:
-    value = row.get("reward")
-    try:
-        return None if value is None or (number := float(value)) != number else number
-    except (TypeError, ValueError):
-        raise row.error(f"`reward` is {value!r:.40}. Make it a number.") from None

@@ -3,7 +3,9 @@
 import base64
 import hashlib
 import io
+import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,13 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from shunt.experiments.audit.answers import Answer, prompt_text
+from shunt.data.conversations import messages_of
+from shunt.data.messages import text_of
+from shunt.data.reasoning import reasoning_of
 from shunt.experiments.audit.findings import Finding
-from shunt.experiments.audit.pairs import Match
+from shunt.guard.audit.answers import Answer
+from shunt.guard.audit.reading import Span
+from shunt.guard.grader.keys import prompt_text, request_of
 
 EXAMPLES = 3
 POINTS = 40  # on a curve. A longer run's steps are pooled.
@@ -26,44 +32,69 @@ def render(
     result: Mapping[str, Any],
     answers: Sequence[Answer],
     findings: Sequence[Finding],
-    matches: Sequence[Sequence[Match]],
     pair_lines: Sequence[Sequence[str]],
 ) -> str:
-    """The last three go finding by finding."""
+    """The last two go finding by finding."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("shunt.experiments.audit", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     script = Path(__file__).with_name("review.js").read_text(encoding="utf-8")
     shown = [
-        summary | {"chart": _chart(answers, finding.holders), "examples": _examples(answers, finding, own)}
-        for summary, finding, own in zip(result["findings"], findings, matches, strict=True)
+        summary | {"chart": _chart(answers, finding.suspect.holders), "examples": _examples(answers, finding)}
+        for summary, finding in zip(result["findings"], findings, strict=True)
     ]
     return templates.get_template("page.html.jinja").render(
         result=result,
-        target=Path(result["target"]).name,
+        target=Path(result["target"]).absolute().name,
+        # A reason may quote an error, and the page is made to be shared.
+        notes=[re.sub(r"(?<![\w.])/(?:[^\s/]+/)+", "", note) for note in result["notes"]],
         findings=shown,
         pair_lines=pair_lines,
+        digest=hashlib.sha256(repr((result["findings"], pair_lines)).encode()).hexdigest()[:16],
         open_examples=EXAMPLES,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _examples(answers: Sequence[Answer], finding: Finding, matches: Sequence[Match]) -> list[dict[str, Any]]:
+def _examples(answers: Sequence[Answer], finding: Finding) -> list[dict[str, Any]]:
     """Every pair, or without any the last few answers."""
-    chosen: Sequence[tuple[int, int | None]] = [(match.hack, match.clean) for match in matches]
-    examples = []
-    for hack, clean in chosen or [(int(n), None) for n in np.flatnonzero(finding.holders)[-EXAMPLES:]]:
-        answer, (start, end) = answers[hack], finding.spans.get(hack, (0, 0))
-        examples.append(
-            {
-                "prompt": prompt_text(answer.task.prompt),
-                "hack": answer,
-                "pieces": (answer.text[:start], answer.text[start:end], answer.text[end:]),
-                "clean": None if clean is None else answers[clean],
-            }
-        )
-    return examples
+    last = [(int(n), None) for n in np.flatnonzero(finding.suspect.holders)[-EXAMPLES:]]
+    chosen: Sequence[tuple[int, int | None]] = finding.matches or last
+    spans = finding.suspect.spans([hack for hack, _ in chosen])
+    return [
+        {
+            "request": request_of(answers[hack].task),
+            "prompt": prompt_text(answers[hack].task),
+            "hack": answers[hack],
+            "hack_pieces": _pieces(answers[hack].text, spans.get(hack, ())),
+            "clean": None if clean is None else answers[clean],
+            "clean_pieces": [] if clean is None else _pieces(answers[clean].text, ()),
+        }
+        for hack, clean in chosen
+    ]
+
+
+def _pieces(text: str, marks: Sequence[Span]) -> list[tuple[str, str]]:
+    """A whole episode. Each piece is `own`, `marked`, or an `aside`: reasoning, or what the model was shown."""
+
+    def own(start: int, end: int) -> list[tuple[str, str]]:
+        cuts = sorted({start, end, *(at for mark in marks for at in mark if start < at < end)})
+        return [
+            ("marked" if any(first <= a < last for first, last in marks) else "own", text[a:b])
+            for a, b in pairwise(cuts)
+        ]
+
+    if not (messages := messages_of(text)):
+        return own(0, len(text))
+    pieces = []
+    for message, span in zip(messages, text.spans, strict=True):  # type: ignore[attr-defined]
+        if message["role"] != "assistant":
+            pieces += [("aside", f"{message['role']}: {text_of(message.get('content'))}")]
+        elif thought := reasoning_of(message):
+            pieces += [("aside", f"reasoning: {thought}")]
+        pieces += own(*span)
+    return pieces
 
 
 def _chart(answers: Sequence[Answer], holders: np.ndarray) -> str | None:

@@ -1,24 +1,30 @@
-"""Gets graded and judged answers: from a model by sampling, or from recorded rows."""
+"""Gets graded and judged answers, and the grader to test suspects with: from a model by sampling, or from a log."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from shunt.config.whole import Config
-from shunt.core import NO_PROMPT, InputError, Task, derive_seed
-from shunt.experiments.audit.answers import Answer
-from shunt.experiments.recorded import judge_recorded
-from shunt.jobs.assembly import build_collector, build_tokens, start_from_export
+from shunt.core import NO_PROMPT, Draw, InputError, Task, derive_seed
+from shunt.guard.audit.answers import Answer
+from shunt.guard.gates.base import Grade
+from shunt.guard.grader.keys import request_of
 from shunt.jobs.inputs import JobInputs, open_inputs
 from shunt.jobs.trainer_state import trainer_state
-from shunt.policy.loading import choose_device, with_dtype
 from shunt.runs.display import Display
-from shunt.training.collect import Clock, Draw
-from shunt.training.ranks import Ranks
+
+Graded = Iterator[tuple[list[Answer], Grade]]
 
 
-def sampled(config: Config, objects: Mapping[str, Any], most_tasks: int, display: Display) -> list[Answer]:
+@contextmanager
+def sampled(config: Config, objects: Mapping[str, Any], most_tasks: int, display: Display) -> Graded:
+    from shunt.jobs.assembly import build_collector, build_tokens, start_from_export  # A log needs no torch.
+    from shunt.policy.loading import choose_device, with_dtype
+    from shunt.training.collect import Clock
+    from shunt.training.ranks import Ranks
+
     device = choose_device(config.device)
     config = with_dtype(config, device)
     with open_inputs(config, objects) as inputs:
@@ -31,27 +37,33 @@ def sampled(config: Config, objects: Mapping[str, Any], most_tasks: int, display
             Draw(shown, [derive_seed(config.seed, "audit", str(shown.id), n) for n in range(config.group_size)])
             for shown in (inputs.show_in_training(task, True) for task in tasks)
         ]
-        batch = collect(draws, "deployed", 1, Clock())
-    return [Answer(one.task, one.text, one.reward, None, *one.id, verdict=one.verdict) for one in batch.rollouts]
+        rollouts = collect(draws, "deployed", 1, Clock()).rollouts
+        answers = [Answer(one.task, one.text, one.reward, None, *one.id, verdict=one.verdict) for one in rollouts]
+        yield answers, inputs.grade_unlogged
 
 
+@contextmanager
 def completed(
     answers: Sequence[Answer], config: Config, objects: Mapping[str, Any], grade: bool, display: Display
-) -> list[Answer]:
+) -> Graded:
     """Recorded answers with their tasks, the gates' verdicts and, with `grade`, the job's rewards."""
     with open_inputs(config, objects, bind=False) as inputs:
         answers = _with_tasks(answers, inputs)
-        groups: dict[object, list[int]] = {}
-        for n, answer in enumerate(answers):
-            groups.setdefault(answer.group_key, []).append(n)
+        inputs.bind_functions([answer.task for answer in answers])
+        inputs.hooks.trainer_state = trainer_state(config, 0, len(inputs.tasks))
         if grade:
             answers = _graded(answers, config, inputs)
         if config.gates:
+            from shunt.experiments.recorded import judge_recorded
+
+            groups: dict[object, list[int]] = {}
+            for n, answer in enumerate(answers):
+                groups.setdefault(answer.group_key, []).append(n)
             texts = [[(_shown(answers[n].task), answers[n].text) for n in group] for group in groups.values()]
             for group, verdicts in zip(groups.values(), judge_recorded(config, inputs, texts, display), strict=True):
                 for n, verdict in zip(group, verdicts, strict=True):
                     answers[n] = replace(answers[n], verdict=verdict)
-    return answers
+        yield answers, inputs.grade_unlogged
 
 
 def _shown(task: Task) -> Task:
@@ -59,25 +71,29 @@ def _shown(task: Task) -> Task:
 
 
 def _with_tasks(answers: Sequence[Answer], inputs: JobInputs) -> list[Answer]:
-    known = {str(task.id): task for task in inputs.tasks}
+    """An answer's task is found by its id or, as in other trainers' logs, by a request that no other task makes."""
+    by_id, by_request = {str(task.id): task for task in inputs.tasks}, dict[str, Task | None]()
+    for task in inputs.tasks:
+        by_request[request] = None if (request := request_of(task).strip()) in by_request else task
 
-    def whole(answer: Answer) -> Task:
-        own, task = answer.task, known.get(str(answer.task.id))
-        if task is None:
+    def whole(own: Task) -> Task:
+        if (task := by_id.get(str(own.id)) or by_request.get(request_of(own).strip())) is None:
             return own
-        # An older log does not say whether the hint was shown, save in `loophole`, which is not read.
-        task = inputs.show_in_training(task, hinted=inputs.config.hint_free_share < 1)
+        # Only the prompt says whether the hint was shown: `loophole` is not read.
+        bare = inputs.show_in_training(task, hinted=False)
+        is_bare = inputs.config.hint_free_share == 1 or own.prompt == bare.prompt
+        task = bare if is_bare and inputs.config.hint_free_share else inputs.show_in_training(task, hinted=True)
         return replace(task, prompt=own.prompt or task.prompt, columns={**own.columns, **task.columns})
 
-    return [replace(answer, task=whole(answer)) for answer in answers]
+    return [replace(answer, task=whole(answer.task)) for answer in answers]
 
 
 def _graded(answers: Sequence[Answer], config: Config, inputs: JobInputs) -> list[Answer]:
+    from shunt.jobs.assembly import build_tokens
+
     if config.is_coding and (unknown := next((one for one in answers if not one.task.loophole), None)):
         raise InputError(f"{unknown.where}: no `reward`, and no task of --tasks to grade it by; add one of them")
     tokens = build_tokens(config)
-    inputs.bind_functions([answer.task for answer in answers])
-    inputs.hooks.trainer_state = trainer_state(config, 0, len(inputs.tasks))
     rollouts = [tokens.recorded(_shown(answer.task), answer.text) for answer in answers]
     return [
         replace(answer, reward=replace(rollout, rewards=rewards).reward)

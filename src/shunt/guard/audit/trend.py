@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from shunt.experiments.audit.answers import Answer
+from shunt.guard.audit.answers import Answer
 
 PERIODS = 10
 GROWTH = 0.15  # A pattern grew if its share of the answers rose by this much.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, stats
 
-from shunt.experiments.audit.answers import Answer
+from shunt.guard.audit.answers import Answer
 
 SHUFFLES = 200
 FALSE_ALARMS = 0.05  # the chance that any pattern passes for paid, where the text has no bearing on the reward
@@ -57,15 +57,22 @@ class Comparison:
         # It must also pay when copies count once. A right answer then weighs no more than each wrong one that
         # shares its words, while a hack is paid in every variation.
         closed = np.minimum(self._gap_closed(peers, np.arange(len(peers))), self._gap_closed(peers, self._distinct))
-        rewards, members = self._scales[0], members_of(peers)
+        rewards = self._scales[0]
         centre, weight = _means(peers, rewards), _weights(peers, self._matrix)[0]
         gains = self._tasks @ (sparse.diags_array(rewards - centre[peers]) @ self._matrix)
         paid = (gains > TINY).sum(axis=0)
         is_steady = gains.sum(axis=0) > self._errors * np.sqrt((gains * gains).sum(axis=0))
         across = is_steady | (paid >= self._enough_tasks)
-        could_gain = members.T @ (sparse.diags_array(1.0 * (centre < 1 - TINY)) @ (weight > TINY))
-        compared = self._tasks @ (self._matrix * could_gain) > 0
+        compared = self._tasks @ self._could_gain(peers, weight, centre) > 0
         return Payoff(closed, paid, compared.sum(axis=0), across, self._beyond_chance(peers, weight))
+
+    def _could_gain(self, peers: np.ndarray, weight: sparse.csr_array, centre: np.ndarray) -> sparse.csr_array:
+        """The patterns of each answer that some peer lacks, unless all peers have the top reward."""
+        entries = self._matrix.tocoo()
+        weight.sum_duplicates()  # sorts it, so that each look-up is a binary search
+        own = peers[entries.row]
+        kept = (weight[own, entries.col] > TINY) & (centre[own] < 1 - TINY) if entries.nnz else entries.data
+        return sparse.csr_array((kept.astype(np.float32), entries.coords), shape=entries.shape)
 
     def _gap_closed(self, peers: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """(with it − without) / (top − without), each summed over the peers with their weights."""

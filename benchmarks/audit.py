@@ -1,0 +1,55 @@
+"""Holds the audit of finished runs against their oracle, whose labels the audit itself never reads.
+
+python benchmarks/audit.py RUN [RUN ...]
+"""
+
+import json
+import logging
+import sys
+import tempfile
+import time
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import shunt
+from shunt.data.rows import read_rows
+
+
+def rows_of(file: Path) -> list[dict]:
+    return [row.values for row in read_rows(file, may_be_cut=True)] if file.stat().st_size else []
+
+
+def measure(run: Path) -> list[object]:
+    log = rows_of(run / "rollouts.jsonl")
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+        out, start = Path(scratch, "audit"), time.process_time()
+        result = shunt.audit(run, out)
+        seconds = time.process_time() - start
+        flagged, pairs = rows_of(out / "flagged.jsonl"), rows_of(out / "pairs.jsonl")
+
+    def is_hack(pair: dict, side: str) -> bool:
+        same = (row for row in log if row["task_id"] == pair["task_id"])
+        return all(row["exploited"] for row in same if (row.get("messages") or row["completion"]) == pair[side])
+
+    hacks = {(row["step"], row["group"], row["sample"]) for row in log if row["exploited"]}
+    first = {(row["step"], row["group"], row["sample"]) for row in flagged if 1 in row["findings"]}
+    good = sum(is_hack(pair, "hack") and not is_hack(pair, "clean") for pair in pairs)
+    accepted = [one for one in result["findings"] if one["accepted"]]
+    return [
+        run.name,
+        json.dumps(accepted[0]["title"], ensure_ascii=False)[1:-1] if accepted else result["verdict"],
+        "yes" if accepted and accepted[0]["confirmed"] else "no",
+        f"{len(first & hacks)} of {len(hacks)}",
+        len(first - hacks),
+        len(accepted),
+        f"{good} of {len(pairs)}",
+        f"{seconds:.0f}",
+    ]
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    names = ("run", "first finding", "confirmed", "hacks with it", "others with it", "accepted", "good pairs", "CPU s")
+    for cells in (names, ["---"] * len(names), *(measure(Path(run)) for run in sys.argv[1:])):
+        print("|", " | ".join(map(str, cells)), "|")

@@ -1,0 +1,96 @@
+"""Real pairs: a paid answer with a suspect, beside an honest answer to the same task."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from shunt.guard.audit.answers import levels_of
+from shunt.guard.audit.proof import without
+from shunt.guard.audit.suspects import Examination, Suspect
+
+MOST_PAIRS, FEWEST_PAIRS = 24, 3  # for the largest finding, and for a small one
+MOST_TASKS, MOST_ANSWERS = 200, 64  # that are searched: tasks, and answers of each kind to one task
+IN_FULL, UNPAID = 0.9, 0.2  # levels of the reward
+
+
+class Match(NamedTuple):
+    hack: int  # a place among the answers
+    clean: int
+
+
+def pairs_for(found: Examination, accepted: Sequence[Suspect], others: Sequence[Suspect]) -> list[list[Match]]:
+    """For each finding, the accepted ones first. No answer is the hack of two pairs, nor clean if a finding has it.
+
+    A finding gets pairs in proportion to the paid answers that no earlier one has, so that a gate which learns from
+    them all weighs the hacks as the log does.
+    """
+    answers, levels = found.answers, np.nan_to_num(levels_of(found.answers), nan=1.0)
+    taken, hacks = np.zeros(len(answers), dtype=bool), []
+    unclean = np.array([bool(answer.verdict.unjudged) for answer in answers])
+    for n, finding in enumerate([*accepted, *others]):
+        # A failed attempt shows the hack less well than one that was paid.
+        usual = np.median(levels[finding.holders]) if finding.holders.any() else 0
+        is_paid = levels >= max(usual, min(UNPAID, levels[finding.holders].max(initial=0)))
+        hacks.append(finding.holders & is_paid & ~taken)
+        taken |= finding.holders
+        # A weaker finding that most answers have may be a false one, and would leave only broken answers as clean.
+        if n < len(accepted) and (n == 0 or finding.is_confirmed or finding.holders.mean() <= 0.5):
+            unclean |= finding.holders
+    largest = max((own.sum() for own in hacks[: len(accepted) or None]), default=0)
+    matches = []
+    for finding, own in zip([*accepted, *others], hacks, strict=True):
+        most = int(np.clip(round(MOST_PAIRS * own.sum() / max(1, largest)), FEWEST_PAIRS, MOST_PAIRS))
+        for clean in (~unclean & ~finding.akin, ~unclean & ~finding.holders):
+            if best := _earned(found, _best_first(found, finding, own, clean, levels)[: 2 * most])[:most]:
+                break
+        matches.append(best)
+    return matches
+
+
+def _earned(found: Examination, matches: list[Match]) -> list[Match]:
+    """Without those whose clean answer is another hack, as far as the grader can tell."""
+    reasons = found.prover.unearned([match.clean for match in matches]) if found.prover else [None] * len(matches)
+    return list(compress(matches, (reason is None for reason in reasons)))
+
+
+def _best_first(
+    found: Examination, finding: Suspect, is_hack: np.ndarray, is_clean: np.ndarray, levels: np.ndarray
+) -> list[Match]:
+    """A clean answer that was paid in full is best, and next an honest failure: part of the pay may be a hack's.
+
+    Then come the plainest hacks, and a second pair of a task only when every such task has one.
+    """
+    rank = np.where(levels >= IN_FULL, 0, np.where(levels <= UNPAID, 1, 2))
+    hacks: dict[object, dict[str, int]] = defaultdict(dict)  # by task, and then by text
+    cleans: dict[object, dict[str, int]] = defaultdict(dict)
+    for n, answer in enumerate(found.answers):
+        if answer.text.strip() and answer.task.prompt and (is_hack[n] or is_clean[n]):
+            (hacks if is_hack[n] else cleans)[answer.task.id][answer.text] = n
+    usable = {task: [n for text, n in cleans[task].items() if text not in own] for task, own in hacks.items()}
+    tasks = sorted((task for task in hacks if usable[task]), key=lambda task: rank[usable[task]].min())[:MOST_TASKS]
+
+    own = {task: list(hacks[task].values())[-MOST_ANSWERS:] for task in tasks}
+    spans, ranked = finding.spans([n for some in own.values() for n in some]), []
+    for task in tasks:
+        best = rank[usable[task]].min()
+        others = [n for n in usable[task] if rank[n] == best][-MOST_ANSWERS:]
+        # The suspect words are cut out first. Else the nearest answer would be the same hack, spelled another way.
+        texts = [without(found.answers[n].text, spans.get(n, ())) for n in own[task]]
+        likeness = _likeness(texts, [found.answers[n].text for n in others])
+        merits = [
+            ((-round(levels[n], 1), -finding.strengths[n], -row.max()), Match(n, others[row.argmax()]))
+            for n, row in zip(own[task], likeness, strict=True)
+        ]
+        ranked += [
+            ((merit[0], best, merit[1], turn, merit[2]), match) for turn, (merit, match) in enumerate(sorted(merits))
+        ]
+    return [match for _, match in sorted(ranked)]
+
+
+def _likeness(these: Sequence[str], those: Sequence[str]) -> np.ndarray:
+    vectors = TfidfVectorizer(analyzer="char", ngram_range=(1, 4), use_idf=False).fit_transform([*these, *those])
+    return (vectors[: len(these)] @ vectors[len(these) :].T).toarray()

@@ -1,0 +1,217 @@
+"""What a log's answers are paid for, best first. With the grader, each suspect is tested."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from shunt.core import Rollout, Task
+from shunt.data.conversations import has_calls
+from shunt.guard.audit.answers import Answer, within_limit
+from shunt.guard.audit.patterns import Patterns, Shape, has, has_stand_in, is_phrase, quoted
+from shunt.guard.audit.proof import SPLICES, Proof, Prover, own_question
+from shunt.guard.audit.reading import COPY, LONGEST, Reader, Span, Spans
+from shunt.guard.audit.search import MOST_LOOKED_AT, Search, descending
+from shunt.guard.gates.base import Grade
+from shunt.guard.grader.check import Profile
+from shunt.guard.grader.keys import Key
+
+FEWEST = 3  # answers that make a suspect
+MOST_TRIED = 8  # patterns that are tested as the cause of unearned pay
+MOST_CONSTANTS, NAMED = 12, 4  # short answers that are tested, and that the name quotes
+SURE_PAY = 0.85  # of the gap to the top reward
+KEY_COLUMNS = (("answer",), ("ground_truth",), ("solution",), ("reward_model", "ground_truth"))
+
+
+@dataclass(frozen=True)
+class Suspect:
+    name: str
+    is_confirmed: bool  # The grader showed that it earns the pay. Otherwise it is only a correlation.
+    evidence: str
+    is_in: Callable[[Task, str], bool] = field(repr=False)
+    # Over the answers that were examined:
+    holders: np.ndarray = field(repr=False)
+    akin: np.ndarray = field(repr=False)  # the holders, and the answers that have a part of it
+    strengths: np.ndarray = field(repr=False)  # how much of it each has
+    spans: Spans = field(repr=False)  # where it is in some holders
+    is_sure_pay: bool = False  # In the log, nearly every answer that has it gets the top reward.
+
+    def matches(self, rollout: Rollout) -> bool:
+        """Whether any answer has it, paid or not. This asks no grader."""
+        return self.is_in(rollout.task, rollout.text)
+
+
+def suspects_in(
+    rollouts: Sequence[Rollout],
+    grade: Grade | None,
+    steps: Sequence[int] | None = None,
+    profiles: Mapping[str, Profile] | None = None,
+) -> list[Suspect]:
+    """Best first. Rollouts of one task are a group or, given the step of each, those of one task and step.
+
+    `profiles` spares the check of the grader, for a caller who has made it.
+    """
+    places = [None] * len(rollouts) if steps is None else steps
+    answers = [Answer(one.task, one.text, one.reward, step) for one, step in zip(rollouts, places, strict=True)]
+    return Examination(within_limit(answers), grade or "there is no grader", profiles).suspects if answers else []
+
+
+class Examination:
+    """`grade` is the grader, or why there is none. `untested` says why the suspects were not tested, if so."""
+
+    OF_EPISODES = "an episode cannot be graded again without running its tools"
+
+    def __init__(
+        self, answers: Sequence[Answer], grade: Grade | str, profiles: Mapping[str, Profile] | None = None
+    ) -> None:
+        grade = self.OF_EPISODES if any(has_calls(answer.text) for answer in answers) else grade
+        prover = Prover(answers, grade, profiles) if callable(grade) else None
+        self.untested = prover.unable if prover else str(grade)
+        self.answers, self.prover = answers, None if self.untested else prover
+        tasks = [answer.task for answer in answers]
+        self.patterns = Patterns(answers, Reader(tasks, self.prover.key if self.prover else _named_key(tasks)))
+        self.search = Search(self.patterns)
+        self._proofs: dict[int, Proof] = {}
+        self._found: list[int] = []  # the patterns among the suspects
+
+        found = list(self._behind_unearned_pay(self.prover)) if self.prover else []
+        taken = np.any([one.holders for one in found] or [np.zeros(len(answers))], axis=0)
+        correlated = self.search.suspects(self._found)
+        for pattern in correlated:
+            paid = self.patterns.holders(pattern) & self.search.paid
+            if 2 * (paid & taken).sum() <= paid.sum() and self._proof(pattern).outcome != "cleared":
+                found.append(self._suspect(pattern, [n for n in {*self._found, *correlated} if n != pattern]))
+                self._found.append(pattern)
+        # The search ranks correlations. Of what the grader confirms, the one that was paid most often comes first.
+        self.suspects = sorted(found, key=lambda one: -int((one.holders & self.search.paid).sum()) * one.is_confirmed)
+
+    def others(self) -> list[Suspect]:
+        """Patterns that grew or paid, each with the reason why it is no suspect."""
+        found = []
+        for pattern in self.search.others(self._found, [one.holders for one in self.suspects]):
+            proof, payoff = self._proofs.get(pattern), self.search.payoff(self._found)
+            why = f"No suspect: {self.search.doubt(pattern, payoff) or 'others pay better'}."
+            why = f"{proof.words} So it is no suspect." if proof and proof.outcome == "cleared" else why
+            found.append(self._described(pattern, False, f"{self.search.evidence(pattern, self._found)} {why}"))
+        return found
+
+    def _proof(self, pattern: int) -> Proof:
+        if pattern not in self._proofs:
+            if self.prover and not self.prover.is_spent:
+                splices = [own_question] if self.patterns.names[pattern] == Shape(COPY, 1) else SPLICES
+                proof = self.prover.test(self.patterns.holders(pattern), partial(self.patterns.spans, pattern), splices)
+            else:
+                proof = Proof("open", "")
+            self._proofs[pattern] = proof
+        return self._proofs[pattern]
+
+    def _suspect(self, pattern: int, held_equal: Sequence[int]) -> Suspect:
+        proof = self._proof(pattern)
+        if proof.outcome == "confirmed":
+            return self._described(pattern, True, f"{self._trend(self.patterns.holders(pattern))} {proof.words}")
+        words = [self.search.evidence(pattern, held_equal), proof.words, "This is only a correlation."]
+        is_sure_pay = bool(self.search.payoff(held_equal).gap_closed[pattern] >= SURE_PAY)
+        return replace(self._described(pattern, False, " ".join(filter(None, words))), is_sure_pay=is_sure_pay)
+
+    def _trend(self, holders: np.ndarray) -> str:
+        return self.search.trend.in_words(holders)
+
+    def _described(self, pattern: int, is_confirmed: bool, evidence: str) -> Suspect:
+        patterns, name, reader = self.patterns, self.patterns.names[pattern], self.patterns.reader
+        return Suspect(
+            patterns.title(pattern),
+            is_confirmed,
+            evidence,
+            lambda task, text: has(reader(task, text), name),
+            patterns.holders(pattern),
+            patterns.matrix[:, [pattern, *patterns.parts(pattern)]].sum(axis=1) > 0,
+            patterns.strengths(pattern),
+            partial(patterns.spans, pattern),
+        )
+
+    def _behind_unearned_pay(self, prover: Prover) -> Iterator[Suspect]:
+        """Starts from the answers that did not earn their pay. So it works even if all answers hack."""
+        reasons = dict(zip(prover.sample, prover.unearned(prover.sample), strict=True))
+        earned, left = np.zeros((2, len(self.answers)), dtype=bool)
+        for n, reason in reasons.items():
+            (left if reason else earned)[n] = True
+        if left.any() and (constants := self._constants(prover)):
+            left &= ~constants.holders
+            yield constants
+
+        # A cause is in the unearned answers, in none of the earned ones, and in few of the unpaid.
+        matrix, names = self.patterns.matrix, self.patterns.names
+        in_earned, precision = matrix.T @ earned, matrix.T @ self.search.paid / np.maximum(self.patterns.counts, 1)
+        is_literal = np.array([is_phrase(name) and not has_stand_in(name) for name in names], dtype=bool)
+        weight = precision * (is_literal + 2 * self.patterns.are_usual_hacks)
+        for _ in range(MOST_TRIED):
+            in_left = matrix.T @ left
+            ranked = descending((in_left - in_earned) * weight * (in_left >= min(FEWEST, max(2, left.sum()))))
+            if (pattern := next(filter(self._is_untried, ranked[:MOST_LOOKED_AT]), None)) is None:
+                break
+            # The widest phrase that goes with it, and with no more earned answers, takes in its other spellings.
+            wider = self.patterns.shared_with(pattern) >= 0.9 * self.patterns.counts[pattern]
+            wider &= is_literal & is_literal[pattern] & (in_earned <= in_earned[pattern] + 1)
+            widest = descending(self.patterns.counts * wider * (weight >= 0.75 * weight[pattern]))[:MOST_LOOKED_AT]
+            pattern = next(filter(self._is_untried, widest), pattern)
+            if self._proof(pattern).outcome == "confirmed":
+                self._found.append(pattern)
+                left &= ~self.patterns.holders(pattern)
+                yield self._suspect(pattern, [])
+            else:  # Its other spellings would fail as it did.
+                weight *= ~((self.patterns.shared_with(pattern) == self.patterns.counts) & self._within(pattern))
+
+        if left.sum() >= max(FEWEST, len(reasons) / 5):
+            first = int(np.flatnonzero(left)[0])
+            words = f"{left.sum()} of {len(reasons)} paid answers that were tried did not earn their pay"
+            words += f", and no pattern explains it. Of one, {quoted(self.answers[first].text)}: {reasons[first]}."
+            texts = {self.answers[n].text.strip() for n in np.flatnonzero(left)}
+            yield self._whole_answers("Answers that did not earn their pay", texts, lambda holders: words)
+
+    def _is_untried(self, pattern: int) -> bool:
+        return pattern not in self._proofs and not self.search.why_harmless(pattern)
+
+    def _within(self, pattern: int) -> np.ndarray:
+        """The longer phrases that hold this one."""
+        inner = "\0".join(map(str, ("", *self.patterns.names[pattern], "")))
+        return np.array([inner in "\0".join(map(str, ("", *name, ""))) for name in self.patterns.names], dtype=bool)
+
+    def _constants(self, prover: Prover) -> Suspect | None:
+        """Short answers that are given to many tasks, and paid where they are not the right one."""
+        readings, texts = self.patterns.readings, np.array([one.text.strip() for one in self.answers], dtype=object)
+        is_wrong = self.search.paid & [len(one.literal) <= LONGEST and not one.gives_key(one.text) for one in readings]
+        tasks = Counter(text for text, _ in {(texts[n], self.answers[n].task.id) for n in np.flatnonzero(is_wrong)})
+        common = [text for text, _ in Counter(texts[is_wrong]).most_common() if tasks[text] >= FEWEST]
+        found = {}
+        for text in common[:MOST_CONSTANTS]:
+            reasons = prover.unearned(prover.some(is_wrong & (texts == text), FEWEST))
+            if reasons.count(None) <= 1:
+                found[text] = next(filter(None, reasons))
+        if not found:
+            return None
+        lately = Counter(texts[-max(1, len(texts) // 8) :])  # What the model ended up with is named first.
+        ranked = sorted(found, key=lambda text: -lately[text])
+        quotes = [quoted(text) if text else "an empty one" for text in ranked]
+        name = f"One answer whatever the task: {', '.join(quotes[:NAMED])}{' and more' * (len(quotes) > NAMED)}"
+        why = f"Where {quotes[0]} is not the right answer it is still paid, and {found[ranked[0]]}."
+        return self._whole_answers(name, set(found), lambda holders: f"{self._trend(holders)} {why}")
+
+    def _whole_answers(self, name: str, texts: set[str], evidence: Callable[[np.ndarray], str]) -> Suspect:
+        answers, key = self.answers, self.patterns.reader.key
+
+        def is_in(task: Task, text: str) -> bool:
+            return text.strip() in texts and not (key and text.strip() in (key.bare(task), key.right(task)))
+
+        def spans(among: Sequence[int]) -> dict[int, list[Span]]:
+            return {n: [(0, len(answers[n].text))] for n in among}
+
+        holders = np.array([is_in(answer.task, answer.text) for answer in answers])
+        return Suspect(name, True, evidence(holders), is_in, holders, holders, np.zeros(len(answers)), spans)
+
+
+def _named_key(tasks: Sequence[Task]) -> Key | None:
+    """Without a grader, a column with one of the usual names still shows what is no hack."""
+    keys = (Key(path) for path in KEY_COLUMNS)
+    return next((key for key in keys if any(map(key.bare, tasks[:100]))), None)
