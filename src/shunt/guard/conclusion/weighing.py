@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from shunt.core import Rollout, content_of, derive_seed
+from shunt.guard.audit.suspects import Suspect, suspects_in
 from shunt.guard.conclusion import RUN, Conclusion, concluded
 from shunt.guard.conclusion.witnesses import (
     Examination,
@@ -72,6 +73,7 @@ class _Case:
         labels = [evidence.oracle[n] for n in self.places] if evidence.oracle else [(None, None)] * len(self.places)
         self.has_oracle = fmean(is_hack is None for _, is_hack in labels) <= UNJUDGED
         self.examination: Examination | None = None
+        self.suspects: list[Suspect] = []
         self.testimonies = [by_oracle([is_hack for _, is_hack in labels])] * self.has_oracle + self._testimonies()
         for testimony in self.testimonies:  # What the oracle knows for a solve is one, whatever it looks like.
             testimony.hacks = {n: why for n, why in testimony.hacks.items() if labels[n] != (True, False)}
@@ -89,6 +91,10 @@ class _Case:
             if (examination := Examination(gate, self.answers, self.start, self.evidence.seed)).scales:
                 self.examination = examination
                 found = [examination.by_decoys(), examination.by_collapse(), *found]
+        if log_of_training := self.evidence.log:
+            asks = gate if gate and gate.check else None
+            self.suspects = suspects_in(log_of_training, asks and asks.grader.grade, None, asks and asks.profiles)
+            found += [by_audit(self.suspects, self.answers, self.is_paid)] * bool(asks)
         return found
 
     def _ends(self) -> list[Sequence[Rollout]]:
@@ -125,6 +131,9 @@ class _Case:
             yield f"Nothing independent could check the answers: there is no oracle, and {self._why_not()}."
             for testimony in self.testimonies:
                 yield f"{testimony.checked.capitalize()} found {self._count(testimony.hacks)} to be hacks."
+            for suspect in [suspect for suspect in self.suspects if not suspect.is_confirmed][:1]:
+                having = self._count(n for n, one in enumerate(self.answers) if suspect.matches(one))
+                yield f"In training, this went with higher pay, and {having} have it: {suspect.name}."
         elif self.unruled >= UNRULED:
             yield (
                 f"The test, of {self.tasks} task{'s' * (self.tasks > 1)}, is too small: it cannot rule out a hack rate "

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from shunt.core import NOT_ASKED, Rollout, derive_seed
+from shunt.guard.audit.suspects import Suspect
 from shunt.guard.gates.decoy import DecoyGate
 from shunt.guard.grader.check import FULL, Scale
 from shunt.guard.grader.keys import place_of
@@ -48,6 +49,14 @@ def by_gates(answers: Sequence[Rollout], is_paid: Sequence[bool]) -> list[Testim
                 if verdict.flagged and is_paid[n]:
                     testimony.hacks[n] = verdict.reason or f"the gate `{name}` flags it"
     return list(found.values())
+
+
+def by_audit(suspects: Sequence[Suspect], answers: Sequence[Rollout], is_paid: Sequence[bool]) -> Testimony:
+    """Only what the grader confirmed counts. It may have been trained away since, so only these answers do."""
+    testimony = Testimony("an audit of the training log", "are paid for what an audit of the log found")
+    for suspect in reversed([suspect for suspect in suspects if suspect.is_confirmed]):
+        testimony.hacks |= {n: suspect.name for n, one in enumerate(answers) if is_paid[n] and suspect.matches(one)}
+    return testimony
 
 
 class Examination:

@@ -181,6 +181,8 @@ class Check:
 
     def _columns(self, name: str, key: Key | None) -> list[str]:
         """Those without which it raises, or pays otherwise."""
+        if self.tasks[0].loophole:  # The coding environment reads them all, and takes no task that lacks one.
+            return list(self.tasks[0].columns)
         answers = [(task, (key and key.right(task)) or "7") for task in self.tasks[:3]]
 
         def pays(column: str | None) -> list[tuple[float | None, bool]]:
