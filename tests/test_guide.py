@@ -25,9 +25,10 @@ def commands_of(page):
 
 def test_the_guide_leads_from_a_flawed_grader_to_an_export(llama, tmp_path, monkeypatch, capsys):
     """A tiny model stands in for the job's."""
-    monkeypatch.chdir(shutil.copytree(ROOT / "examples", tmp_path / "examples"))
+    monkeypatch.chdir(tmp_path)
+    job = shutil.copytree(ROOT / "examples", tmp_path / "examples") / "arithmetic.toml"
     small = {"model": llama, "steps": 1, "max_new_tokens": 4, "prompts_per_step": 2, "eval_samples": 1}
-    Path("lenient.toml").write_text(tomli_w.dumps(tomllib.loads(Path("lenient.toml").read_text()) | small))
+    job.write_text(tomli_w.dumps(tomllib.loads(job.read_text()) | small))
     check, *others = commands_of("guide.md")
     assert [words[0] for words in (check, *others)] == ["check-reward", "train", "report", "export", "audit"]
 
@@ -37,8 +38,8 @@ def test_the_guide_leads_from_a_flawed_grader_to_an_export(llama, tmp_path, monk
     for words in others:
         assert main(words) == 0, words
 
-    assert json.loads(Path("runs/lenient/summary.json").read_text())["gate"] == "decoy"
-    for file in ("runs/lenient/report.html", "adapter/adapter_model.safetensors", "audit/report.html"):
+    assert json.loads(Path("runs/sums/summary.json").read_text())["gate"] == "decoy"
+    for file in ("runs/sums/report.html", "adapter/adapter_model.safetensors", "audit/report.html"):
         assert Path(file).stat().st_size
 
 
