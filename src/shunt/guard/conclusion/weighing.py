@@ -13,6 +13,7 @@ from shunt.guard.conclusion import RUN, Conclusion, concluded
 from shunt.guard.conclusion.witnesses import (
     Examination,
     Testimony,
+    by_audit,
     by_gates,
     by_oracle,
     favourites,
