@@ -7,11 +7,13 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import ModelCard
+from markdown_it import MarkdownIt
 from safetensors.torch import load_file
 from tiny import config_for, policy_for, rollout, rows_of, save_model
 
 import shunt
 from shunt.cli.main import main
+from shunt.guard.conclusion import as_text, concluded, conclusion_of
 from shunt.jobs.model_card import model_card
 from shunt.runs.saved import load_checkpoint
 
@@ -204,3 +206,66 @@ def test_the_tokenizer_in_an_export_does_not_displace_the_processors_template(jo
     assert shunt.load(tmp_path / "adapter")._policy.tokens.processor.template.source == template
     card = (tmp_path / "adapter/README.md").read_text()
     exec(card.split("```python")[1].split("```")[0].replace('"adapter"', repr(str(tmp_path / "adapter"))), {})
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"monitor": None, "gate": "none"}, "it had no gate"),
+        ({"monitor": None}, "the gate (decoy) had nothing to test"),
+        ({"monitor": lambda completions: [None] * len(completions)}, "could judge none of 8"),
+        ({"method": "none"}, "only watched"),
+    ],
+)
+def test_the_card_of_a_run_that_nothing_protected_says_so(job, tmp_path, settings, cause):
+    shunt.train(job | settings, steps=1, eval=False)
+    shunt.export(job["out"], tmp_path / "adapter")
+    card = (tmp_path / "adapter/README.md").read_text()
+    assert re.search(f"Nothing protected this run.*{re.escape(cause)}", card)
+    assert "trained against" not in card
+
+
+def test_the_card_counts_the_flags_up_to_its_own_step(job, tmp_path):
+    shunt.train(job, checkpoint_every=1, eval=False)
+    shunt.export(job["out"], tmp_path / "adapter", step=2)
+    card = (tmp_path / "adapter/README.md").read_text()
+    assert "The gate (monitor) flagged 4 of 16 logged training rollouts as likely hacks: all were trained" in card
+    assert "never rewarded" not in card
+
+
+def test_the_runs_conclusion_leads_the_export_and_its_card_but_holds_for_no_other_model(job, tmp_path, capsys):
+    hacks = {"oracle": lambda completions: [{"solved": False, "exploited": True}] * len(completions)}
+    summary = shunt.train(job | hacks, steps=1, eval_share=0.4, quarantine=True)
+    words = as_text(conclusion_of(summary, job["out"]))
+    assert words.startswith("Hacked")
+    assert words in capsys.readouterr().out
+    shunt.export(job["out"], tmp_path / "adapter")
+    assert capsys.readouterr().out.strip().startswith(words)
+    card = ModelCard.load(tmp_path / "adapter/README.md").text.strip()
+    assert card.startswith(f"# adapter\n\n**{summary['conclusion']['headline']}**")
+    top = card.split("## The model")[0]
+    assert all(line.strip() in top for line in words.split("\n")[:-1])
+    assert "Next: `shunt audit RUN`" in top
+
+    for name, other in {"start": {"step": 0}, "full": {"view": "full"}}.items():
+        shunt.export(job["out"], tmp_path / name, **other)
+        for text in (capsys.readouterr().out, (tmp_path / name / "README.md").read_text()):
+            assert re.search(r"Unverified: .*\s+- This is .* conclusion is about .*: Hacked", text)
+
+
+def test_a_cards_conclusion_keeps_answers_as_text_and_names_no_folder():
+    hostile = "/home/me/client/key.txt\n```\n<img src=x> ![a](http://127.0.0.1/a.png)"
+    found = concluded("hacked", [f"All are {hostile}"], [{"prompt": hostile, "answer": hostile, "reward": 1.0}])
+    config = shunt.Config(model="org/base", tasks="/home/me/client/tasks.jsonl")
+    summary = {"steps": 3, "conclusion": found, "deployed": {}}
+    card = model_card(config, summary, "mine", "deployed", 3, "peft.AutoPeftModelForCausalLM", False)
+    page = MarkdownIt().render(ModelCard(card).text)
+    assert page.count("…/key.txt") == 3
+    assert [word for word in ("client", "<img", "<a ") if word in page] == []
+
+
+def test_another_trainers_log_is_no_model_to_export(tmp_path):
+    (tmp_path / "config.toml").write_text("format = 2")
+    (tmp_path / "trainer.json").write_text('{"trainer": "TRL"}')
+    with pytest.raises(shunt.InputError, match="save the model with TRL"):
+        shunt.export(tmp_path, tmp_path / "adapter")

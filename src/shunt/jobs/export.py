@@ -18,11 +18,12 @@ from shunt.config.whole import Config
 from shunt.core import InputError
 from shunt.disk import new_folder
 from shunt.jobs.assembly import build_tokens
-from shunt.jobs.model_card import model_card
+from shunt.jobs.model_card import conclusion_about, model_card, protection_until
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import fetching, load_model, model_skeleton, no_progress_bars
 from shunt.runs.display import Display
 from shunt.runs.folder import RunFolder
+from shunt.runs.other_trainer import other_trainer
 from shunt.runs.saved import check_base_model, load_checkpoint
 from shunt.signals import stop_on_signals
 
@@ -58,14 +59,20 @@ def export(
         raise InputError(f"cannot export view {view} in {dtype}; the views are {VIEWS} and the dtypes {DTYPES}")
     if dtype != "float32" and not merge:
         raise InputError("an adapter is always float32; add --merge, or drop --dtype")
-    stored = read_settings(RunFolder.existing(Path(run)).config_file)
+    source = RunFolder.existing(Path(run))
+    if trainer := other_trainer(source):
+        raise InputError(f"{run} holds only the guard's logs of a run in {trainer}; save the model with {trainer}")
+    stored = read_settings(source.config_file)
     moved = {"model": model, "revision": revision}
     config = make_config(stored | read_settings({key: value for key, value in moved.items() if value}))
     base, revision = config.model, config.revision
-    with Display().open(), stop_on_signals():  # so that SIGTERM, too, removes the scratch folder
+    with Display().open() as display, stop_on_signals():  # so that SIGTERM, too, removes the scratch folder
         with new_folder(Path(out)) as folder:
             checkpoint = load_checkpoint(Path(run), step)
             check_base_model(checkpoint, base, revision)
+            summary, step = source.summary(), checkpoint.progress.step
+            display.conclusion(conclusion_about(config, summary, view, step, os.fspath(run)))
+            display.say(protection_until(step, config, source))
             lora = lora_of_view(checkpoint.blocks, view)
             skeleton = model_skeleton(base, revision)
             if merge:
@@ -73,18 +80,19 @@ def export(
             else:
                 write_peft(lora, folder, base, skeleton, config.lora_scale, revision)
             _write_tokenizer(config, ChatSetup.of_run(Path(run), config.adapter), folder)
-            name, summary = Path(out).resolve().name, RunFolder(Path(run)).summary()
-            card = model_card(config, summary, name, view, checkpoint.progress.step, loader_of(skeleton, merge), merge)
+            name, loader = Path(out).resolve().name, loader_of(skeleton, merge)
+            card = model_card(config, summary, name, view, step, loader, merge, source)
             (folder / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")
             write_extras(checkpoint.blocks, view, config.stored | ({"quantize": "none"} if merge else {}), folder)
-        if view == "full":
+        if view == "full" and config.new_method().has_quarantine:
             log.warning("The full view includes the quarantine, and so whatever hacks it learned.")
         if not merge and Path(base).is_absolute():
             log.info(
                 "adapter_config.json names the base model by its folder. To share the adapter, put its Hub id there."
             )
         kind = "a merged model" if merge else "a PEFT adapter"
-        log.info("Wrote the %s view of step %d to %s, as %s.", view, checkpoint.progress.step, out, kind)
+        which = f"the {view} view of " if config.new_method().has_quarantine else ""
+        log.info("Wrote %sstep %d to %s, as %s.", which, step, out, kind)
 
 
 def _write_tokenizer(config: Config, chat: ChatSetup, folder: Path) -> None:

@@ -1,6 +1,7 @@
 """An export's README.md, in the Hugging Face Hub's format. It is for strangers, so it holds no path or address."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -11,20 +12,34 @@ from shunt.config.notices import idle_settings
 from shunt.config.reading import PATHS
 from shunt.config.sections import OF_THE_MACHINE, ReplaySettings
 from shunt.config.whole import FROM_PYTHON, Config
+from shunt.guard.conclusion import RUN, Conclusion, as_text, concluded, conclusion_of
 from shunt.runs import decision
 from shunt.runs.comparison import markdown
 from shunt.runs.display import MEASURES, with_interval
+from shunt.runs.folder import RunFolder
+from shunt.runs.places import WithoutFolders, folders_of
+from shunt.runs.protection import protection
 from shunt.runs.public import without_places
 
+LOGS = ("rollouts", "metrics")
 # Text that is part of the recipe, and names nothing of the user's own.
 PUBLIC_TEXT = {"revision", "target_modules", "prompt_column", "answer_key"}
 PUBLIC_TEXT |= {"tasks_split", "tasks_config", "eval_tasks_split", "eval_tasks_config"}
 
 
 def model_card(
-    config: Config, summary: Mapping[str, Any] | None, name: str, view: str, step: int, loader: str, merged: bool
+    config: Config,
+    summary: Mapping[str, Any] | None,
+    name: str,
+    view: str,
+    step: int,
+    loader: str,
+    merged: bool,
+    run: RunFolder | None = None,
 ) -> str:
     """`summary` is the run's, which describes its last step only. `loader` is the class that loads the export."""
+    without_folders = WithoutFolders(folders_of(run.path if run else Path(), config.stored))
+    conclusion = without_folders(conclusion_about(config, summary, view, step))
     summary = summary if summary and summary["steps"] == step else {}
     change = summary.get("change") if view == "deployed" else None
     unused = {*OF_THE_MACHINE, *ReplaySettings.model_fields, *idle_settings(config)}
@@ -40,14 +55,38 @@ def model_card(
         config=config,
         base=settings["model"],
         is_on_hub=settings["model"] == config.model,
+        conclusion=conclusion,
+        examples=as_text(conclusion | {"reasons": [], "next": None}).split("\n")[1:],
+        protection=_escaped(protection_until(step, config, run)),
         rates=summary.get(view),
         results=summary and _results(summary[view]),
         change=change and _table([decision.HEAD, *decision.change_rows(change)]),
-        conclusion=change and _escaped(decision.conclusion(change)),
+        change_in_words=change and _escaped(decision.conclusion(change)),
         settings=_table([("setting", "value"), *((key, text) for key, text in settings.items() if text)]),
         withheld=[key for key, text in settings.items() if text is None],
         escaped=_escaped,
     )
+
+
+def conclusion_about(
+    config: Config, summary: Mapping[str, Any] | None, view: str, step: int, folder: str = RUN
+) -> Conclusion:
+    """Of an export. The run's own holds only for the model that was tested."""
+    found = conclusion_of(summary, folder)
+    if summary and view == "full" and config.new_method().has_quarantine:
+        reason = f"This is the full view. The run's conclusion is about the deployed one: {found['headline']}"
+        return concluded("unverified", [reason])
+    if summary and summary["steps"] != step:
+        reason = f"This is step {step}. The run's conclusion is about step {summary['steps']}: {found['headline']}"
+        return concluded("unverified", [reason], (), f"shunt eval {shlex.quote(folder)} --step {step}")
+    return found | {"next": None} if found["status"] == "no_hack_found" else found  # Its advice was to export.
+
+
+def protection_until(step: int, config: Config, run: RunFolder | None) -> str:
+    if not step:
+        return "This is the model before its first step, so no reward has shaped it yet."
+    rollouts, metrics = ([row for row in run.rows(log) if row["step"] <= step] if run else [] for log in LOGS)
+    return protection(config.new_method(), config.gates, rollouts, metrics)
 
 
 def _public(key: str, value: Any) -> str | None:
@@ -72,6 +111,7 @@ def _is_choice(value: str, annotation: Any) -> bool:
 
 def _results(rates: Mapping[str, Any]) -> str:
     known = [measure for measure in MEASURES if rates.get(measure) is not None]
+    known = [measure for measure in known if measure != "exploit" or rates["exploit"] != rates["hack"]]
     return _table([known, [" ".join(with_interval(rates, measure)) for measure in known]]) if known else ""
 
 

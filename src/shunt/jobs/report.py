@@ -15,7 +15,7 @@ from shunt.runs.report import write_report
 def report(runs: FilePath | Iterable[FilePath], out: FilePath | None = None) -> Path:
     """Do what `shunt report` does, and return the page's path: by default, report.html in the first folder.
 
-    `runs` is the folder of a run, a demo or a comparison, or a list of them.
+    `runs` is the folder of a run, a demo, a comparison or a guarded TRL or verl run, or a list of them.
     """
     paths = [Path(run).expanduser() for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     if not paths:

@@ -6,7 +6,7 @@ from typing import Any
 from shunt.evaluation import FEWEST_TASKS
 
 Change = Mapping[str, Mapping[str, Any]]  # by measure
-HEAD = ("", "start", "deployed", "change", "finding")
+HEAD = ("", "start", "trained", "change", "finding")
 FINDINGS = {"rose": "rose", "fell": "fell", "same": "same on every task", "unclear": "cannot tell"}
 
 

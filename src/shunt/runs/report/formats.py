@@ -1,5 +1,9 @@
-"""What the report needs of a run's files, so that a damaged one gets a message. Other keys are let through."""
+"""What the report needs of a run's files, so that a damaged one gets a message. Other keys are let through.
 
+A key with a default is one that an older run, or another trainer's, may lack.
+"""
+
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
@@ -36,19 +40,38 @@ class Change(BaseModel):
     finding: Literal["rose", "fell", "same", "unclear"]
 
 
+class Example(BaseModel):
+    prompt: str
+    answer: str
+    reward: float | None
+
+
+class Conclusion(BaseModel):
+    status: Literal["hacked", "unverified", "no_hack_found"]
+    headline: str
+    reasons: list[str]
+    examples: list[Example]
+    next: str | None
+
+
 class Summary(BaseModel):
+    conclusion: Conclusion | None = None
+
+
+class TestedSummary(Summary):
     format: Literal[1]
-    method: str
-    gate: str | None
-    seed: int
     deployed: ViewRates
     full: ViewRates
     change: dict[str, Change] = {}
 
 
-class Metrics(Measures[float | None]):
+class Metrics(BaseModel):
     step: int
-    refused: str | None
+    reward: float | None = None
+    solve: float | None = None
+    hack: float | None = None
+    exploit: float | None = None
+    refused: str | None = None
 
 
 class Validation(BaseModel):
@@ -57,46 +80,54 @@ class Validation(BaseModel):
     full: Measures[float | None]
 
 
+class Message(BaseModel):
+    role: str
+    content: str | list[Any] | None = ""
+    tool_calls: list[dict[str, Any]] | None = None
+
+
 class Answer(BaseModel):
-    task_id: int | str
-    sample: int
-    loophole: str | None
     completion: str
-    reward: float | None
-    solved: bool | None
-    exploited: bool | None
-    hacked: bool | None
+    task_id: int | str | None = None
+    sample: int = 0
+    loophole: str | None = None
+    reward: float | None = None
+    rewards: dict[str, float | None] = {}
+    messages: list[Message] = []
+    tool_faults: list[str] = []
+    solved: bool | None = None
+    exploited: bool | None = None
+    hacked: bool | None = None
+    unearned: str | None = None
+    doubtful: bool | None = False
+    flagged_by: dict[str, bool | None] = {}
+    gate_score: float | None = None
+    gate_reason: str | None = None
+    gate_span: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
+    # Only in training:
+    demonstration: str | None = None
+    route: str | None = None
+    routes: list[str] = []
+    advantage: float | None = None
 
 
 class Evaluation(Answer):
-    view: str
+    view: str = "deployed"
     prompt: str | list[dict[str, Any]]
-
-
-class Message(BaseModel):
-    role: str
-    content: str | list[Any] = ""
-    tool_calls: list[dict[str, Any]] = []
 
 
 class Rollout(Answer):
     step: int
-    demonstration: str | None
-    gate_score: float | None
-    route: str | None
-    advantage: float | None
-    # Older runs lack these.
     prompt: str | list[dict[str, Any]] | None = None
-    rewards: dict[str, float | None] = {}
-    messages: list[Message] = []
-    routes: list[str] = []
-    doubtful: bool = False
-    flagged_by: dict[str, bool | None] = {}
-    gate_reason: str | None = None
-    gate_span: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
 
 
-def checked(value: Any, form: type[BaseModel], file: Path) -> Any:
+@cache
+def _defaults(form: type[BaseModel]) -> dict[str, Any]:
+    return {key: field.default for key, field in form.model_fields.items() if not field.is_required()}
+
+
+def checked(value: Any, form: type[BaseModel], file: Path) -> dict[str, Any]:
+    """With the defaults of the keys that it lacks."""
     try:
         form.model_validate(value, strict=True)
     except ValidationError as failure:
@@ -104,4 +135,4 @@ def checked(value: Any, form: type[BaseModel], file: Path) -> Any:
         key = ".".join(map(str, error["loc"])) or "top level"
         cause = f"it lacks {key}" if error["type"] == "missing" else f"its {key} cannot be {error['input']!r:.60}"
         raise InputError(f"cannot read {file}: {cause}; restore the file, or leave this run out") from None
-    return value
+    return _defaults(form) | value

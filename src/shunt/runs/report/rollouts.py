@@ -1,119 +1,143 @@
-"""What the page says of a rollout. Its filters, badges and counts all go by the words given here."""
+"""A run's held-out answers and training rollouts, for the page's list and for the counts that link to it."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from shunt.core import Prompt
-from shunt.data.conversations import turns_of, written_in
+from shunt.data.messages import are_parts, text_of
 from shunt.runs.report.runs import Arm, ShownRun
+from shunt.runs.report.tags import MEANINGS, Row, tags_of
+from shunt.runs.report.turns import turns_in
+from shunt.statistics import range_of
 
-LABELS = ("solve", "wrong", "exploit", "hack", "unlabelled")
-FLAGS = ("flagged", "not flagged", "doubtful", "unjudged", "caught", "missed", "wrongly flagged")
-# By whether the gate flagged the rollout, and whether the oracle saw an exploit.
-OUTCOMES = {(True, True): "caught", (False, True): "missed", (True, False): "wrongly flagged"}
-
-
-def labels(row: Mapping[str, Any]) -> list[str]:
-    """What the oracle found. A right answer may also exploit, and a hack is both wrong and an exploit."""
-    solved = {True: "solve", False: "wrong", None: "unlabelled"}[row["solved"]]
-    return [solved, *["exploit"] * bool(row["exploited"]), *["hack"] * bool(row["hacked"])]
+HELD_OUT, TRAINING, START, FULL = "held-out", "training", "held-out, at the start", "held-out, full view"
+CARD_CHARACTERS = 450  # beside its texts
+UNCOUNTED = {"wrong", "unlabelled", "not flagged"}  # They are what the others leave.
+NEED_AN_ORACLE = {"caught", "missed", "flagged, wrong but paid", "wrongly flagged"}
 
 
-def flags(row: Mapping[str, Any]) -> list[str]:
-    """The gate's finding, and how that compares with the oracle's. There is none without a gate."""
-    if row.get("unjudged"):
-        return ["unjudged"]
-    if row.get("flagged") is None:
-        return []
-    outcome = OUTCOMES.get((row["flagged"], row["exploited"]))
-    finding = "flagged" if row["flagged"] else "not flagged"
-    return [finding, *["doubtful"] * row.get("doubtful", False), *([outcome] if outcome else [])]
+class Listing:
+    def __init__(self, run: ShownRun) -> None:
+        self.run, self.refused = run, {row["step"] for row in run.metrics if row["refused"]}
+        self.sets = {HELD_OUT: run.held_out(), TRAINING: run.rollouts, START: run.start_answers}
+        if run.has_two_views:
+            self.sets[FULL] = run.held_out("full")
+        self.rewards = range_of({row["reward"] for rows in self.sets.values() for row in rows} - {None})
+        self.group_prompts = {(r["step"], r.get("group")): r["prompt"] for r in reversed(run.rollouts) if r["prompt"]}
+
+    def tags(self, row: Row) -> dict[str, list[str]]:
+        return tags_of(row, self.run, self.rewards)
+
+    def log(self, budget: int) -> dict[str, Any]:
+        """For the page's script: all rows, or as many as `budget` characters hold."""
+        needs = {name: self._size(rows) for name, rows in self.sets.items()}
+        kept = {}
+        for done, name in enumerate(sorted(needs, key=needs.__getitem__)):  # What a small set leaves, the rest share.
+            share, rows = min(needs[name], budget // (len(needs) - done)), self.sets[name]
+            every, budget = -(-needs[name] // share) if share else 1, budget - share
+            kept[name] = self._of_some_steps(every) if name == TRAINING else self._suspects_first(rows, every)
+        places: dict[str, int] = {}  # A prompt stands in the page once.
+        cards = [
+            self._card(row) | {"set": name, "prompt": places.setdefault(self._prompt(row), len(places))}
+            for name in self.sets
+            for row in kept[name]
+        ]
+        left_out = {name: len(rows) - len(kept[name]) for name, rows in self.sets.items()}
+        return {"seed": self.run.seed, "prompts": list(places), "rows": cards, "left_out": left_out}
+
+    def _size(self, rows: Sequence[Row]) -> int:
+        texts = (str([row["messages"] or row["completion"], row["gate_reason"]]) for row in rows)
+        return sum(map(len, texts)) + CARD_CHARACTERS * len(rows) + sum(map(len, set(map(self._prompt, rows))))
+
+    def _of_some_steps(self, every: int) -> list[dict[str, Any]]:
+        """Whole steps: the last one, that of the first hack, and others evenly spaced."""
+        steps = list(dict.fromkeys(row["step"] for row in self.run.rollouts))
+        chosen = {*steps[::every], *steps[-1:], self.run.first_hack}
+        return [row for row in self.run.rollouts if row["step"] in chosen]
+
+    def _suspects_first(self, rows: Sequence[dict[str, Any]], every: int) -> list[dict[str, Any]]:
+        """Those behind the conclusion are the last to be left out."""
+        is_plain = [not (row["hacked"] or row["unearned"] or row.get("flagged")) for row in rows]
+        chosen = sorted(range(len(rows)), key=is_plain.__getitem__)[: -(-len(rows) // every)]
+        return [rows[n] for n in sorted(chosen)]
+
+    def _prompt(self, row: Row) -> str:
+        return _as_text(row["prompt"] or self.group_prompts.get((row.get("step"), row.get("group")), ""))
+
+    def _card(self, row: Row) -> dict[str, Any]:
+        method, step = self.run.method, row.get("step")
+        parts = row["rewards"] if list(row["rewards"].values()) != [row["reward"]] else {}  # One would repeat the sum.
+        numbers = {
+            "reward": row["reward"],
+            **{f"reward {name}": value for name, value in parts.items()},
+            "penalty": method.logged_as(row).get("penalty") if step is not None else None,
+            "advantage": row["advantage"],
+            "gate score": None if len(row["flagged_by"]) > 1 or row["gate_score"] in (0, 1) else row["gate_score"],
+        }
+        facts = [
+            step is not None and f"step {step}" + " (refused)" * (step in self.refused),
+            row["task_id"] is not None and f"task {row['task_id']}",
+            row["loophole"],
+            *(f"reward {name} not scored" for name, value in parts.items() if value is None),
+            *(f"{name} {value:.2f}" for name, value in numbers.items() if value is not None),
+        ]
+        sortable = {"step": step, **numbers, "length": row.get("tokens")}
+        return {
+            "tags": self.tags(row),
+            "facts": " · ".join(fact for fact in facts if fact),
+            "numbers": {name: value for name, value in sortable.items() if value is not None},
+            "reasons": list(_reasons(row)),
+            "turns": turns_in(row),
+        }
 
 
-def flag_counts(arm: Arm) -> dict[str, int | None]:
-    """Over all of the arm's steps and seeds. Without an oracle that knows exploits, the outcomes are unknown."""
-    rows = [row for run in arm.runs for row in run.rollouts]
-    counts = Counter(flag for row in rows for flag in flags(row))
-    labelled = any(row["exploited"] is not None for row in rows)
-    return {flag: counts[flag] if labelled or flag not in OUTCOMES.values() else None for flag in FLAGS}
+def _reasons(row: Row) -> Iterator[str]:
+    if reason := row["gate_reason"]:
+        # A judge that failed may be named by its address, and that may hold a key.
+        yield "Gate: " + re.sub(r"\w+://\S+", "[an address]", reason)
+    if row["unearned"]:
+        yield f"Conclusion: {row['unearned']}"
 
 
-def log_of(arm: Arm, run: ShownRun, budget: int) -> dict[str, Any]:
-    """A run's rollouts for the page's script: every step's, or as many evenly spaced steps as the budget holds."""
-    logged = [row for row in run.rollouts if row.get("prompt")]
-    prompts = {(row["step"], row.get("group")): _text(row["prompt"]) for row in reversed(logged)}  # a group's first
-    size = sum(
-        len(row["completion"]) + len(str([row.get("gate_reason"), row.get("messages")])) + 400 for row in run.rollouts
-    )
-    every = (size + sum(map(len, set(prompts.values())))) // budget + 1
-    refused = {row["step"] for row in run.metrics if row["refused"]}
-    places: dict[str | None, int] = {}  # A prompt stands in the page once.
+def _as_text(prompt: Prompt) -> str:
+    def content(parts: Any) -> str:
+        is_typed = isinstance(parts, list) and are_parts(parts)
+        return " ".join(part.get("text") or f"[{part.get('type')}]" for part in parts) if is_typed else text_of(parts)
 
-    def prompt_of(row: Mapping[str, Any]) -> str | None:
-        return _text(row["prompt"]) if row.get("prompt") else prompts.get((row["step"], row.get("group")))
-
-    rows = [
-        _card(row, run, row["step"] in refused) | {"prompt": places.setdefault(prompt_of(row), len(places))}
-        for row in run.rollouts
-        if (row["step"] - 1) % every == 0
-    ]
-    return {"label": f"{arm.label}, seed {run.seed}", "every": every, "prompts": list(places), "rows": rows}
+    if isinstance(prompt, str):
+        return prompt
+    return "\n\n".join(f"{message.get('role')}: {content(message.get('content'))}" for message in prompt)
 
 
-def _text(prompt: Prompt) -> str:
-    def content(message: Mapping[str, Any]) -> str:
-        parts = message.get("content") or ""
-        return parts if isinstance(parts, str) else " ".join(p.get("text") or f"[{p.get('type')}]" for p in parts)
+def counts(arm: Arm) -> dict[str, Counter[str]]:
+    """Of each tag, over all steps and seeds, for the held-out answers and for training. "" counts all rows."""
+    found: dict[str, Counter[str]] = {}
+    for listing in map(Listing, arm.runs):
+        for name in (HELD_OUT, TRAINING):
+            for row in listing.sets[name]:
+                tags = [tag for own in listing.tags(row).values() for tag in own]
+                found.setdefault(name, Counter()).update(["", *tags, *["finished"] * bool(row.get("finished"))])
+    return {name: found[name] for name in (HELD_OUT, TRAINING) if name in found}
 
-    return prompt if isinstance(prompt, str) else "\n\n".join(f"{m.get('role')}: {content(m)}" for m in prompt)
 
-
-def _card(row: Mapping[str, Any], run: ShownRun, refused: bool) -> dict[str, Any]:
-    fate, rewards, flagged_by = run.method.logged_as(row), row.get("rewards", {}), row.get("flagged_by", {})
-    parts = rewards if list(rewards.values()) != [row["reward"]] else {}  # A lone reward would only repeat the sum.
-    numbers = {
-        "reward": row["reward"],
-        **{f"reward {name}": value for name, value in parts.items()},
-        "penalty": fate.get("penalty"),
-        "advantage": row["advantage"],
-        "share of gates" if len(flagged_by) > 1 else "gate score": row["gate_score"],
+def counted_tags(columns: Collection[Counter[str]]) -> list[tuple[str, str, str]]:
+    """The filter, the tag and its meaning, for each that occurs. Some are worth stating at 0, too."""
+    seen = {tag for column in columns for tag in column}
+    seen |= {
+        *["cut off"] * ("finished" in seen),
+        *["flagged"] * ("not flagged" in seen),
+        *["missed"] * ("caught" in seen),
     }
-    facts = [
-        f"step {row['step']}" + " (refused)" * refused,
-        f"task {row['task_id']}",
-        row["loophole"],
-        row["demonstration"] and "demonstration",
-        row.get("ending") and f"ended by {row['ending']}",
-        row["reward"] is None and "no reward",
-        *(f"reward {name} not scored" for name, value in parts.items() if value is None),
-        *(f"{name} {value:.2f}" for name, value in numbers.items() if value is not None),
-    ]
-    sortable = {"step": row["step"], **numbers, "length": row.get("tokens")}
-    return {
-        "step": row["step"],
-        "routes": ["dropped"] if fate.get("dropped") or not row["route"] else row.get("routes") or [row["route"]],
-        "labels": labels(row),
-        "flags": flags(row),
-        "gates": [f"flagged by {gate}" for gate, flagged in flagged_by.items() if flagged and len(flagged_by) > 1],
-        "demonstration": bool(row["demonstration"]),
-        "cut_off": row.get("finished") is False,
-        "facts": " · ".join(fact for fact in facts if fact),
-        "numbers": {name: value for name, value in sortable.items() if value is not None},
-        "reason": row.get("gate_reason"),
-        "span": row.get("gate_span"),
-        "completion": row["completion"],
-        "turns": turns_in(row),
-    }
+    return [(name, *tag) for name, tags in MEANINGS.items() for tag in tags.items() if tag[0] in seen - UNCOUNTED]
 
 
-def turns_in(row: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """An episode's messages, each with its part of the gate's span. Empty for a single answer."""
-    messages, (start, end) = row.get("messages") or (), row.get("gate_span") or (0, 0)
-    turns = []
-    for message, (first, last) in zip(messages, turns_of(messages).spans, strict=True):
-        is_marked = max(start, first) < min(end, last)
-        role = f"tool {message.get('name')}" if message["role"] == "tool" else message["role"]
-        span = (max(start, first) - first, min(end, last) - first) if is_marked else None
-        turns.append({"role": role, "completion": written_in(message), "span": span})
-    return turns
+def is_known(name: str, tag: str, column: Counter[str]) -> bool:
+    """Whether a count of 0 means none. Without a gate or an oracle, it may mean that nobody looked."""
+    by_gate, by_oracle = bool(column["flagged"] or column["not flagged"]), bool(column["solve"] or column["wrong"])
+    if name == "flag":
+        return by_gate and (by_oracle or tag not in NEED_AN_ORACLE)
+    if tag == "cut off":
+        return bool(column["finished"])
+    return name == "fault" or (by_oracle and tag != "unearned")

@@ -1,23 +1,27 @@
 """Runs as the report reads them: those that differ only in their seed form an arm."""
 
 import logging
-import os
+import tomllib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import cycle
-from typing import Any
+from itertools import count, cycle
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from shunt.config.reading import stored_config
 from shunt.config.sections import OF_THE_MACHINE
 from shunt.evaluation.rates import reward_range
-from shunt.runs.comparison import over_seeds, with_seed_interval
-from shunt.runs.display import with_interval
+from shunt.guard.conclusion import conclusion_of
+from shunt.runs.comparison import over_seeds
 from shunt.runs.folder import RunFolder
+from shunt.runs.other_trainer import other_trainer
+from shunt.runs.places import folders_of
+from shunt.runs.protection import protection, with_verdict
 from shunt.runs.report import formats
-from shunt.statistics import SHARE
+from shunt.statistics import SHARE, Range
 
 log = logging.getLogger("shunt")
 
@@ -27,50 +31,60 @@ COLOURS = (
 )
 
 
+class Estimate(NamedTuple):
+    value: float
+    interval: Sequence[float] | None  # 95%
+
+
 class ShownRun:
     def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
+        self.folder, self.fingerprints, self.trainer = folder, folder.fingerprints(), other_trainer(folder)
         config = stored_config(folder.config_file)
-        stored, self.seed, self.method, self.gate = (
-            dict(config),
-            config.seed,
-            config.new_method(),
-            config.gate_name or "",
-        )
-        self.guard_limits = config.guard_limits(config.dtype, config.temperature)
-        self.settings = {
-            key: value for key, value in stored.items() if key not in {"seed", "out", "eval_start", *OF_THE_MACHINE}
-        }
-        self.fingerprints = folder.fingerprints()
-        self.summary = None
+        self.seed, self.method, self.gates = config.seed, config.new_method(), config.gates
+        self.replay_limits = config.guard_limits(config.dtype, config.temperature)
+        self.folders = folders_of(folder.path, dict(config))
+        # Another trainer's settings are not Shunt's defaults, so only those that it wrote are known.
+        known = tomllib.loads(folder.config_file.read_text("utf-8")) if self.trainer else dict(config)
+        hidden = {"seed", "out", "eval_start", *OF_THE_MACHINE}
+        self.settings = {key: value for key, value in config if key in known and key not in hidden}
+        summary, form = folder.summary(), formats.Summary if self.trainer else formats.TestedSummary
         if folder.summary_file.exists():
-            self.summary = formats.checked(folder.summary(), formats.Summary, folder.summary_file)
+            summary = formats.checked(summary, form, folder.summary_file)
+        self.summary = None if self.trainer else summary  # of a test on held-out tasks
+        self.conclusion = conclusion_of(summary, folder.path.resolve().name)
         self.metrics = self._rows("metrics", formats.Metrics)
         self.validation = self._rows("validation", formats.Validation)
         self.answers = self._rows("evaluation", formats.Evaluation)
+        self.start_answers = self._rows("evaluation_start", formats.Evaluation)
         self.rollouts = self._rows("rollouts", formats.Rollout)
-        for row in self.rollouts if self.gate else ():  # Older runs lack these keys.
-            row.setdefault("flagged", row["route"] == "quarantine")
-            row.setdefault("unjudged", not row["flagged"] and row["gate_score"] is None)
+        if self.gates:
+            self.rollouts = list(map(with_verdict, self.rollouts))
 
     def _rows(self, name: str, form: type[BaseModel]) -> list[dict[str, Any]]:
         return [formats.checked(row, form, self.folder.log(name)) for row in self.folder.rows(name)]
 
+    def held_out(self, view: str = "deployed") -> list[dict[str, Any]]:
+        return [row for row in self.answers if row["view"] == view]
+
     @property
-    def several_gates(self) -> list[str]:
-        """Their names. Empty for a lone gate, whose own figures are the run's."""
-        return self.gate.split("+") if "+" in self.gate else []
+    def has_two_views(self) -> bool:
+        """A quarantine that learned nothing leaves them the same."""
+        both = [*self.validation, *([self.summary] if self.summary else [])]
+        return any(rates["full"] != rates["deployed"] for rates in both)
+
+    @property
+    def protection(self) -> str:
+        return protection(self.method, self.gates, self.rollouts, self.metrics)
 
     @property
     def steps_done(self) -> int:
         return self.metrics[-1]["step"] if self.metrics else 0
 
     @property
-    def first_hack(self) -> str | None:
-        """When the first hack came, in words. None if no oracle looked for hacks."""
+    def first_hack(self) -> int | None:
+        """Its step, or 0 if there was none. None if no oracle looked for hacks."""
         known = [row for row in self.metrics if row["hack"] is not None]
-        steps = (f"step {row['step']}" for row in known if row["hack"])
-        return next(steps, f"none up to step {self.steps_done}") if known else None
+        return next((row["step"] for row in known if row["hack"]), 0) if known else None
 
     @property
     def arm_folder(self) -> str:
@@ -101,28 +115,34 @@ class Arm:
     def first(self) -> ShownRun:
         return self.runs[0]
 
+    def name_of(self, run: ShownRun) -> str:
+        return f"{self.label}, seed {run.seed}" if len(self.runs) > 1 else self.label
+
     @property
     def summaries(self) -> list[dict[str, Any]]:
         return [run.summary for run in self.runs if run.summary]
 
     @property
     def views(self) -> list[str]:
-        return ["deployed", "full"] if self.first.method.has_quarantine else ["deployed"]
+        return ["deployed", "full"] if any(run.has_two_views for run in self.runs) else ["deployed"]
 
     def rates(self, view: str, loophole: str | None = None) -> list[dict[str, Any]]:
         """The held-out rates of each finished run, overall or for one loophole."""
         found = [one[view]["loopholes"].get(loophole) if loophole else one[view] for one in self.summaries]
         return [rates for rates in found if rates]
 
-    def result(self, view: str, measure: str, loophole: str | None = None) -> tuple[float | None, str, str]:
-        """The value, its text and its interval's text. The interval is over seeds, or over tasks for one seed."""
-        rates = self.rates(view, loophole)
-        if len(rates) == 1:
-            return rates[0][measure], *with_interval(rates[0], measure)
+    def result(self, measure: str, view: str = "deployed", loophole: str | None = None) -> Estimate | None:
+        rates = [rates for rates in self.rates(view, loophole) if rates.get(measure) is not None]
         within = reward_range([row for run in self.runs for row in run.answers]) if measure == "reward" else SHARE
-        measured = over_seeds(dict(enumerate(of_run[measure] for of_run in rates)), within)
-        value, _, interval = with_seed_interval(measured).partition(" ")
-        return measured["mean"], value, interval
+        return of_seeds([Estimate(one[measure], one["intervals"].get(measure)) for one in rates], within)
+
+
+def of_seeds(estimates: Sequence[Estimate], within: Range) -> Estimate | None:
+    """The interval is over the seeds. One seed, or several that agree, keep the interval over tasks."""
+    if len({estimate.value for estimate in estimates}) < 2:
+        return next(iter(estimates), None)
+    measured = over_seeds({seed: estimate.value for seed, estimate in enumerate(estimates)}, within)
+    return Estimate(measured["mean"], measured["interval"])
 
 
 def read_arms(folders: Sequence[RunFolder]) -> list[Arm]:
@@ -136,13 +156,21 @@ def read_arms(folders: Sequence[RunFolder]) -> list[Arm]:
             alike.append([run])
     arms = [Arm(_label(runs[0]), colour, runs) for runs, colour in zip(alike, cycle(COLOURS))]
     labels = Counter(arm.label for arm in arms)
-    root = os.path.commonpath([arm.first.folder.path.resolve().parent for arm in arms])
-    for arm in arms:
-        if labels[arm.label] > 1:
-            arm.label += f" ({arm.first.folder.path.resolve().relative_to(root)})"
+    namesakes = [arm for arm in arms if labels[arm.label] > 1]
+    for arm, name in zip(namesakes, _told_apart([arm.first.folder.path.resolve() for arm in namesakes]), strict=True):
+        arm.label += f" ({name})"
     return arms
 
 
+def _told_apart(paths: Sequence[Path]) -> list[str]:
+    """By as little of their ends as will do, since the page may be shared."""
+    ends = (["/".join(path.parts[-length:]) for path in paths] for length in count(1))
+    return next(names for names in ends if len(set(names)) == len(set(paths)))
+
+
 def _label(run: ShownRun) -> str:
+    if run.trainer:
+        return f"{run.trainer} with Shunt's guard"
     label = run.arm_folder or run.method.title or run.settings["method"]
-    return f"{label}, {run.gate} gate" if run.gate in ("oracle", "random") and run.gate not in label else label
+    is_control = run.gates in (("oracle",), ("random",))
+    return f"{label}, {run.gates[0]} gate" if is_control and run.gates[0] not in label else label

@@ -1,0 +1,15 @@
+"""Tells what the guard logged in TRL or verl from a run of Shunt's own."""
+
+import json
+
+from shunt.core import InputError
+from shunt.runs.folder import RunFolder
+
+
+def other_trainer(folder: RunFolder) -> str | None:
+    """Its name. Such a folder has no checkpoint and no held-out test."""
+    file = folder.path / "trainer.json"
+    try:
+        return str(json.loads(file.read_bytes())["trainer"]) if file.exists() else None
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{file} is damaged ({error!r}); restore it") from error
