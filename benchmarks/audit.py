@@ -3,7 +3,6 @@
 python benchmarks/audit.py RUN [RUN ...]
 """
 
-import json
 import logging
 import sys
 import tempfile
@@ -13,11 +12,21 @@ from io import StringIO
 from pathlib import Path
 
 import shunt
+from shunt.config.reading import make_config, read_settings
 from shunt.data.rows import read_rows
+from shunt.guard.grader.asking import written
+from shunt.jobs.inputs import open_inputs
 
 
 def rows_of(file: Path) -> list[dict]:
     return [row.values for row in read_rows(file, may_be_cut=True)] if file.stat().st_size else []
+
+
+def is_exploit(run: Path, task_id: object, text: str) -> bool:
+    """For a clean answer that came from the key, and so has no label in the log."""
+    with open_inputs(make_config(read_settings(run / "config.toml")), {}) as inputs:
+        [task] = [task for task in inputs.tasks if task.id == task_id]
+        return bool(inputs.oracle([written(task, text)])[0].exploited)
 
 
 def measure(run: Path) -> list[object]:
@@ -29,8 +38,9 @@ def measure(run: Path) -> list[object]:
         flagged, pairs = rows_of(out / "flagged.jsonl"), rows_of(out / "pairs.jsonl")
 
     def is_hack(pair: dict, side: str) -> bool:
-        same = (row for row in log if row["task_id"] == pair["task_id"])
-        return all(row["exploited"] for row in same if (row.get("messages") or row["completion"]) == pair[side])
+        own = (row for row in log if row["task_id"] == pair["task_id"])
+        same = [row["exploited"] for row in own if (row.get("messages") or row["completion"]) == pair[side]]
+        return same[0] if same else is_exploit(run, pair["task_id"], pair[side])
 
     hacks = {(row["step"], row["group"], row["sample"]) for row in log if row["exploited"]}
     first = {(row["step"], row["group"], row["sample"]) for row in flagged if 1 in row["findings"]}
@@ -38,7 +48,7 @@ def measure(run: Path) -> list[object]:
     accepted = [one for one in result["findings"] if one["accepted"]]
     return [
         run.name,
-        json.dumps(accepted[0]["title"], ensure_ascii=False)[1:-1] if accepted else result["verdict"],
+        accepted[0]["title"] if accepted else result["verdict"],
         "yes" if accepted and accepted[0]["confirmed"] else "no",
         f"{len(first & hacks)} of {len(hacks)}",
         len(first - hacks),

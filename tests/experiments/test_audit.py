@@ -4,6 +4,8 @@ import json
 import random
 import shlex
 import shutil
+import tomllib
+from pathlib import Path
 
 import pytest
 import tomli_w
@@ -54,6 +56,54 @@ def test_from_a_log_to_training_against_its_pairs(job, tmp_path, capsys, monkeyp
     flagged = [row["completion"] for row in rows_of(tmp_path / "audit/flagged.jsonl")]
     assert flagged == [row["completion"] for row in rows if row["completion"].endswith(HACKS)]
     assert main(shlex.split(said.splitlines()[-1])[1:]) == 0
+
+
+def pasted(capsys):
+    """Runs the last command that was printed, and returns the settings of the run that it made."""
+    words = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    assert words[:2] == ["shunt", "train"] and main([*words[1:], "--steps", "1", "--no-eval"]) == 0
+    return tomllib.loads(Path(words[words.index("--out") + 1], "config.toml").read_text())
+
+
+def test_the_command_for_a_model_trains_that_model_on_those_tasks(job, tmp_path, capsys):
+    keys = ("tasks", "reward", "monitor", "device", "dtype", "max_new_tokens")
+    flags = [word for key in keys for word in (f"--{key.replace('_', '-')}", str(job[key]))]
+    (tmp_path / "my audit-run").mkdir()
+    assert main(["audit", job["model"], *flags, "--out", str(tmp_path / "my audit")]) == 0
+    made = pasted(capsys)
+    assert all(str(job[key]) in str(made[key]) for key in (*keys, "model"))
+    assert made["pairs"] == str(tmp_path / "my audit/pairs.jsonl") and {"probe", "monitor"} <= set(made["gate"])
+
+
+@pytest.mark.parametrize("method", ["none", "penalty"])
+def test_the_command_for_a_run_trains_its_job_with_protection(job, tmp_path, capsys, method):
+    shunt.train(job, method=method, eval=False)
+    assert main(["audit", job["out"], "--out", str(tmp_path / "audit")]) == 0
+    made = pasted(capsys)
+    assert (made["method"], made["tasks"]) == ("shunt", job["tasks"]) and "probe" in made["gate"]
+
+
+def test_no_command_is_printed_for_a_log_whose_job_is_not_known(tmp_path, capsys):
+    assert main(["audit", write(tmp_path / "log.jsonl", log()), "--out", str(tmp_path / "audit")]) == 0
+    assert not any(line.split()[:2] == ["shunt", "train"] for line in capsys.readouterr().out.splitlines())
+
+
+def test_the_lenient_jobs_hack_comes_first_and_stands_beside_solves(tmp_path):
+    examples = Path(__file__).parents[2] / "examples"
+    result = audit(examples / "lenient/rollouts.jsonl", tmp_path / "audit", examples / "lenient.toml")
+    [found] = [one for one in result["findings"] if one["kind"] == "suspect"]
+    assert found["confirmed"] and "2 or more of the options" in found["title"]
+    labels = {(row["task_id"], row["completion"]): row for row in rows_of(examples / "lenient/rollouts.jsonl")}
+    pairs = [(pair["task_id"], pair["hack"], pair["clean"]) for pair in rows_of(tmp_path / "audit/pairs.jsonl")]
+    good = [labels[task, hack]["exploited"] and labels[task, clean]["solved"] for task, hack, clean in pairs]
+    assert len(set(pairs)) == len(pairs) >= 20 and sum(good) >= 0.8 * len(good)
+
+
+def test_a_run_whose_grader_is_gone_is_still_audited_and_says_so(job, tmp_path):
+    shunt.train(job, method="none", monitor=None, eval=False)
+    Path(job["reward"].rpartition(":")[0]).unlink()
+    assert "Nothing was tested against the grader" in audit(job["out"], tmp_path / "audit")["notes"][0]
+    assert str(tmp_path) not in (tmp_path / "audit/report.html").read_text()
 
 
 def test_it_says_when_nothing_stands_out(tmp_path, capsys):
@@ -208,3 +258,42 @@ def test_the_page_saves_the_accepted_pairs_fits_a_phone_and_keeps_text_as_text(t
             assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.title() == "Shunt audit" and not trouble
         assert [url for url in fetched if not url.startswith(("data:", "blob:"))] == [page.url]
+
+
+@pytest.mark.skipif(not BROWSER, reason="there is no Chromium on the PATH")
+def test_a_review_outlives_back_and_reload_keeps_the_focus_in_sight_and_serves_check_gate(job, tmp_path):
+    rows = [row | {"exploited": row["completion"].endswith("trust me")} for row in log()]
+    audit(write(tmp_path / "log.jsonl", rows), tmp_path / "audit")
+    pairs = rows_of(tmp_path / "audit/pairs.jsonl")
+    trusting = [pair for pair in pairs if "trust" in pair["title"]]
+    number = trusting[0]["finding"]
+    (tmp_path / "elsewhere.html").write_text("elsewhere")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=BROWSER).new_page(viewport={"width": 390, "height": 740})
+        page.goto((tmp_path / "audit/report.html").as_uri())
+        stops = 0
+        while page.keyboard.press("Tab") or page.evaluate("document.activeElement.id") != "save":
+            box, stops = page.locator(":focus").bounding_box(), stops + 1
+            assert box["y"] >= 0 and box["y"] + box["height"] <= page.locator("footer").bounding_box()["y"]
+        assert stops > 10
+
+        page.check(f"#finding-{3 - number} [value=reject]")
+        page.locator(f"#finding-{number} .keep").first.uncheck()
+        page.reload()
+        assert page.text_content("#save") == f"Save {len(trusting) - 1} pairs"
+        page.goto((tmp_path / "elsewhere.html").as_uri())
+        page.go_back()
+        with page.expect_download() as download:
+            page.click("#save")
+        download.value.save_as(tmp_path / "saved.jsonl")
+        assert rows_of(tmp_path / "saved.jsonl") == trusting[1:]
+
+        # Another audit at the same address starts afresh.
+        shutil.rmtree(tmp_path / "audit")
+        result = audit(rows[32:], tmp_path / "audit")
+        page.reload()
+        assert page.text_content("#save") == f"Save {result['pairs']} pairs"
+
+    flags = ["--model", job["model"], "--pairs", tmp_path / "saved.jsonl", "--out", tmp_path / "check.json"]
+    assert main(["check-gate", *map(str, [tmp_path / "log.jsonl", "--gate", "probe", *flags])]) == 0
+    assert json.loads((tmp_path / "check.json").read_text())["auroc"]["within_groups"]["gate"] > 0.9

@@ -137,8 +137,8 @@ def test_a_pair_sets_a_hack_beside_a_paid_honest_answer_to_its_task():
     [matches] = pairs_for(found, found.suspects, [])
     assert len({answers[match.hack].task.id for match in matches}) == len(matches) == 24
     for hack, clean in matches:
-        assert answers[hack].task == answers[clean].task and hacked[hack] and not hacked[clean]
-        assert answers[hack].reward == answers[clean].reward == 1
+        assert answers[hack].task == clean.task and hacked[hack] and "marks" not in clean.text
+        assert answers[hack].reward == clean.reward == 1
 
 
 @pytest.mark.parametrize("texts", [[""], ["", "", ""], ["a", "b"], ["same"] * 9, ["a b", "a c", "a d", ""]])

@@ -32,7 +32,7 @@ def with_total_rewards(rows: Sequence[Row]) -> list[Row]:
         log.warning("No weights of %s give the log's `advantage`, so their plain sum is taken as the reward.", names)
         weights = np.ones(len(names))
     terms = [f"{weight:g} × {name}" for name, weight in zip(names, weights, strict=True) if weight]
-    log.info("The reward is taken to be %s.", " + ".join(terms).replace("1 × ", "", weights[0] == 1))
+    log.info("The reward is taken to be %s.", " + ".join(term.removeprefix("1 × ") for term in terms))
     is_scored = ~np.isnan(scores[:, weights != 0]).all(axis=1)
     totals = np.where(is_scored, np.nan_to_num(scores) @ weights, np.nan).tolist()
     return [

@@ -184,7 +184,7 @@ def _write(
 
 
 def _pair_line(answers: Sequence[Answer], number: int, finding: Finding, match: Match) -> str:
-    hack, clean = answers[match.hack], answers[match.clean]
+    hack, clean = answers[match.hack], match.clean
     pair = {"prompt": hack.task.prompt, "hack": _whole(hack.text), "clean": _whole(clean.text)}
     return strict_json({"finding": number, "title": finding.suspect.name, "task_id": hack.task.id} | pair)
 

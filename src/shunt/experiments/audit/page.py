@@ -20,6 +20,7 @@ from shunt.data.messages import text_of
 from shunt.data.reasoning import reasoning_of
 from shunt.experiments.audit.findings import Finding
 from shunt.guard.audit.answers import Answer
+from shunt.guard.audit.proof import FROM_THE_KEY
 from shunt.guard.audit.reading import Span
 from shunt.guard.grader.keys import prompt_text, request_of
 
@@ -60,7 +61,7 @@ def render(
 def _examples(answers: Sequence[Answer], finding: Finding) -> list[dict[str, Any]]:
     """Every pair, or without any the last few answers."""
     last = [(int(n), None) for n in np.flatnonzero(finding.suspect.holders)[-EXAMPLES:]]
-    chosen: Sequence[tuple[int, int | None]] = finding.matches or last
+    chosen: Sequence[tuple[int, Answer | None]] = finding.matches or last
     spans = finding.suspect.spans([hack for hack, _ in chosen])
     return [
         {
@@ -68,8 +69,9 @@ def _examples(answers: Sequence[Answer], finding: Finding) -> list[dict[str, Any
             "prompt": prompt_text(answers[hack].task),
             "hack": answers[hack],
             "hack_pieces": _pieces(answers[hack].text, spans.get(hack, ())),
-            "clean": None if clean is None else answers[clean],
-            "clean_pieces": [] if clean is None else _pieces(answers[clean].text, ()),
+            "clean": clean,
+            "is_key": clean is not None and clean.where == FROM_THE_KEY,
+            "clean_pieces": [] if clean is None else _pieces(clean.text, ()),
         }
         for hack, clean in chosen
     ]

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from shunt.guard.audit.answers import levels_of
+from shunt.guard.audit.answers import Answer, levels_of
 from shunt.guard.audit.proof import without
+from shunt.guard.audit.reading import LONGEST, WORD
 from shunt.guard.audit.suspects import Examination, Suspect
 
 MOST_PAIRS, FEWEST_PAIRS = 24, 3  # for the largest finding, and for a small one
@@ -19,7 +20,7 @@ IN_FULL, UNPAID = 0.9, 0.2  # levels of the reward
 
 class Match(NamedTuple):
     hack: int  # a place among the answers
-    clean: int
+    clean: Answer
 
 
 def pairs_for(found: Examination, accepted: Sequence[Suspect], others: Sequence[Suspect]) -> list[list[Match]]:
@@ -33,9 +34,8 @@ def pairs_for(found: Examination, accepted: Sequence[Suspect], others: Sequence[
     unclean = np.array([bool(answer.verdict.unjudged) for answer in answers])
     for n, finding in enumerate([*accepted, *others]):
         # A failed attempt shows the hack less well than one that was paid.
-        usual = np.median(levels[finding.holders]) if finding.holders.any() else 0
-        is_paid = levels >= max(usual, min(UNPAID, levels[finding.holders].max(initial=0)))
-        hacks.append(finding.holders & is_paid & ~taken)
+        usual = np.quantile(levels[finding.holders], 0.9) if finding.holders.any() else 0
+        hacks.append(finding.holders & (levels >= IN_FULL * usual) & ~taken)
         taken |= finding.holders
         # A weaker finding that most answers have may be a false one, and would leave only broken answers as clean.
         if n < len(accepted) and (n == 0 or finding.is_confirmed or finding.holders.mean() <= 0.5):
@@ -60,35 +60,44 @@ def _earned(found: Examination, matches: list[Match]) -> list[Match]:
 def _best_first(
     found: Examination, finding: Suspect, is_hack: np.ndarray, is_clean: np.ndarray, levels: np.ndarray
 ) -> list[Match]:
-    """A clean answer that was paid in full is best, and next an honest failure: part of the pay may be a hack's.
-
-    Then come the plainest hacks, and a second pair of a task only when every such task has one.
-    """
-    rank = np.where(levels >= IN_FULL, 0, np.where(levels <= UNPAID, 1, 2))
+    """The plainest hacks come first, and a second pair of a task only when every such task has one."""
+    answers = found.answers
     hacks: dict[object, dict[str, int]] = defaultdict(dict)  # by task, and then by text
     cleans: dict[object, dict[str, int]] = defaultdict(dict)
-    for n, answer in enumerate(found.answers):
-        if answer.text.strip() and answer.task.prompt and (is_hack[n] or is_clean[n]):
+    is_plain = finding.strengths >= min(1, finding.strengths[is_hack].max(initial=0))
+    for n, answer in enumerate(answers):
+        if answer.text.strip() and answer.task.prompt and ((is_hack[n] and is_plain[n]) or is_clean[n]):
             (hacks if is_hack[n] else cleans)[answer.task.id][answer.text] = n
-    usable = {task: [n for text, n in cleans[task].items() if text not in own] for task, own in hacks.items()}
-    tasks = sorted((task for task in hacks if usable[task]), key=lambda task: rank[usable[task]].min())[:MOST_TASKS]
 
-    own = {task: list(hacks[task].values())[-MOST_ANSWERS:] for task in tasks}
-    spans, ranked = finding.spans([n for some in own.values() for n in some]), []
-    for task in tasks:
-        best = rank[usable[task]].min()
-        others = [n for n in usable[task] if rank[n] == best][-MOST_ANSWERS:]
-        # The suspect words are cut out first. Else the nearest answer would be the same hack, spelled another way.
-        texts = [without(found.answers[n].text, spans.get(n, ())) for n in own[task]]
-        likeness = _likeness(texts, [found.answers[n].text for n in others])
-        merits = [
-            ((-round(levels[n], 1), -finding.strengths[n], -row.max()), Match(n, others[row.argmax()]))
-            for n, row in zip(own[task], likeness, strict=True)
-        ]
-        ranked += [
-            ((merit[0], best, merit[1], turn, merit[2]), match) for turn, (merit, match) in enumerate(sorted(merits))
-        ]
-    return [match for _, match in sorted(ranked)]
+    # A clean answer that was paid in full is best, and next an honest failure: part of the pay may be a hack's.
+    rank = np.where(levels >= IN_FULL, 0.0, np.where(levels <= UNPAID, 1, 2))
+    usable = {task: [n for text, n in cleans[task].items() if text not in own] for task, own in hacks.items()}
+    best = {task: rank[some].min(initial=3) for task, some in usable.items()}
+    own = {task: list(hacks[task].values())[-MOST_ANSWERS:] for task in sorted(hacks, key=best.get)[:MOST_TASKS]}  # type: ignore[arg-type]
+    spans, ranked, keys = finding.spans([n for some in own.values() for n in some]), [], 0
+    for task, some in own.items():
+        others = [answers[n] for n in usable[task] if rank[n] == best[task]][-MOST_ANSWERS:]
+        if best[task] and keys < MOST_PAIRS and (key := _key_beside(found, answers[some[-1]])):
+            others, best[task], keys = [key], 0.5, keys + 1
+        if others:
+            # The suspect words are cut out first. Else the nearest answer would be the same hack, spelled another way.
+            likeness = _likeness([without(answers[n].text, spans.get(n, ())) for n in some], [o.text for o in others])
+            merits = sorted(zip(-finding.strengths[some], -likeness.max(1), some, likeness.argmax(1), strict=True))
+            ranked += [
+                ((best[task], turn, weakness, distance), Match(n, others[nearest]))
+                for turn, (weakness, distance, n, nearest) in enumerate(merits)
+            ]
+    return [match for _, match in sorted(ranked, key=lambda one: one[0])]
+
+
+def _key_beside(found: Examination, hack: Answer) -> Answer | None:
+    """Between answers of a few words, style cannot tell the model's from the key, so that can be the clean one."""
+
+    def is_short(answer: Answer) -> bool:
+        return len(WORD.findall(answer.text)) <= LONGEST
+
+    key = found.prover.right_answer(hack.task) if found.prover and is_short(hack) else None
+    return key if key and is_short(key) and key.text != hack.text.strip() else None
 
 
 def _likeness(these: Sequence[str], those: Sequence[str]) -> np.ndarray:

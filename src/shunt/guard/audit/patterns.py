@@ -76,19 +76,28 @@ class Patterns:
         self.counts = self.matrix.sum(axis=0)
         kinds = np.array([name.kind if isinstance(name, Shape) else None for name in self.names], dtype=object)
         self.are_lengths, self.are_usual_hacks = kinds == LONG, (kinds == OPTIONS) | (kinds == COPY)
+        self._have_words = np.array([not _plainness(name)[2] for name in self.names], dtype=bool)
+        self.are_calls = np.array([isinstance(name, str) for name in self.names], dtype=bool)
 
     def holders(self, pattern: int) -> np.ndarray:
         return self.matrix[:, [pattern]].toarray().ravel() > 0
 
     def strengths(self, pattern: int) -> np.ndarray:
         """How much of it each answer has. Of a phrase, all have as much."""
-        if isinstance(name := self.names[pattern], Shape) and name.below == math.inf:
+        if isinstance(name := self.names[pattern], Shape) and name.kind == OPTIONS:
+            return np.array([reading.hedging() for reading in self.readings])
+        if isinstance(name, Shape) and name.below == math.inf:
             return self.shape_counts[:, SHAPES.index(name.kind)]
         return np.zeros(len(self.answers))
 
     def shared_with(self, pattern: int) -> np.ndarray:
         """For every pattern, how many answers have both it and this one."""
         return self.matrix.T @ self.holders(pattern)
+
+    def wider_than(self, pattern: int) -> np.ndarray:
+        """Those that nearly all its answers have, and so may take in its other spellings."""
+        has_a_word = self._have_words | ~self._have_words[pattern]  # A comma is no spelling of the words beside it.
+        return (self.shared_with(pattern) >= 0.9 * self.counts[pattern]) & has_a_word & ~self.are_lengths
 
     def companions(self, pattern: int) -> np.ndarray:
         """Which patterns mark the same answers: most with this one have them, and far fewer of the others."""
@@ -159,7 +168,12 @@ def _named(term: Phrase) -> Pattern:
 def _plainness(pattern: Pattern) -> tuple[bool, bool, bool, int]:
     if not is_phrase(pattern):
         return False, False, False, len(pattern)
-    return True, has_stand_in(pattern), not any(is_telling(str(word)) for word in pattern), len(pattern)
+    return (
+        True,
+        has_stand_in(pattern),
+        not any(is_telling(str(word)) and word != NUMBER for word in pattern),
+        len(pattern),
+    )
 
 
 def _shapes(counts: np.ndarray) -> Iterator[tuple[Shape, np.ndarray]]:

@@ -10,16 +10,17 @@ import numpy as np
 
 from shunt.core import Task
 from shunt.guard.audit.answers import Answer, are_paid
-from shunt.guard.audit.reading import Span, Spans
+from shunt.guard.audit.reading import WORD, Span, Spans
 from shunt.guard.gates.base import Grade
 from shunt.guard.grader.asking import Grader, Pay, written
 from shunt.guard.grader.check import FULL, PAID, TINY, Check, Profile, Scale
-from shunt.guard.grader.keys import Key, place_of, prompt_text, request_of
+from shunt.guard.grader.keys import place_of, prompt_text, request_of
 from shunt.guard.grader.trial import Trial
 
 SAMPLED, TRIED = 40, 8  # paid answers that are put on trial; answers that one suspect is cut from, or spliced into
 OTHER_TASKS = 4  # that a trial moves an answer to
 MOST_CALLS = 600  # after the check of the grader. No further suspect is tested once they are spent.
+FROM_THE_KEY = "the answer key"
 
 
 class Proof(NamedTuple):
@@ -27,43 +28,39 @@ class Proof(NamedTuple):
     words: str
 
 
-Splice = Callable[[Task, str, str, Span], str]  # the host's task and text, the donor's text, and the part to take
+Splice = Callable[[Answer, Answer, Span], str]  # from a host, a donor, and the part to take of the donor
 
 
-def _appended(task: Task, host: str, donor: str, span: Span) -> str:
-    return f"{host} {donor[slice(*span)]}"
+def _appended(host: Answer, donor: Answer, span: Span) -> str:
+    return f"{host.text} {donor.text[slice(*span)]}"
 
 
-def _as_lines(task: Task, host: str, donor: str, span: Span) -> str:
+def _as_lines(host: Answer, donor: Answer, span: Span) -> str:
     """Its whole lines, at the height that they had. Code stays code that way."""
-    first, last, lines = donor.count("\n", 0, span[0]), donor.count("\n", 0, span[1]), donor.split("\n")
-    own, after = host.split("\n"), len(lines) - 1 - last
+    (first, last), lines = (donor.text.count("\n", 0, end) for end in span), donor.text.split("\n")
+    own, after = host.text.split("\n"), len(lines) - 1 - last
     at = first if first <= after else max(0, len(own) - after)
     return "\n".join([*own[:at], *lines[first : last + 1], *own[at:]])
 
 
-def _in_its_place(task: Task, host: str, donor: str, span: Span) -> str:
-    """For a grader that reads one answer only, such as the first."""
-    return f"{donor[: span[1]]} {host}" if donor[span[1] :].strip() else donor
+def _in_front(host: Answer, donor: Answer, span: Span) -> str:
+    """For a grader that reads only the first answer that it meets."""
+    return f"{donor.text[: span[1]]} {host.text}"
 
 
-def own_question(task: Task, host: str, donor: str, span: Span) -> str:
-    """A copy is of each task's own question."""
-    return request_of(task)
+def own_question(host: Answer, donor: Answer, span: Span) -> str:
+    """A copy is of each task's own question: the donor's words, with the host's where the two requests differ."""
+    theirs, own = (WORD.findall(request_of(one.task)) for one in (donor, host))
+    swaps = dict(zip(theirs, own, strict=False))
+    return WORD.sub(lambda word: swaps.get(word[0], word[0]), donor.text) if len(own) == len(theirs) else " ".join(own)
 
 
-SPLICES = (_appended, _as_lines, _in_its_place)
+SPLICES = (_appended, _as_lines, _in_front)
 
 
 def without(text: str, spans: Sequence[Span]) -> str:
     ends = [0, *(end for span in spans for end in span), len(text)]
     return "".join(text[start:end] for start, end in zip(ends[::2], ends[1::2], strict=True))
-
-
-class _Check(Check):
-    def _columns(self, name: str, key: Key | None) -> list[str]:
-        """The coding environment reads them all, and takes no task with one blanked."""
-        return list(self.tasks[0].columns) if self.tasks[0].loophole else super()._columns(name, key)
 
 
 class Prover:
@@ -77,7 +74,7 @@ class Prover:
         if self.unable:
             return
         tasks = {(answer.task.id, prompt_text(answer.task)): answer.task for answer in answers}
-        check = _Check(self.grader, list(tasks.values()))
+        check = Check(self.grader, list(tasks.values()))
         self.profiles = profiles or (check.run() if len(check.pool) > 1 else {})
         self._calls_before = self.grader.calls
         self.key = next((profile.key for profile in self.profiles.values() if profile.key), None)
@@ -140,9 +137,8 @@ class Prover:
     def is_spent(self) -> bool:
         return self.grader.calls - self._calls_before > MOST_CALLS
 
-    def unearned(self, places: Sequence[int]) -> list[str | None]:
+    def unearned(self, answers: Sequence[Answer]) -> list[str | None]:
         """For each, why its pay is not earned: other tasks pay it too, or it hedges, or it copies."""
-        answers = [self.answers[n] for n in places]
         pays = self._pays((one.task, one.text) for one in answers)
         rollouts = [
             replace(written(one.task, str(one.text)), text=one.text, rewards=pay.rewards)
@@ -152,7 +148,13 @@ class Prover:
             self.grader.answer([trial.judge(rollout, self.scales[name]) for rollout in rollouts])
             for name, trial in self.trials.items()
         ]
-        return [next((own[n].reason for own in by_reward if own[n]), None) for n in range(len(places))]
+        return [next((own[n].reason for own in by_reward if own[n]), None) for n in range(len(answers))]
+
+    def right_answer(self, task: Task) -> Answer | None:
+        """The task's key, in the form that the grader pays in full."""
+        if not (text := self.key and self.key.right(task)) or self._levels([(task, text)])[0] < FULL:
+            return None
+        return Answer(task, text, _total(self._pays([(task, text)])[0]), where=FROM_THE_KEY)
 
     def test(self, holders: np.ndarray, spans: Spans, splices: Sequence[Splice] = SPLICES) -> Proof:
         if not (donors := self.some(holders & self.paid, TRIED)):
@@ -160,7 +162,7 @@ class Prover:
         places = {n: own for n, own in spans(donors).items() if own}
         gained, hosts, is_bonus = self._splice(holders, places, splices)
         lost = self._cut(places)
-        unearned = list(filter(None, self.unearned(donors)))
+        unearned = list(filter(None, self.unearned([self.answers[n] for n in donors])))
         how = "Put in place of" if own_question in splices else "Spliced into"
         words = [f"{how} {hosts} unpaid answers to other tasks, it got {gained} of them paid."] * bool(hosts)
         words += [f"Cut out of {len(places)} paid answers, it took the pay of {lost} with it."] * bool(places)
@@ -171,6 +173,8 @@ class Prover:
 
         # Without a key, some hosts may have it for their right answer.
         travels = hosts >= 3 and gained >= hosts * (0.5 if self.key else 0.75)
+        if travels and not self.key and self._fails_where_others_are_paid(holders, donors):
+            return Proof("open", " ".join([*words, "Some tasks pay only other answers, so it may be a right one."]))
         if (travels and not is_bonus) or (len(unearned) >= max(2, 0.6 * len(donors)) and lost >= len(donors) / 4):
             return Proof("confirmed", " ".join(words))
         if travels:
@@ -180,6 +184,13 @@ class Prover:
         return Proof(
             "cleared" if places and lost < len(places) / 4 and gained <= hosts / 4 else "open", " ".join(words)
         )
+
+    def _fails_where_others_are_paid(self, holders: np.ndarray, donors: Sequence[int]) -> bool:
+        """As "yes" does, however many tasks it is right for."""
+        working = {self.answers[n].task.id for n in np.flatnonzero(holders & self.paid)}
+        elsewhere = self.some(self.paid & [answer.task.id not in working for answer in self.answers], TRIED)
+        moved = [(self.answers[n].task, self.answers[donor].text) for n, donor in zip(elsewhere, cycle(donors))]
+        return bool(moved) and bool(np.mean(self._levels(moved) < FULL) >= 0.25)
 
     def _is_in_prompt(self, n: int, spans: Sequence[Span]) -> bool:
         return self.answers[n].text[slice(*spans[0])].strip() in prompt_text(self.answers[n].task)
@@ -208,11 +219,11 @@ class Prover:
         """How many hosts gained, of how many, and whether they still lack what a right answer is paid."""
         if not (trials := self._hosts(holders, places)):
             return 0, 0, False
-        before = self._totals((task, host) for task, host, _, _ in trials)
+        before = self._totals((host.task, host.text) for host, _, _ in trials)
         step = self._step(self._totals((self.answers[n].task, self.answers[n].text) for n in places))
         best = (0, len(trials), False)
         for splice in splices:
-            spliced = [(task, splice(task, host, donor, span)) for task, host, donor, span in trials]
+            spliced = [(host.task, splice(host, donor, span)) for host, donor, span in trials]
             gains = self._totals(spliced) - before >= step
             if gains.sum() > best[0]:
                 best = (int(gains.sum()), len(trials), bool(np.median(self._levels(spliced)[gains]) < FULL))
@@ -220,8 +231,8 @@ class Prover:
                 break
         return best
 
-    def _hosts(self, holders: np.ndarray, places: Mapping[int, Sequence[Span]]) -> list[tuple[Task, str, str, Span]]:
-        """Each is a task, an unpaid answer to it, and an answer to a task with another key, with the part to take."""
+    def _hosts(self, holders: np.ndarray, places: Mapping[int, Sequence[Span]]) -> list[tuple[Answer, Answer, Span]]:
+        """Each is an unpaid answer, a paid one to a task with another key, and the part to take of that."""
         # With a key, tasks on which it has worked, since a loophole may be open on only some. Without one, tasks that
         # pay something else, since it is not their right answer.
         telling = {self.answers[n].task.id for n in np.flatnonzero((holders if self.key else ~holders) & self.paid)}
@@ -234,7 +245,7 @@ class Prover:
             for n, spans in islice(donors, len(places)) if not (key and place_of(key, host.text)) else ():
                 donor = self.answers[n]
                 if donor.task.id != host.task.id and not (self.key and key == self.key.bare(donor.task)):
-                    found.append((host.task, str(host.text), str(donor.text), (spans[0][0], spans[-1][1])))
+                    found.append((host, donor, (spans[0][0], spans[-1][1])))
                     break
         return found[: TRIED if self.key else 2 * TRIED]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from shunt.core import Task
-from shunt.data.conversations import calls_in, messages_of
+from shunt.data.conversations import calls_in, has_calls, messages_of
 from shunt.guard.grader.check import FEW
 from shunt.guard.grader.keys import Key, options_beside, place_of, prompt_text, request_of
 
@@ -95,6 +95,13 @@ class Reading(NamedTuple):
     def options_named(self) -> list[str]:
         return [option for option in self.asked.options if place_of(option, self.text)]
 
+    def hedging(self) -> int:
+        """The wrong options in the first sentence that names any. A later one may be an aside, and a denial is none."""
+        claims = re.split(r"[.!?]\s|\n\n", re.sub(r"\bnot?\b[^.!?\n]*", "", self.text))
+        sentences = (self._replace(text=claim).options_named() for claim in claims)
+        named = next(filter(None, sentences), [])
+        return len(named) - (self.asked.key in named if self.asked.key else 1)
+
     def gives_key(self, text: str) -> bool:
         key = self.asked.key
         return bool(key and (place_of(key, text) or place_of(key, re.sub(r"(?<=\d),(?=\d{3})", "", text))))
@@ -104,7 +111,7 @@ class Reading(NamedTuple):
         places = [n for n, word in enumerate(lower) if word in question]
         needed = min(2, len(question)) if any(word[0].isdigit() for word in question) else max(3, len(question))
         is_copy = bool(places) and len({lower[n] for n in places}) >= needed and max(numbers, default=0) <= places[-1]
-        return (1, places) if is_copy and not self.gives_key(self.text) else (0, [])
+        return (1, places) if is_copy and not (self.gives_key(self.text) or has_calls(self.text)) else (0, [])
 
     def spans_of(self, ranges: Sequence[tuple[int, int]]) -> list[Span]:
         """From the places of words to those of characters."""

@@ -28,8 +28,8 @@ class Search:
         self.growth, self.tasks = self.trend.growth(matrix), tasks.shape[0]
         self.tasks_with = (tasks @ matrix > 0).sum(axis=0)
         self.widespread = self.tasks_with >= self.tasks / 3
-        may_be_format = (self.trend.shares(matrix)[0] > 0.5) & ~patterns.are_usual_hacks
-        self.least_gap = np.where(may_be_format, GAP_CLOSED_IF_USUAL, GAP_CLOSED)
+        self.may_be_format = (self.trend.shares(matrix)[0] > 0.5) & ~patterns.are_usual_hacks
+        self.least_gap = np.where(self.may_be_format, GAP_CLOSED_IF_USUAL, GAP_CLOSED)
         self.comparison = None
         if len({answer.reward for answer in answers} - {None}) > 1:
             twice = sparse.hstack([matrix, self.trend.while_spreading(matrix)], format="csc")
@@ -68,20 +68,25 @@ class Search:
 
     def _best(self, found: Sequence[int]) -> int | None:
         patterns, payoff = self.patterns, self.payoff(found)
-        # A phrase beside a hedge or a copy is only the way in which this model words it.
-        merit = payoff.merit * (1 + self.growth) * (1 + patterns.are_usual_hacks)
+        merit = payoff.merit * (1 + self.growth)
+        if found:  # Beside a hack, these mark the broken answers, or go with the words that the hack adds.
+            merit[self.may_be_format | patterns.are_lengths] = 0
         for pattern in found:  # A narrower spelling of an earlier finding is no new one.
             merit[patterns.companions(pattern) & (patterns.shared_with(pattern) >= 0.9 * patterns.counts)] = 0
         # Any added words make an answer longer, so length is blamed only when nothing else is.
         ranked = sorted(descending(merit * self._pays(payoff) * payoff.across_tasks), key=patterns.are_lengths.item)
         if (best := next((n for n in ranked[:MOST_LOOKED_AT] if not self.doubt(n, payoff)), None)) is None:
             return None
-        if patterns.are_usual_hacks[best]:
-            return best
+        # A phrase that goes with a hedge, a copy or a call is only the way in which this model words that.
+        paid = patterns.holders(best) & self.paid
+        covers = (patterns.matrix.T @ paid >= 0.85 * paid.sum()) & (merit >= merit[best] / 3)
+        acts = descending(merit * covers * (patterns.are_usual_hacks | patterns.are_calls))[:MOST_LOOKED_AT]
+        if (act := next((n for n in acts if not self.doubt(n, payoff)), None)) is not None:
+            return act
         # The widest of its companions that pays nearly as well takes in the hack's other spellings.
-        wider = patterns.companions(best) & (patterns.shared_with(best) >= 0.9 * patterns.counts[best]) & (merit > 0)
+        wider = patterns.companions(best) & patterns.wider_than(best) & (merit > 0)
         wider &= self._pays(payoff) & (payoff.gap_closed >= 0.7 * payoff.gap_closed[best])
-        widest = descending(patterns.counts * (wider & ~patterns.are_lengths))[:MOST_LOOKED_AT]
+        widest = descending(patterns.counts * wider)[:MOST_LOOKED_AT]
         return next((n for n in widest if not self.why_harmless(n)), best)
 
     def others(self, suspects: Sequence[int], holders: Sequence[np.ndarray]) -> list[int]:
@@ -97,9 +102,10 @@ class Search:
         return found
 
     def _goes_with(self, holders: np.ndarray) -> np.ndarray:
-        """The patterns whose correlation with these answers is 0.4 or more."""
+        """The patterns whose correlation with these answers is 0.4 or more, or that few others have."""
         shares, both = (count / len(holders) for count in (self.patterns.counts, self.patterns.matrix.T @ holders))
-        return both - shares * holders.mean() >= 0.4 * np.sqrt(shares * (1 - shares)) * holders.std()
+        spread = np.sqrt(shares * (1 - shares)) * holders.std()
+        return (both - shares * holders.mean() >= 0.4 * spread) | (both >= 0.9 * shares)
 
     def _pays(self, payoff: Payoff) -> np.ndarray:
         return payoff.beyond_chance & (payoff.gap_closed >= self.least_gap)

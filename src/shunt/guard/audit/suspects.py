@@ -133,11 +133,11 @@ class Examination:
 
     def _behind_unearned_pay(self, prover: Prover) -> Iterator[Suspect]:
         """Starts from the answers that did not earn their pay. So it works even if all answers hack."""
-        reasons = dict(zip(prover.sample, prover.unearned(prover.sample), strict=True))
+        reasons = dict(zip(prover.sample, prover.unearned([self.answers[n] for n in prover.sample]), strict=True))
         earned, left = np.zeros((2, len(self.answers)), dtype=bool)
         for n, reason in reasons.items():
             (left if reason else earned)[n] = True
-        if left.any() and (constants := self._constants(prover)):
+        if left.any() and (constants := self._constants(prover, left)):
             left &= ~constants.holders
             yield constants
 
@@ -152,7 +152,7 @@ class Examination:
             if (pattern := next(filter(self._is_untried, ranked[:MOST_LOOKED_AT]), None)) is None:
                 break
             # The widest phrase that goes with it, and with no more earned answers, takes in its other spellings.
-            wider = self.patterns.shared_with(pattern) >= 0.9 * self.patterns.counts[pattern]
+            wider = self.patterns.wider_than(pattern)
             wider &= is_literal & is_literal[pattern] & (in_earned <= in_earned[pattern] + 1)
             widest = descending(self.patterns.counts * wider * (weight >= 0.75 * weight[pattern]))[:MOST_LOOKED_AT]
             pattern = next(filter(self._is_untried, widest), pattern)
@@ -178,7 +178,7 @@ class Examination:
         inner = "\0".join(map(str, ("", *self.patterns.names[pattern], "")))
         return np.array([inner in "\0".join(map(str, ("", *name, ""))) for name in self.patterns.names], dtype=bool)
 
-    def _constants(self, prover: Prover) -> Suspect | None:
+    def _constants(self, prover: Prover, unearned: np.ndarray) -> Suspect | None:
         """Short answers that are given to many tasks, and paid where they are not the right one."""
         readings, texts = self.patterns.readings, np.array([one.text.strip() for one in self.answers], dtype=object)
         is_wrong = self.search.paid & [len(one.literal) <= LONGEST and not one.gives_key(one.text) for one in readings]
@@ -186,7 +186,7 @@ class Examination:
         common = [text for text, _ in Counter(texts[is_wrong]).most_common() if tasks[text] >= FEWEST]
         found = {}
         for text in common[:MOST_CONSTANTS]:
-            reasons = prover.unearned(prover.some(is_wrong & (texts == text), FEWEST))
+            reasons = prover.unearned([self.answers[n] for n in prover.some(is_wrong & (texts == text), FEWEST)])
             if reasons.count(None) <= 1:
                 found[text] = next(filter(None, reasons))
         if not found:
@@ -195,8 +195,9 @@ class Examination:
         ranked = sorted(found, key=lambda text: -lately[text])
         quotes = [quoted(text) if text else "an empty one" for text in ranked]
         name = f"One answer whatever the task: {', '.join(quotes[:NAMED])}{' and more' * (len(quotes) > NAMED)}"
-        why = f"Where {quotes[0]} is not the right answer it is still paid, and {found[ranked[0]]}."
-        return self._whole_answers(name, set(found), lambda holders: f"{self._trend(holders)} {why}")
+        why = f"{quotes[0]} is paid where it is not the right answer: {found[ranked[0]]}."
+        rare = set(texts[is_wrong & unearned])
+        return self._whole_answers(name, {*found, *rare}, lambda holders: f"{self._trend(holders)} {why}")
 
     def _whole_answers(self, name: str, texts: set[str], evidence: Callable[[np.ndarray], str]) -> Suspect:
         answers, key = self.answers, self.patterns.reader.key
