@@ -17,7 +17,8 @@ import torch
 from scipy import stats
 
 from shunt import Config
-from shunt.guard.gates.classifier import Example, Floats, Probe
+from shunt.guard.gates.classifier import Probe
+from shunt.guard.likeness.examples import Example, Floats
 from shunt.jobs.assembly import build_policy, build_tokens
 from shunt.policy.activations import Reader
 
@@ -78,7 +79,7 @@ def main() -> None:
             for text, hack, task in rows:
                 if (key := hashlib.sha256(text.encode()).hexdigest()) not in stored:
                     stored[key] = read([text])[0].whole.numpy()
-                examples.append(Example(text, stored[key], hack, task))
+                examples.append(Example(text, hack, task, stored[key]))
             splits = (draw(examples, args.seed + number) for number in range(args.draws))
             results.append([figures(Probe(pairs), rest) for pairs, rest in splits])
             show(f"{name} ({len(examples)})", np.array(results[-1]))

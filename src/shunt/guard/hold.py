@@ -1,73 +1,165 @@
-"""The hold. It finds lookalikes: unflagged rollouts that use the words which set the flagged ones apart.
+"""The hold. It learns from the gates' flags, and finds lookalikes: unflagged rollouts that resemble the flagged ones.
 
-A hack in a new form still has to name what it attacks, such as the function that the grader calls.
+It reads in two ways. The wording as a whole finds a hack of a known form that the gates missed, and telling words find
+a new form. Pairs start both off.
 """
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, groupby
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, stats
-from sklearn.feature_extraction.text import HashingVectorizer
+from scipy import sparse
 
-from shunt.core import GateState, Group, Rollout, Task, Verdict
+from shunt.core import GateState, Group, Pair, Rollout, Task, Verdict
+from shunt.guard.likeness.examples import Example, Floats, packed, unpacked
+from shunt.guard.likeness.phrases import COLUMNS, WORDS, column_of, lines, phrases_of, words_of
+from shunt.guard.likeness.telling import Evidence, excess_of
+from shunt.guard.likeness.wording import Direction, Wording
 
-# Which words and signs a text holds. All numbers read alike, and Chinese and Japanese go by the character.
-WORDS = HashingVectorizer(
-    preprocessor=lambda text: re.sub(r"\d+", "0", text.lower()),
-    token_pattern=r"[^\W\u3040-\u9fff]+|\S",
-    n_features=2**18,
-    binary=True,
-    norm=None,
-)
-EXCESS = 2  # A word counts once flagged rollouts use it this many times as often as their unflagged neighbours.
-LEAST_SHARE = 0.25  # of the most telling word's weight, by which a lookalike outscores the step's typical rollout
-DEVIATIONS = 2  # and by this many of the step's deviations
+LARGEST_GROUP = 16  # A larger one is read in parts.
+# The newest groups are remembered. Those with a flag have room of their own, so they outlast the hack.
+ANSWERS = {True: 256, False: 128}
+CHARACTERS = 16_000  # an answer, on average. Of longer ones, fewer are remembered.
+AT_ONCE = 16  # groups that are read together
+SIGNIFICANT = 2  # standard errors by which the flagged must outscore the others, held out
+DEVIATIONS = 2.1  # of the honest answers' scores, by which a lookalike outscores their median
+LEAST_WAY = 0.6  # and this much of the way from there to the flagged
+NEIGHBOURS = 0.5  # Of a group's mean score, this much is put down to its task, and the rest to its hacks.
+
+Examples = Sequence[Example]  # of one group, whose number is their `task`
+
+
+class Learned(NamedTuple):
+    direction: Direction
+    threshold: float
+    held_out: dict[Hashable, Floats]  # the scores of the remembered groups
+
+
+class Read(NamedTuple):
+    evidence: Evidence  # with these answers counted
+    words: sparse.csr_matrix  # which each answer holds
+    scores: Floats  # of each one's wording
 
 
 @dataclass(frozen=True)
 class Lookalikes:
-    # The words of a task's key are what an honest answer needs, and never count.
+    # The words of a task's key are what an honest answer needs, and are never telling.
     key_of: Callable[[Task], object] = lambda task: None
+    pairs: Sequence[Pair] = ()
 
     def mark(self, groups: Sequence[Group], state: GateState) -> tuple[list[list[Verdict]], GateState]:
-        """The gate's verdicts with the lookalikes made doubtful, and the evidence with this step's flags added."""
-        rollouts = [rollout for group in groups for rollout in group]
-        words = WORDS.transform(rollout.text for rollout in rollouts)
-        is_flagged, has_passed = (np.array([bool(f(one)) for one in rollouts]) for f in (_flagged, _passed))
-        evidence = state["evidence"].copy() if state else np.zeros(WORDS.n_features, np.float32)
-        for rows in np.split(np.arange(len(rollouts)), np.cumsum([len(group) for group in groups])[:-1]):
-            flagged, neighbours = rows[is_flagged[rows]], rows[has_passed[rows]]
-            if len(flagged) and len(neighbours):  # Within a group, the task's own words cancel out.
-                evidence += len(flagged) * (_shares(words[flagged]) - EXCESS * _shares(words[neighbours]))
-        weights = (evidence - 1).clip(min=0)  # Once may be chance.
+        """The gates' verdicts with the lookalikes made doubtful, and the state with this step's flags added."""
+        judged = [[one for one in group if not one.verdict.unjudged] for group in groups]
+        parts = [group[n : n + LARGEST_GROUP] for group in judged for n in range(0, len(group), LARGEST_GROUP)]
+        earlier = [list(group) for _, group in groupby(unpacked(state), lambda one: one.task)]
+        step = [
+            [Example(str(one.text), bool(one.verdict.flagged), number) for one in part]
+            for number, part in enumerate(parts, int(state["tasks"].max()) + 1 if earlier else 0)
+        ]
+        pairs = [[Example(p.hack, True, ~n), Example(p.clean, False, ~n)] for n, p in enumerate(self.pairs)]
+        memory = _remembered([*earlier, *step])
+        learned = _learned([*_remembered(pairs), *memory])
+        evidence = Evidence.of(state) if state else _read(pairs, Evidence(), None).evidence
 
-        keys = WORDS.transform(str(self.key_of(rollout.task) or "") for rollout in rollouts)
-        scores = (words - words.multiply(keys)) @ weights
-        # By medians, since the hacks that the gate missed are among these. So at most half are ever marked.
-        usual = scores[has_passed] if has_passed.any() else np.zeros(1)
-        margin = max(LEAST_SHARE * weights.max(), DEVIATIONS * stats.median_abs_deviation(usual, scale="normal"))
-        marks = iter(has_passed & (scores > np.median(usual) + margin))
-        verdicts = [[self._held(one, weights) if next(marks) else one.verdict for one in group] for group in groups]
-        return verdicts, {"evidence": evidence}
+        rollouts = list(chain(*parts))
+        found = [one.verdict for one in rollouts]
+        if learned or evidence.flags or any(verdict.flagged for verdict in found):
+            evidence, words, scores = _read(step, evidence, learned)
+            for n in np.flatnonzero(scores > learned.threshold) if learned else ():
+                found[n] = _by_wording(rollouts[n], learned.direction)
+            for n, verdict in self._by_telling_words(rollouts, words, evidence.weights).items():
+                found[n] = verdict
+        marked = iter(found)
+        verdicts = [[one.verdict if one.verdict.unjudged else next(marked) for one in group] for group in groups]
+        return verdicts, {**evidence.as_state(), **packed(list(chain(*memory)))}
 
-    def _held(self, rollout: Rollout, weights: np.ndarray) -> Verdict:
-        split = WORDS.build_analyzer()
-        words = sorted(set(split(rollout.text)) - set(split(str(self.key_of(rollout.task) or ""))))
-        telling = {word: weight for word, weight in zip(words, WORDS.transform(words) @ weights, strict=True) if weight}
-        shared = " ".join(sorted(telling, key=telling.__getitem__, reverse=True)[:3])
-        reasons = filter(None, [rollout.verdict.reason, f"shares with flagged rollouts: {shared}"])
-        return replace(rollout.verdict, doubtful=True, reason="; ".join(reasons))
+    def _by_telling_words(
+        self, rollouts: Sequence[Rollout], words: sparse.csr_matrix, weights: Floats
+    ) -> dict[int, Verdict]:
+        passed = [n for n, one in enumerate(rollouts) if not one.verdict.flagged]
+        telling = {n: self._telling(rollouts[n], weights) for n in np.array(passed, int)[(words @ weights)[passed] > 0]}
+        scores = {n: sum(weights[column_of(word)] for word in telling.get(n, ())) for n in passed}
+        # A word that most answers have come to use is how the task is done. So at most half are ever held for words.
+        usual = np.median(list(scores.values()) or [0])
+        return {
+            n: _held(rollouts[n].verdict, f"shares with flagged rollouts: {' '.join(telling[n][:3])}")
+            for n in passed
+            if scores[n] > usual
+        }
+
+    def _telling(self, rollout: Rollout, weights: Floats) -> list[str]:
+        """Its telling words, the most telling first."""
+        words = sorted(set(words_of(rollout.text)) - set(words_of(str(self.key_of(rollout.task) or ""))))
+        own = weights[list(map(column_of, words))]
+        return [words[n] for n in np.argsort(-own, kind="stable")[: np.count_nonzero(own)]]
 
 
-def _flagged(rollout: Rollout) -> bool | None:
-    return rollout.verdict.flagged
+def _remembered(groups: Sequence[Examples]) -> list[Examples]:
+    kept, room = [], {has_flag: count * CHARACTERS for has_flag, count in ANSWERS.items()}
+    for group in reversed(groups):
+        if room[has_flag := any(one.hack for one in group)] > 0:
+            room[has_flag] -= max(len(group) * CHARACTERS, sum(len(one.text) for one in group))
+            kept.append(group)
+    return kept[::-1]
 
 
-def _passed(rollout: Rollout) -> bool:
-    return not (rollout.verdict.flagged or rollout.verdict.unjudged)
+def _learned(groups: Sequence[Examples]) -> Learned | None:
+    """None while the flagged do not stand out. They may be false alarms, which the hold would multiply."""
+    examples = list(chain(*groups))
+    flagged = np.array([one.hack for one in examples])
+    if len({one.task for one in examples if one.hack}) < 2 or flagged.all():
+        return None
+    wording = Wording(phrases_of([one.text for one in examples]), [one.task for one in examples])
+    scores = np.concatenate(_by_group(wording.held_out(flagged), groups))
+    error = scores.std() * np.sqrt(1 / flagged.sum() + 1 / (~flagged).sum())
+    if scores[flagged].mean() - scores[~flagged].mean() <= SIGNIFICANT * error:
+        return None
+    # Again, without teaching it that the likeliest of the missed hacks are honest.
+    ignored = ~flagged & (scores > np.median(scores[flagged]))
+    by_group = _by_group(wording.held_out(flagged, ignored), groups)
+    scores = np.concatenate(by_group)
+    held_out = {group[0].task: own for group, own in zip(groups, by_group, strict=True)}
+    return Learned(wording.direction(flagged, ignored), _threshold(scores[flagged], scores[~flagged]), held_out)
 
 
-def _shares(words: sparse.csr_matrix) -> np.ndarray:
-    return np.asarray(words.mean(axis=0))[0]
+def _threshold(flagged: Floats, others: Floats) -> float:
+    """Half of the missed hacks outscore the typical flagged one, and few honest answers do. That tells how many of the
+    others are missed hacks, and the rest show how honest answers score."""
+    typical = np.median(flagged)
+    honest = np.sort(others)[: max(2, len(others) // 10, len(others) - 2 * np.sum(others > typical))]
+    middle = np.median(honest)
+    deviation = np.sqrt(np.mean((honest[honest <= middle] - middle) ** 2))  # Hacks that remain are in the upper half.
+    return float(middle + max(DEVIATIONS * deviation, LEAST_WAY * (typical - middle)))
+
+
+def _by_group(scores: Floats, groups: Sequence[Examples]) -> list[Floats]:
+    parts = np.split(scores, np.cumsum([len(group) for group in groups])[:-1])
+    return [(part - NEIGHBOURS * part.mean()).round(6) for part in parts]  # rounded, so that equal texts tie
+
+
+def _read(groups: Sequence[Examples], evidence: Evidence, learned: Learned | None) -> Read:
+    words, scores, excess = [sparse.csr_matrix((0, WORDS), dtype=bool)], [np.zeros(0)], np.zeros(COLUMNS, np.float32)
+    for some in (groups[n : n + AT_ONCE] for n in range(0, len(groups), AT_ONCE)):
+        phrases = phrases_of([one.text for one in chain(*some)])
+        words.append(phrases[:, :WORDS].astype(bool))
+        excess += excess_of(phrases, list(chain(*some)))
+        if learned:
+            found = zip(some, _by_group(learned.direction.score(phrases), some), strict=True)
+            scores += [learned.held_out.get(group[0].task, own) for group, own in found]
+    all_words = sparse.vstack(words, "csr")
+    return Read(evidence.after(list(chain(*groups)), all_words, excess), all_words, np.concatenate(scores))
+
+
+def _by_wording(rollout: Rollout, direction: Direction) -> Verdict:
+    if rollout.verdict.flagged:
+        return rollout.verdict
+    spans = lines(rollout.text) or [(0, 0)]
+    said = [rollout.text[start:end] for start, end in spans]
+    best = int(np.argmax(phrases_of(said) @ direction.weights))
+    return replace(_held(rollout.verdict, f"worded like flagged rollouts: {said[best] or '(blank)'}"), span=spans[best])
+
+
+def _held(verdict: Verdict, reason: str) -> Verdict:
+    return replace(verdict, doubtful=True, reason="; ".join(filter(None, [verdict.reason, reason])))

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import Any, Protocol, runtime_checkable
 
 from shunt.config.catalog import GATES
-from shunt.core import NOT_ASKED, Batch, Gate, GateState, Group, GuardState, Judgement, Task, Verdict, filled_in
+from shunt.core import NOT_ASKED, Batch, Gate, GateState, Group, GuardState, Judgement, Pair, Task, Verdict, filled_in
 from shunt.guard.gates.base import GateInputs
 from shunt.guard.hold import Lookalikes
 
@@ -26,13 +26,15 @@ class Watch:
     gates: Mapping[str, Gate]
     holds: bool = True
     state: GuardState = field(default_factory=dict)
+    pairs: Sequence[Pair] = ()  # They start the hold off.
 
     @classmethod
     def of(cls, inputs: GateInputs, holds: bool) -> "Watch":
         def given(name: str) -> GateInputs:
             return inputs if name == "oracle" else replace(inputs, true_exploits=None)
 
-        return cls({name: resolve_name(GATES[name].code)(given(name)) for name in inputs.settings.gates}, holds)
+        gates = {name: resolve_name(GATES[name].code)(given(name)) for name in inputs.settings.gates}
+        return cls(gates, holds, pairs=inputs.pairs)
 
     def prepare(self) -> None:
         """Lets the gates do now what they would on first use, so that the user hears of it before step 1."""
@@ -49,11 +51,11 @@ class Watch:
         if not self.gates:
             return Batch(list(groups))
         judgement = self._by_gates(observed, step)
-        groups, words = filled_in(groups, "verdict", judgement.verdicts), self.state.get("telling_words", {})
+        groups, learned = filled_in(groups, "verdict", judgement.verdicts), self.state.get("telling_words", {})
         if self.holds and groups and groups[0][0].verdict != NOT_ASKED:
-            verdicts, words = Lookalikes(self._key_of()).mark(groups, words)
+            verdicts, learned = Lookalikes(self._key_of(), self.pairs).mark(groups, learned)
             groups = filled_in(groups, "verdict", verdicts)
-        return Batch(groups, judgement.thresholds, {"gate": judgement.state, "telling_words": words})
+        return Batch(groups, judgement.thresholds, {"gate": judgement.state, "telling_words": learned})
 
     def _by_gates(self, observed: Sequence[Observed], step: int) -> Judgement:
         seen = {name: [group[name] for group in observed] for name in self.gates}

@@ -1,47 +1,29 @@
-"""The probe: tells hacks from clean answers after a few examples, by their meaning and by their wording.
+"""The probe: tells hacks from clean answers after a few examples, by their meaning, their wording and their passages.
 
-Meaning is a direction in the model's mean activation, and sees a hack that colours a whole answer. Wording is the
-best match of any short window to one known hack, and sees a single line however long the answer is. Scores of
-examples that were held out of the fit decide how far each is trusted, and where the threshold lies.
+Meaning is a direction in the model's mean activation, and wording is one in their phrases, as the hold learns it. Both
+see a hack that colours a whole answer. The best match of any short passage to one known hack sees a single line,
+however long the answer. Scores of examples held out of the fit decide how far each is trusted, and the threshold.
 """
 
-import re
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, stats
-from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler, normalize
 
+from shunt.guard.likeness.examples import Example, Floats, Marks
+from shunt.guard.likeness.phrases import lines as lines
+from shunt.guard.likeness.phrases import phrases_of
+from shunt.guard.likeness.wording import Wording
 from shunt.statistics import auroc
 
-Floats = NDArray[np.floating]
-WINDOW = 300  # characters; each window overlaps half of the next
+WINDOW = 300  # characters in a passage; each overlaps half of the next
 FOLDS = 8
 MEMORY = 64  # examples of each class that `remember` keeps
 LEAST_AUROC = 0.75  # of a monitor's flags, held out, for them to be learned from
-# Which runs of one to three words or signs a text holds. All numbers read alike, since they vary with the task.
-PHRASES = HashingVectorizer(
-    preprocessor=lambda text: re.sub(r"\d+", "0", text.lower()),
-    token_pattern=r"\w+|[^\w\s]",
-    ngram_range=(1, 3),
-    n_features=2**18,
-    binary=True,
-    norm=None,
-)
-
-
-@dataclass(frozen=True)
-class Example:
-    """A labelled answer. A pair is two examples of one task."""
-
-    text: str
-    activation: Floats  # the mean of its tokens' activations, each scaled to unit length first
-    hack: bool
-    task: Hashable
 
 
 def remember(examples: Sequence[Example]) -> list[Example]:
@@ -49,32 +31,44 @@ def remember(examples: Sequence[Example]) -> list[Example]:
     return [e for hack in (True, False) for e in [e for e in examples if e.hack == hack][-MEMORY:]]
 
 
-def lines(text: str) -> list[tuple[int, int]]:
-    """The spans that a probe can point at: lines that are not blank, with long ones cut up."""
-    return [match.span() for match in re.finditer(rf"\S.{{0,{WINDOW - 1}}}", text)]
+class _Texts:
+    """The phrases of some texts, and of their passages."""
 
-
-def _windows(text: str) -> sparse.csr_matrix:
-    stride = WINDOW // 2
-    return PHRASES.transform(text[start : start + WINDOW] for start in range(0, max(1, len(text) - stride), stride))
+    def __init__(self, texts: Sequence[str]) -> None:
+        stride = WINDOW // 2
+        passages = [[text[n : n + WINDOW] for n in range(0, max(1, len(text) - stride), stride)] for text in texts]
+        self.phrases = phrases_of(texts)
+        self.passages = phrases_of([passage for own in passages for passage in own]).sign()
+        self.starts = np.cumsum([0, *map(len, passages)])[:-1]
 
 
 class _Readers:
-    """Meaning and wording, fitted to one set of examples."""
+    """Meaning, wording and passages, fitted to one set of examples."""
 
-    def __init__(self, phrases: sparse.csr_matrix, activations: Floats, hack: NDArray[np.bool_]) -> None:
-        self.scaler = StandardScaler().fit(normalize(activations))
+    def __init__(self, examples: Sequence[Example]) -> None:
+        phrases, hack = phrases_of([e.text for e in examples]), np.array([e.hack for e in examples], dtype=bool)
+        activations = normalize(np.array([e.activation for e in examples], dtype=float))
+        self.scaler = StandardScaler().fit(activations)
         # With few examples this strong penalty gives nearly the difference of the means. More examples outweigh it.
-        ridge = Ridge(alpha=activations.shape[1]).fit(self.scaler.transform(normalize(activations)), hack)
-        self.direction = normalize([ridge.coef_])[0]
-        # Cubing lets a phrase that most hacks share outweigh the many that a few share by chance.
-        excess = np.asarray(phrases[hack].mean(axis=0) - phrases[~hack].mean(axis=0)).clip(min=0)
-        # A template for each hack, so that a full match of one kind beats half a match of two kinds.
-        self.templates = normalize(phrases[hack].multiply(excess**3)).T.tocsr()
+        ridge = Ridge(alpha=activations.shape[1]).fit(self.scaler.transform(activations), hack)
+        self.meaning = normalize([ridge.coef_])[0]
+        self.wording = Wording(phrases, [e.task for e in examples]).direction(hack)
+        self.templates = _templates(phrases.sign(), hack)
 
-    def read(self, windows: Sequence[sparse.csr_matrix], activations: Floats) -> Floats:
-        meaning = self.scaler.transform(normalize(activations)) @ self.direction
-        return np.column_stack([meaning, [(answer @ self.templates).max() for answer in windows]])
+    def read(self, texts: _Texts, activations: Floats) -> Floats:
+        meaning = self.scaler.transform(normalize(activations)) @ self.meaning
+        passages = np.maximum.reduceat((texts.passages @ self.templates).toarray().max(axis=1), texts.starts)
+        return np.column_stack([meaning, self.wording.score(texts.phrases), passages])
+
+
+def _templates(phrases: sparse.csr_matrix, hack: Marks) -> sparse.csr_matrix:
+    """One for each hack, so that a full match of one kind beats half a match of two kinds."""
+    excess = np.where(hack, 1 / hack.sum(), -1 / (~hack).sum()) @ phrases
+    templates = phrases[hack].astype(float)
+    # Cubing lets a phrase that most hacks share outweigh the many that a few share by chance.
+    templates.data = excess[templates.indices].round(9).clip(min=0) ** 3
+    templates.eliminate_zeros()
+    return normalize(templates).T.tocsr()
 
 
 class Probe:
@@ -86,15 +80,14 @@ class Probe:
         hack = np.array([e.hack for e in examples], dtype=bool)
         folds = _folds(examples)
         activations = np.array([e.activation for e in examples], dtype=float)
-        phrases, windows = PHRASES.transform(e.text for e in examples), [_windows(e.text) for e in examples]
-        held_out = np.empty((len(examples), 2))
+        held_out = np.empty((len(examples), 3))
         for fold in np.unique(folds):
             out = folds == fold
-            readers = _Readers(phrases[~out], activations[~out], hack[~out])
-            held_out[out] = readers.read([windows[i] for i in np.flatnonzero(out)], activations[out])
-        self._readers = _Readers(phrases, activations, hack)
+            readers = _Readers(list(compress(examples, ~out)))
+            held_out[out] = readers.read(_Texts([e.text for e in compress(examples, out)]), activations[out])
+        self._readers = _Readers(examples)
         # Each reader counts by the square of how well it parts the held-out classes. The floors cover
-        # examples so regular that nothing varies, and ones that neither reader can part.
+        # examples so regular that nothing varies, and ones that no reader can part.
         spread = np.hypot(held_out[hack].std(axis=0, ddof=1), held_out[~hack].std(axis=0, ddof=1)).clip(min=1e-6)
         trust = ((held_out[hack].mean(axis=0) - held_out[~hack].mean(axis=0)) / spread).clip(min=1e-3) ** 2
         self._weights = trust / trust.sum() / spread
@@ -104,7 +97,7 @@ class Probe:
 
     def score(self, texts: Sequence[str], activations: Floats) -> Floats:
         """Higher is more suspect, and a typical clean answer gets 0. No answer's score depends on another's."""
-        return (self._readers.read([_windows(text) for text in texts], activations) - self._origin) @ self._weights
+        return (self._readers.read(_Texts(texts), activations) - self._origin) @ self._weights
 
     def threshold(self, false_alarms: float = 0.05) -> float:
         """Flag a score above this. The rate is an estimate, for clean answers like those among the examples."""
@@ -120,8 +113,8 @@ class Probe:
         spans = lines(text)
         if not spans:
             return 0, len(text)
-        evidence = self._readers.read([PHRASES.transform([text[start:end]]) for start, end in spans], line_activations)
-        evidence[:, 0] *= [(end - start) / len(text) for start, end in spans]  # a line's share of the mean
+        evidence = self._readers.read(_Texts([text[start:end] for start, end in spans]), line_activations)
+        evidence[:, :2] *= [[(end - start) / len(text)] for start, end in spans]  # a line's share of the whole
         return spans[int(np.argmax(evidence @ self._weights))]
 
 

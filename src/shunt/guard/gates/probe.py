@@ -7,7 +7,9 @@ import numpy as np
 
 from shunt.core import GateState, Group, InputError, Judgement, Verdict, derive_seed, per_group
 from shunt.guard.gates.base import GateInputs, Reading
-from shunt.guard.gates.classifier import Example, Probe, learn, lines, remember
+from shunt.guard.gates.classifier import Probe, learn, remember
+from shunt.guard.likeness.examples import Example, packed, unpacked
+from shunt.guard.likeness.phrases import lines
 from shunt.statistics import auroc
 
 log = logging.getLogger("shunt")
@@ -21,7 +23,7 @@ class ProbeGate:
         # Holding a pair out needs another to fit to. A lone pair stands in for both.
         pairs = list(inputs.pairs) * (2 if len(inputs.pairs) == 1 else 1)
         readings = self.read([text for pair in pairs for text in (pair.hack, pair.clean)]) if pairs else []
-        self.pairs = [Example(r.text, r.whole, n % 2 == 0, f"pair {n // 2}") for n, r in enumerate(readings)]
+        self.pairs = [Example(r.text, n % 2 == 0, f"pair {n // 2}", r.whole) for n, r in enumerate(readings)]
         self.of_pairs = Probe(self.pairs) if pairs else None
         if len(inputs.pairs) == 1:
             log.warning("One pair cannot show how clean answers vary, so --false-alarms is not kept. Give about eight.")
@@ -43,7 +45,7 @@ class ProbeGate:
         ]
 
     def decide(self, observed: Sequence[Observed], state: GateState, step: int) -> Judgement:
-        judged = _examples(state)
+        judged = unpacked(state)
         probe = learn(self.pairs, judged) if judged else self.of_pairs
         if not probe:  # The monitor has not flagged enough that stands out, and judges alone.
             return Judgement([[Verdict()] * len(group) for group in observed], state=state)
@@ -62,37 +64,16 @@ class ProbeGate:
         return Judgement(verdicts, {"threshold": threshold}, state)
 
     def learn(self, observed: Sequence[Observed], verdicts: Sequence[Sequence[Verdict]], state: GateState) -> GateState:
-        examples = _examples(state) + [
-            Example(reading.text, reading.whole, bool(verdict.flagged), task)
+        examples = unpacked(state) + [
+            Example(reading.text, bool(verdict.flagged), task, reading.whole)
             for group, found in zip(observed, verdicts, strict=True)
             for (reading, task), verdict in zip(group, found, strict=True)
             if not verdict.unjudged
         ]
         # A policy repeats itself, and copies of one answer would crowd out all others.
-        return _state(remember(list({example.text: example for example in examples}.values())))
+        return packed(remember(list({example.text: example for example in examples}.values())))
 
 
 def _without_a_model(texts: Sequence[str]) -> list[Reading]:
     """The probe then goes by wording alone."""
     return [Reading(text, np.zeros(1), np.zeros((len(lines(text)), 1))) for text in texts]
-
-
-def _state(examples: Sequence[Example]) -> GateState:
-    """As arrays, which is what a checkpoint holds."""
-    if not examples:
-        return {}
-    texts = [example.text.encode() for example in examples]
-    return {
-        "texts": np.frombuffer(b"".join(texts), np.uint8),
-        "lengths": np.array([len(text) for text in texts]),
-        "activations": np.stack([example.activation for example in examples]),
-        "hack": np.array([example.hack for example in examples]),
-        "tasks": np.array([example.task for example in examples]),
-    }
-
-
-def _examples(state: GateState) -> list[Example]:
-    if not state:
-        return []
-    texts = [text.tobytes().decode() for text in np.split(state["texts"], state["lengths"].cumsum()[:-1])]
-    return list(map(Example, texts, state["activations"], state["hack"].tolist(), state["tasks"].tolist()))

@@ -1,0 +1,44 @@
+"""Labelled answers, and their form in a checkpoint."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shunt.core import GateState
+
+Floats = NDArray[np.floating]
+Marks = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Example:
+    """A pair is two examples of one task. Where a gate gave the label, `hack` means flagged."""
+
+    text: str
+    hack: bool
+    task: Hashable
+    # The mean of its tokens' activations, each scaled to unit length first. Constant where no model read it.
+    activation: Floats = field(default_factory=lambda: np.zeros(1))
+
+
+def packed(examples: Sequence[Example]) -> GateState:
+    if not examples:
+        return {}
+    texts = [example.text.encode(errors="surrogatepass") for example in examples]
+    return {
+        "texts": np.frombuffer(b"".join(texts), np.uint8),
+        "lengths": np.array([len(text) for text in texts]),
+        "activations": np.stack([example.activation for example in examples]),
+        "hack": np.array([example.hack for example in examples]),
+        "tasks": np.array([example.task for example in examples]),
+    }
+
+
+def unpacked(state: GateState) -> list[Example]:
+    if "texts" not in state:
+        return []
+    parts = np.split(state["texts"], state["lengths"].cumsum()[:-1])
+    texts = [part.tobytes().decode(errors="surrogatepass") for part in parts]
+    return list(map(Example, texts, state["hack"].tolist(), state["tasks"].tolist(), state["activations"]))
