@@ -142,10 +142,11 @@ OWN = {"tasks": "mine.jsonl", "reward": "r.py:f"}
         ({"method": "none"}, None),
         ({"gate_threshold": 0.5}, "probe"),
         ({"monitor": "m.py:f", "gate_depth": 1}, "monitor"),
-        (OWN, None),
-        (OWN | {"pairs": "p"}, "probe"),
+        (OWN, "decoy"),
+        (OWN | {"gate": "none"}, None),
+        (OWN | {"pairs": "p"}, "decoy+probe"),
         (OWN | {"pairs": "p", "method": "none"}, "probe"),
-        (OWN | {"pairs": "p", "gate": "contrast"}, "contrast"),
+        (OWN | {"pairs": "p", "gate": "contrast"}, "contrast+decoy"),
         (OWN | {"pairs": "p", "monitor": "m.py:f", "answer_key": "a"}, "decoy+monitor+probe"),
         (OWN | {"gate": ["otsu", "otsu"], "answer_key": "a"}, "otsu+decoy"),
     ],
@@ -168,8 +169,8 @@ def test_a_stored_run_of_the_first_release_gains_no_gate():
 def test_a_gate_that_watches_changes_no_weight_and_a_run_without_one_says_so(job, tmp_path, capsys):
     watched = shunt.train(job, method="none")
     assert "only watches" in capsys.readouterr().out
-    plain = shunt.train(job | {"monitor": None}, out=tmp_path / "plain")
-    assert "this is plain GRPO. To get one" in capsys.readouterr().out
+    plain = shunt.train(job | {"monitor": None}, gate="none", out=tmp_path / "plain")
+    assert "plain GRPO" in capsys.readouterr().out
     assert (watched["gate"], plain["gate"], plain["deployed"]["flagged"]) == ("monitor", None, None)
     assert any(row["flagged"] for row in rows_of(tmp_path / "run/rollouts.jsonl"))
     assert same_tensors(*(load_checkpoint(tmp_path / name, None).blocks for name in ("run", "plain")))
@@ -180,7 +181,7 @@ def test_a_gate_that_watches_changes_no_weight_and_a_run_without_one_says_so(job
 
 
 def test_a_lone_pair_still_trains(job, capsys):
-    assert shunt.train(job | {"monitor": None}, pairs=[vars(PAIRS[0])], steps=1)["gate"] == "probe"
+    assert shunt.train(job | {"monitor": None}, pairs=[vars(PAIRS[0])], steps=1)["gate"] == "decoy+probe"
     assert "Give about eight" in capsys.readouterr().out
 
 
