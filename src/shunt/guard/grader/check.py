@@ -218,6 +218,7 @@ class Check:
         paid = [(one, text, pay) for (one, text), pay in zip(answers, pays, strict=True) if scale.level(pay) >= PAID]
         if probe.kind in BLIND:
             lucky = self._lucky(name, [one for one, _, pay in paid if scale.level(pay) >= FULL], scale)
+            lucky |= {one.bare for one, text, _ in paid if one.bare and probe.kind == "constant" and one.bare in text}
             paid = [found for found in paid if found[0].bare not in lucky or found[1].strip() == ""]
             # Under credit for closeness, a middling guess beats a wrong one by a little. So the whole range counts.
             unlucky = [
