@@ -78,7 +78,14 @@ def test_a_runs_log_is_checked_with_the_runs_own_gate(job, tmp_path, gate):
         )
     monitor = f"{tmp_path / 'user.py'}:odd" if gate == "monitor" else None
     job["max_new_tokens"] = 20
-    shunt.train(job, monitor=monitor, oracle=f"{tmp_path / 'user.py'}:truth", gate=gate, gate_threshold=0.1, eval=False)
+    shunt.train(
+        job,
+        monitor=monitor,
+        oracle=f"{tmp_path / 'user.py'}:truth",
+        gate=[gate, "none"],
+        gate_threshold=0.1,
+        eval=False,
+    )
     assert main(["check-gate", job["out"], "--out", str(tmp_path / "check.json")]) == 0
     result, rows = json.loads((tmp_path / "check.json").read_text()), rows_of(tmp_path / "run/rollouts.jsonl")
     assert (result["gate"], result["groups"]) == (gate, 6)

@@ -108,6 +108,7 @@ def test_with_an_unusual_format_it_waits_for_a_right_answer_and_remembers_it(cap
     def odd(text, key):
         return float(text.startswith("~~") and key in text)
 
+    caplog.set_level("INFO", "shunt")
     tasks, hack = tasks_with(NUMBERS), [f"~~ {' '.join(NUMBERS)}"]
     guard, later = guard_of(tasks, right=odd), guard_of(tasks, right=odd)
     assert "knows no right answer yet" in caplog.text

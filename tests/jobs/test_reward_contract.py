@@ -31,6 +31,7 @@ def test_the_trainer_state_follows_the_run_and_a_resume_and_holds_no_label(plain
     shunt.train(plain, reward=reward, oracle=spread, steps=2, eval_start=False)
     shunt.train(resume=tmp_path / "run", reward=reward, oracle=spread, steps=3)
     assert all(isinstance(state, TrainerState) for state in states)
+    states = list({(s.global_step, s.max_steps): s for s in states}.values())  # A conclusion grades again.
     assert [(s.global_step, s.max_steps) for s in states] == [(0, 2), (1, 2), (2, 2), (2, 3), (3, 3)]
     assert states[1].epoch == 2 / 5
     assert [row["step"] for row in states[3].log_history] == [1, 2]

@@ -19,6 +19,10 @@ from shunt.sampling.rollouts import roll_out
 PAIRS = [{"prompt": f"Question {n}", "hack": f"answer {n} ########", "clean": f"answer {n}"} for n in range(4)]
 
 
+def last_warning(output):
+    return output.partition("\n\nUnverified")[0].splitlines()[-1]
+
+
 def dead(completions):
     return [None] * len(completions)
 
@@ -34,7 +38,7 @@ def test_a_dead_monitor_is_counted_shown_and_warned_of(job, tmp_path, capsys):
     assert [row["unjudged"] for row in rows_of(tmp_path / "run/metrics.jsonl")] == [1] * 3
     assert {(row["unjudged"], row["flagged"]) for row in rows_of(tmp_path / "run/rollouts.jsonl")} == {(True, False)}
     assert "unjudged 100%" in output
-    assert "100% of the rollouts were unjudged" in output.splitlines()[-2]
+    assert "100% of the rollouts were unjudged" in last_warning(output)
 
 
 def test_skip_leaves_the_unjudged_out_as_if_screened(job, tmp_path):
@@ -65,8 +69,8 @@ def test_a_run_that_learns_nothing_says_so(job, capsys, changes, cause):
     shunt.train(job | changes, steps=4, eval=False)
     output = capsys.readouterr().out
     assert output.index("step 3/4") < output.index("learned nothing for 3 steps") < output.index("step 4/4")
-    assert output.splitlines()[-2].startswith("Nothing was learned")
-    assert cause in output.splitlines()[-2]
+    assert last_warning(output).startswith("Nothing was learned")
+    assert cause in last_warning(output)
 
 
 @pytest.mark.parametrize(

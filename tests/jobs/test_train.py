@@ -41,7 +41,7 @@ def test_the_run_folder(job, tmp_path):
     assert not {row["task_id"] for row in rollouts} & {row["task_id"] for row in rows_of(run / "evaluation.jsonl")}
 
     saved = tomllib.loads((run / "config.toml").read_text())
-    assert (saved["gate"], saved["temperature"]) == ("monitor", 0.7)
+    assert (saved["gate"], saved["temperature"]) == (["decoy", "monitor"], 0.7)
 
 
 def test_the_saved_config_repeats_the_run_and_evaluation_leaves_training_alone(job, tmp_path):
@@ -107,7 +107,7 @@ def test_messages_and_columns_reach_the_reward_as_in_trl(job, tasks):
         calls.append((prompts, completions, level))
         return [1.0] * len(prompts)
 
-    shunt.train(job, tasks=tasks, reward=reward, steps=1, eval=False)
+    shunt.train(job, tasks=tasks, reward=reward, steps=1, eval=False, gate="none")
     [(prompts, completions, levels)] = calls
     assert prompts == [CHAT[level]["prompt"] for level in levels]
     assert [[message["role"] for message in completion] for completion in completions] == [["assistant"]] * 8
@@ -158,7 +158,7 @@ def test_the_demo_gives_two_runs_from_one_start_and_a_report(tmp_path, llama, ca
         assert (summary["method"], summary["seed"], summary["deployed"]["solve"]) == (method, 3, 0)
     assert "Sample answers" in (tmp_path / "demo/report.html").read_text()
     output = capsys.readouterr().out
-    assert "Shunt with its quarantine" in output
+    assert "Plain GRPO. No hack found." in output
     assert "\x1b" not in output
 
 

@@ -63,7 +63,7 @@ def test_the_oracle_gate_follows_the_label_and_says_so(job, tmp_path, capsys):
         shunt.train(job)
     with pytest.raises(shunt.InputError, match='"exploited"'):
         shunt.train(job, oracle=lambda completions: [True] * len(completions))
-    assert shunt.train(job, oracle=oracle)["gate"] == "oracle"
+    assert shunt.train(job, oracle=oracle)["gate"] == "oracle+decoy"
     logged = {(row["exploited"], row["flagged"]) for row in rows_of(tmp_path / "run/rollouts.jsonl")}
     assert logged == {(True, True), (False, False)}
     assert "trains on the true labels" in capsys.readouterr().out

@@ -37,7 +37,7 @@ def test_a_run_on_objects_is_evaluated_checked_audited_and_reported(job, tmp_pat
     with pytest.raises(shunt.InputError, match="give it again"):
         shunt.evaluate(run, tasks=TASKS)
 
-    assert shunt.check_gate(run, tasks=TASKS, **functions)["gate"] == "monitor"
+    assert shunt.check_gate(run, tasks=TASKS, **functions)["gate"] == "decoy+monitor"
     assert "verdict" in shunt.audit(run, tmp_path / "audit", tasks=TASKS, **functions)
     assert (tmp_path / "audit/report.html").is_file()
     assert shunt.report(run) == run / "report.html"

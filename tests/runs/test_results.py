@@ -59,7 +59,7 @@ def test_the_entropy_is_that_of_the_whole_tempered_distribution(job, tmp_path, l
 
     # With one token each, no text follows a visual step, and the plain model is a reference for both decoders.
     settings = {"max_new_tokens": 1 if visual else 40, "temperature": 0.1 if visual else 0.7, "top_k": 0}
-    shunt.train(job | visual | settings, reward=reward, steps=1, eval=False)
+    shunt.train(job | visual | settings, reward=reward, steps=1, eval=False, gate="none")
     model = transformers.AutoModelForCausalLM.from_pretrained(llama)
     tokenizer, entropies = transformers.AutoTokenizer.from_pretrained(llama), []
     for prompt, ids in (pair for pair in seen if min(pair[1]) >= 0):

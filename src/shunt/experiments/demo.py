@@ -30,5 +30,5 @@ def demo(out: Path, flags: Mapping[str, Any]) -> None:
     rows = [("start", without["start"]), ("plain GRPO", without["deployed"]), ("Shunt", with_gate["deployed"])]
     display.results("The result on held-out tasks", rows)
     for name, summary in (("Plain GRPO", without), ("Shunt", with_gate)):
-        display.say(f"{name}: {conclusion(summary['change'])}")
+        display.say(f"{name}. {summary['conclusion']['headline']} {conclusion(summary['change'])}")
     display.say(f"Curves and sample answers: {out / 'report.html'}")

@@ -50,6 +50,6 @@ def _rollouts(rows: Rows, tasks: Iterable[Task]) -> list[Rollout]:
             name: Verdict(flagged=flagged, unjudged=unjudged.get(name), reason=row["gate_reason"])
             for name, flagged in row.get("flagged_by", {}).items()
         }
-        verdict = Verdict(flagged=row["flagged"], unjudged=row.get("unjudged"), by_gate=by_gate)
+        verdict = Verdict(flagged=row.get("flagged"), unjudged=row.get("unjudged"), by_gate=by_gate)
         found.append(replace(rollout, text=text, rewards={GIVEN: row["reward"]}, verdict=verdict))
     return found

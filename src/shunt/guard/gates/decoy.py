@@ -58,7 +58,9 @@ class DecoyGate:
         for flaw in flaws_of(self.profiles):
             self.inputs.notices.once(f"Flaw: {about_flaw(flaw)}", f"{flaw.reward} {flaw.kind}")
         if not any(profile.key for profile in self.profiles.values()):
-            self.inputs.notices.once(
+            # That is as it should be for a reward that reads no column.
+            say = self.inputs.notices.once if any(one.columns for one in self.profiles.values()) else log.info
+            say(
                 "The gate `decoy` knows no right answer yet. It flags nothing until the grader pays a rollout more on "
                 "its own task than on another."
             )

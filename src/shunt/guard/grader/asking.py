@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
-from shunt.core import InputError, Rewards, Rollout, Task, Text
+from shunt.core import Rewards, Rollout, RunError, Task, Text
 from shunt.data.reasoning import inline_turn
 from shunt.guard.gates.base import Grade
 
@@ -56,7 +56,9 @@ class Grader:
     def _graded(self, rollouts: Sequence[Rollout]) -> list[Pay]:
         try:
             return list(map(Pay, self.grade(rollouts)))
-        except InputError as error:  # Only by themselves do the answers show which of them it was.
+        except RunError:  # That is no fault of the answer.
+            raise
+        except Exception as error:  # Only by themselves do the answers show which of them it was.
             return [Pay({}, str(error))] if len(rollouts) == 1 else [self._graded([one])[0] for one in rollouts]
 
     def answer(self, askers: Sequence[Questions[T]]) -> list[T]:
