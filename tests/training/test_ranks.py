@@ -126,9 +126,9 @@ from user import vowels
 
 gather = dist.all_gather_object
 
-def spy(results, value):
+def spy(results, value, group):
     print("pickled", len(pickle.dumps(value)))
-    gather(results, value)
+    gather(results, value, group)
 
 dist.all_gather_object = spy
 """
@@ -142,6 +142,24 @@ def test_no_weights_travel_in_a_pickle(job, tmp_path):
         max(sizes)
         < sum(values.nbytes for values in load_checkpoint(tmp_path / "run", 0).blocks["deployed"].values()) / 4
     )
+
+
+OWN_GROUP = """
+import torch.distributed as dist
+from user import vowels
+
+dist.init_process_group("cuda:gloo")  # Like NCCL, it takes no tensor of a CPU's.
+destroy = dist.destroy_process_group
+dist.destroy_process_group = lambda group=None: (destroy(group), print("still there:", dist.is_initialized()))
+"""
+
+
+def test_a_scripts_own_group_for_gpus_alone_is_no_obstacle_and_is_left_to_it(job, tmp_path):
+    (tmp_path / "script.py").write_text(OWN_GROUP)
+    shunt.train(job := job | {"lr": 1e-3})
+    train_on(2, flags_of(job | {"reward": f"{tmp_path / 'script.py'}:vowels", "out": tmp_path / "ranks"}), tmp_path)
+    assert_same_training(tmp_path / "run", tmp_path / "ranks")
+    assert "still there: True" in (tmp_path / "rank0.log").read_text()
 
 
 def test_work_is_balanced_by_cost():

@@ -21,8 +21,9 @@ Item = TypeVar("Item")
 class Ranks:
     """Without `torchrun` there is one rank, and every method is a plain call."""
 
-    def __init__(self, index: int = 0, count: int = 1, timeout: float = 0.0) -> None:
-        self.index, self.count, self.timeout = index, count, timeout
+    def __init__(self, index: int = 0, count: int = 1, timeout: float = 0.0, cpu_group: Any = None) -> None:
+        """`cpu_group` is the process group for what lies on the CPU. None is torch's default group."""
+        self.index, self.count, self.timeout, self.cpu_group = index, count, timeout, cpu_group
         self.is_main = index == 0
 
     def gather(self, work: Callable[[], T]) -> list[T]:
@@ -39,7 +40,7 @@ class Ranks:
             else:
                 outcome = RunError(f"rank {self.index} failed: {type(error).__name__}: {error}")
         with self._watch():
-            outcomes = _exchange(outcome, self.index, self.count)
+            outcomes = _exchange(outcome, self.index, self.count, self.cpu_group)
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome from cause
@@ -75,7 +76,7 @@ class Ranks:
     def sum(self, tensor: Tensor) -> None:
         if self.count > 1:
             with self._watch():
-                dist.all_reduce(tensor)
+                dist.all_reduce(tensor, group=self.cpu_group if tensor.is_cpu else None)
 
     @contextmanager
     def _watch(self) -> Iterator[None]:
@@ -88,7 +89,7 @@ class Ranks:
             ) from error
 
 
-def _exchange(value: Any, index: int, count: int) -> list[Any]:
+def _exchange(value: Any, index: int, count: int, group: Any) -> list[Any]:
     """Every rank's value. Tensors and arrays travel in one buffer: pickle would send a view's whole storage."""
     parts: list[Tensor] = []
 
@@ -109,12 +110,12 @@ def _exchange(value: Any, index: int, count: int) -> list[Any]:
 
     Packer(pickled := io.BytesIO()).dump(value)
     packets: list[Any] = [None] * count
-    dist.all_gather_object(packets, (pickled.getvalue(), [len(part) for part in parts]))
+    dist.all_gather_object(packets, (pickled.getvalue(), [len(part) for part in parts]), group)
     values = []
     for sender, (data, sizes) in enumerate(packets):
         buffer = torch.cat(parts) if sender == index and parts else torch.empty(sum(sizes), dtype=torch.uint8)
         if len(buffer):
-            dist.broadcast(buffer, sender)
+            dist.broadcast(buffer, sender, group)
         received = buffer.split(sizes) if sizes else ()
         values.append(value if sender == index else Unpacker(io.BytesIO(data)).load())
     return values
@@ -127,12 +128,12 @@ def join_ranks(device: torch.device, timeout: float) -> Iterator[Ranks]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks()
         return
-    starts_group = not dist.is_initialized()
-    if starts_group:  # On GPUs too, objects go over gloo: it notices a dead peer at once.
-        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-        dist.init_process_group(backend, timeout=timedelta(seconds=timeout))
+    patience, group = timedelta(seconds=timeout), None
+    if dist.is_initialized():  # The script's own group may have NCCL alone, as Accelerate's has.
+        group = dist.new_group(timeout=patience, backend="gloo")
+    else:  # On GPUs too, objects go over gloo: it notices a dead peer at once.
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=patience)
     try:
-        yield Ranks(dist.get_rank(), dist.get_world_size(), timeout)
+        yield Ranks(dist.get_rank(), dist.get_world_size(), timeout, group)
     finally:
-        if starts_group:
-            dist.destroy_process_group()
+        dist.destroy_process_group(group)
