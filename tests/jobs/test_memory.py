@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny import config_for, groups_from, policy_for, rollout, rows_of
+import transformers
+from tiny import config_for, groups_from, policy_for, rollout, rows_of, save_model
 
 import shunt
 from shunt.cli.main import main
@@ -15,7 +16,7 @@ from shunt.guard.gates.monitor import MonitorGate
 from shunt.jobs import assembly, memory_plan
 from shunt.policy.footprint import Footprint
 from shunt.sampling import local
-from shunt.sampling.decoders import SharedDecoder
+from shunt.sampling.decoders import LibraryDecoder, SharedDecoder
 from shunt.sampling.local import LocalSampler
 
 ROOT = Path(__file__).parents[2]
@@ -89,6 +90,29 @@ def test_a_tight_plan_changes_neither_the_rollouts_nor_the_stored_settings(job, 
     assert "micro_batch_tokens" not in (tmp_path / "roomy/config.toml").read_text()
 
 
+def kept_of_a_token(policy, short, long):
+    """For the backward pass, by the difference between two lengths."""
+
+    def kept(tokens):
+        with torch.profiler.profile(profile_memory=True) as profile, policy.adapter.view("deployed"):
+            scores = policy.log_probs([rollout(range(3, 3 + tokens), [5])], 1.0)
+        assert scores[0]["text"].chosen.requires_grad
+        return sum(event.self_cpu_memory_usage for event in profile.events())
+
+    return (kept(long) - kept(short)) / (long - short)
+
+
+@torch.no_grad()
+def cache_of_a_row(network, tokens):
+    if network.shares_prefixes:
+        decoder = SharedDecoder(network, [(3, 4)], 1, tokens)
+        return sum(x.nbytes for pair in decoder.completion_cache.values() for x in pair)
+    layers = LibraryDecoder(network, [tuple(range(3, 3 + tokens))], 1, 1).cache.layers
+    held = [value for layer in layers for value in vars(layer).values()]
+    held += [state for states in held if isinstance(states, dict) for state in states.values()]
+    return sum(x.nbytes for x in held if torch.is_tensor(x) and x.is_floating_point())
+
+
 @pytest.mark.parametrize("quantize", ["none", "nf4"])
 @pytest.mark.parametrize("architecture", ["llama", "qwen3"])
 def test_the_footprint_is_that_of_the_tensors(tiny_model, architecture, quantize):
@@ -96,22 +120,54 @@ def test_the_footprint_is_that_of_the_tensors(tiny_model, architecture, quantize
     sizes, policy = Footprint.of(config, CPU), policy_for(config)
     assert sizes.weights == pytest.approx(sum(weight.nbytes for weight in policy.network.model.parameters()), rel=0.02)
     assert sizes.block == policy.adapter.blocks["deployed"].flat.nbytes
-    with torch.no_grad():
-        decoder = SharedDecoder(policy.network, [(3, 4)], 1, 1)
-    assert sizes.cached_token == sum(x.nbytes for pair in decoder.completion_cache.values() for x in pair)
+    assert sizes.cached_token == cache_of_a_row(policy.network, 1)
+    assert sizes.layers * sizes.layer_token == pytest.approx(kept_of_a_token(policy, 8, 24), rel=0.25)
 
-    def kept_for_the_backward_pass(tokens):
-        with torch.profiler.profile(profile_memory=True) as profile, policy.adapter.view("deployed"):
-            scores = policy.log_probs([rollout(range(3, 3 + tokens), [5])], 1.0)
-        assert scores[0]["text"].chosen.requires_grad
-        return sum(event.self_cpu_memory_usage for event in profile.events())
 
-    per_token = (kept_for_the_backward_pass(24) - kept_for_the_backward_pass(8)) / 16
-    assert sizes.layers * sizes.layer_token == pytest.approx(per_token, rel=0.25)
+EXPERTS = {"hidden_size": 128, "num_experts_per_tok": 4}
+LATENT = {"q_lora_rank": 16, "kv_lora_rank": 16, "qk_rope_head_dim": 8, "qk_nope_head_dim": 16, "v_head_dim": 16}
+OTHER_KINDS = {
+    "mixtral": EXPERTS | {"num_local_experts": 8},
+    "qwen3_moe": EXPERTS | {"num_experts": 8, "moe_intermediate_size": 32},
+    "qwen3_5_text": {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_key_heads": 1},
+    "mamba": {"state_size": 16},
+    "mamba2": {"hidden_size": 128, "num_heads": 4, "head_dim": 64, "n_groups": 1, "chunk_size": 64},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "deepseek_v3": LATENT | {"num_key_value_heads": 4},
+}
+
+
+@pytest.mark.parametrize("architecture", OTHER_KINDS)
+def test_the_footprint_follows_the_architecture(tmp_path, architecture):
+    config = config_for(save_model(tmp_path, architecture, **OTHER_KINDS[architecture]))
+    sizes, policy = Footprint.of(config, CPU), policy_for(config)
+    assert sizes.shares_prompts == policy.network.shares_prefixes
+    for tokens in (8, 9):
+        assert sizes.cached_row + tokens * sizes.cached_token == cache_of_a_row(policy.network, tokens)
+    if architecture != "deepseek_v3":  # A CPU's attention keeps its scores if keys and values differ in width.
+        lengths = (8, 24) if architecture == "mamba" else (64, 128)  # whole chunks
+        assert sizes.layers * sizes.layer_token == pytest.approx(kept_of_a_token(policy, *lengths), rel=0.25)
+
+
+def test_a_hybrid_holds_a_prompt_and_a_state_for_each_rollout_and_nothing_for_graphs(tmp_path):
+    transformers.AutoConfig.for_model("qwen3_5_text", num_hidden_layers=4).save_pretrained(tmp_path)
+    config, gpu = config_for(str(tmp_path), dtype="bfloat16", max_new_tokens=100), torch.device("cuda")
+    sizes = Footprint.of(config, gpu)
+    assert sizes.cached_token == 2 * 4 * 256 * 2  # one layer of four has keys and values: 4 heads of 256, in 2 bytes
+    needs = memory_plan.MemoryPlan(sizes, memory_plan.Work(50, 2, 0), gpu).needs(config)
+    passing = max(1.5 * sizes.layer_token * 2 * 50, sizes.decoded_row * 8)
+    assert needs.sampling == pytest.approx(sizes.folded + 8 * (150 * sizes.cached_token + sizes.cached_row) + passing)
+    assert needs.peak == memory_plan.RUNTIME["cuda"] + needs.model + needs.lora + max(needs.sampling, needs.scoring)
 
 
 @pytest.mark.parametrize(
-    "error", [torch.OutOfMemoryError(), RuntimeError("DefaultCPUAllocator: can't allocate memory")]
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory"),
+        RuntimeError("CUDA error: out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
 )
 @pytest.mark.parametrize("fitting", [6, 2, 1])
 def test_sampling_halves_its_rows_and_gives_the_same_answers(llama, monkeypatch, caplog, fitting, error):

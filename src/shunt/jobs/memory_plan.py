@@ -57,7 +57,7 @@ class MemoryPlan:
         copies = 4 + 2 * learners + training * (4 * bool(config.beta or method.keeps_start) + method.extra_copies)
         lora, undo = copies * sizes.block, 3 * learners * sizes.block
         (kept, passing), scoring = self._sampling(config), max(self._scoring(config), undo)
-        if self.device.type == "cuda" and config.cuda_graphs:
+        if self.device.type == "cuda" and config.cuda_graphs and sizes.shares_prompts:
             turns = kept + max(passing, scoring)
         else:
             turns = max(kept + passing, scoring)
@@ -71,7 +71,8 @@ class MemoryPlan:
         for groups, size in self._batches(config) if config.sampler == "local" else ():
             groups = min(groups, max(1, config.decode_rows // size))
             rows = groups * min(size, config.decode_rows)
-            cache = sizes.cached_token * (groups * prompt + rows * config.max_new_tokens)
+            tokens = (groups if sizes.shares_prompts else rows) * prompt + rows * config.max_new_tokens
+            cache = sizes.cached_token * tokens + sizes.cached_row * rows
             found.append(
                 (sizes.folded + cache, max(1.5 * sizes.layer_token * groups * prompt, sizes.decoded_row * rows))
             )
@@ -79,7 +80,7 @@ class MemoryPlan:
 
     def _scoring(self, config: Config) -> float:
         sizes, prompt, budget = self.sizes, self.work.longest_prompt, self.budget(config)
-        group = prompt + config.group_size * config.max_new_tokens
+        group = (1 if sizes.shares_prompts else config.group_size) * prompt + config.group_size * config.max_new_tokens
         if not self.work.trained_groups:  # Only a gate reads, and keeps nothing.
             return 1.5 * sizes.layer_token * max(budget, self._rollout(config)) * bool(config.gates)
         tokens = min(self.work.trained_groups, budget // group) * group or max(budget, self._rollout(config))

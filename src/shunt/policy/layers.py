@@ -75,6 +75,16 @@ def siblings(network: Network, layers: Mapping[str, nn.Module], probe_row: Row) 
     return list(sets.values())
 
 
+def expert_matrices(model: nn.Module) -> list[Tensor]:
+    """Of a mixture that stores its experts as one tensor, each as [experts, outputs, inputs]."""
+    return [
+        weight.mT if getattr(module, "is_transposed", False) else weight
+        for module in model.modules()
+        for weight in module.parameters(recurse=False)
+        if weight.ndim == 3 and len(weight) == getattr(module, "num_experts", None)
+    ]
+
+
 @torch.no_grad()
 def _inputs(network: Network, layers: Mapping[str, nn.Module], row: Row) -> dict[str, Tensor]:
     """Of the layers that are called for this row."""

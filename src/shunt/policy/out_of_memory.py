@@ -12,10 +12,12 @@ log = logging.getLogger("shunt")
 
 Result = TypeVar("Result")
 
+# Only torch's allocator for GPUs raises a class of its own. These are a CPU's, CUDA's and cuBLAS's words.
+OTHER_ALLOCATORS = ("can't allocate memory", "CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """A CPU's allocator raises no class of its own."""
-    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    return isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in OTHER_ALLOCATORS)
 
 
 def retrying(work: Callable[[], Result], shrink: Callable[[], str | None]) -> Result:
