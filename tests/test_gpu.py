@@ -41,6 +41,7 @@ def test_cuda_graphs_pass_the_probe(llama, dtype):
     config = config_for(llama, device="cuda", dtype=dtype, max_new_tokens=32)
     sampler = LocalSampler(policy_for(config), config)
     assert (sampler.decoder_kind.func, sampler.folds) == (GraphDecoder, True)
+    assert sampler.policy.network.cache_dtype == getattr(torch, dtype)
 
 
 def test_a_shape_is_captured_once_a_run(job, monkeypatch):

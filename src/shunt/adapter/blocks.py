@@ -134,6 +134,14 @@ class Adapter:
     def copy_of_weights(self) -> dict[BlockName, Tensor]:
         return {name: block.flat.detach().clone() for name, block in self.blocks.items()}
 
+    def trial_weights(self, noise: float, seed: int) -> dict[BlockName, Tensor]:
+        """The weights with noise on them, for checks. At the start B is zero, which hides any fault in applying it."""
+        generator = torch.Generator(self.blocks["deployed"].flat.device).manual_seed(seed)
+        return {
+            name: torch.empty_like(block.gradient).normal_(0, noise, generator=generator).add_(block.flat.detach())
+            for name, block in self.blocks.items()
+        }
+
     @contextmanager
     def using(self, weights: Mapping[BlockName, Tensor]) -> Iterator[None]:
         """Swap in other flat weights, such as the reference's, for a while."""

@@ -33,9 +33,19 @@ def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, op
     if options.softcap is None:
         output = torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=options.scale)
     else:
-        scores = options.cap(query @ key.mT * options.scale) + mask
-        output = scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+        scores = options.cap(query.float() @ key.float().mT * options.scale) + mask
+        output = scores.softmax(-1).to(value.dtype) @ value
     return output.permute(2, 0, 1, 3)
+
+
+def attention_scores(queries: Tensor, keys: Tensor, scale: float) -> Tensor:
+    """[n, queries, dim] and [n, dim, keys] -> float32. Only a GPU takes 16 bits here.
+
+    Scores can be in the thousands, as from Qwen2's biases, and 16 bits would round their differences away.
+    """
+    if keys.dtype != torch.float32:
+        return torch.bmm(queries, keys, out_dtype=torch.float32).mul_(scale)
+    return queries.new_empty(*queries.shape[:2], keys.shape[2]).baddbmm_(queries, keys, beta=0, alpha=scale)
 
 
 def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **given: Any) -> tuple[Tensor, None]:

@@ -24,7 +24,13 @@ def choose_device(name: str) -> torch.device:
         raise InputError("--device cuda was given, but torch sees no GPU; use --device cpu")
     if name == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    index, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    if index >= count:
+        raise InputError(
+            f"each process needs a GPU of its own, and torch sees {count} here; lower torchrun's --nproc-per-node, "
+            "or use --device cpu"
+        )
+    return torch.device("cuda", index)
 
 
 def with_dtype(config: Settings, device: torch.device) -> Settings:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from shunt.core import InputError
-from shunt.policy.attention import Unsupported, has_only_attention
+from shunt.policy.attention import Unsupported, attention_scores, has_only_attention
 from shunt.policy.inputs import Row
 from shunt.policy.layouts import common_length
 from shunt.policy.loading import first_line
@@ -62,21 +62,38 @@ def choose_fast_paths(network: Network) -> None:
         log.info("Running the model's own norms, which are slower than torch's: %s.", reason)
     if not network.needs_pixels:
         _choose_attention(network, expected)
+    if network.shares_prefixes and has_16_bit_kernels(network):
+        _choose_cache(network)
 
 
-def may_flash(network: Network) -> bool:
+def has_16_bit_kernels(network: Network) -> bool:
     return network.device.type == "cuda" and network.model.dtype != torch.float32
 
 
 def _choose_attention(network: Network, expected: tuple[Tensor, Tensor]) -> None:
     no_flash = None
-    if may_flash(network) and not (no_flash := _failure(partial(_check_tree, network, expected, flash=True))):
+    if has_16_bit_kernels(network) and not (no_flash := _failure(partial(_check_tree, network, expected, flash=True))):
         return
     if reason := _failure(partial(_check_tree, network, expected, flash=False)):
         network.share_prefixes(False)
         log.info("Scoring plain rows, without shared prompts, for this model: %s.", reason)
     elif no_flash:
         log.info("Scoring with masked attention, which is slower than FlashAttention: %s.", no_flash)
+
+
+def _choose_cache(network: Network) -> None:
+    if reason := _failure(partial(_check_scores, network)):
+        log.info("Sampling goes with keys and values in float32, which take twice the memory: %s.", reason)
+    else:
+        network.cache_dtype = network.model.dtype
+
+
+def _check_scores(network: Network) -> None:
+    noise = torch.randn(2, 4, 16, 16, generator=torch.Generator().manual_seed(0))
+    queries, keys = noise.to(network.device, network.model.dtype)
+    found, expected = attention_scores(queries, keys.mT, 1.0), queries.double() @ keys.double().mT
+    if not torch.allclose(found.double(), expected, rtol=0, atol=1e-4):
+        raise Unsupported("the faster way rounds attention's scores")
 
 
 def _failure(check: Callable[[], None]) -> str | None:

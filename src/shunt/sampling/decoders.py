@@ -1,13 +1,14 @@
 """Incremental forward passes. Each prefills a prompt once, however many rows continue it."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from shunt.policy.attention import AttentionOptions
+from shunt.policy.attention import AttentionOptions, attention_scores
 from shunt.policy.inputs import Inputs, Row
 from shunt.policy.layouts import PrefixTree
 from shunt.policy.network import Network
@@ -103,8 +104,7 @@ class SharedDecoder:
         self.masked = (places < -self.row_lengths[:, None, None, None]) | (self.age < 0)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions) -> Tensor:
-        # A CPU compiles a 16-bit kernel for each new shape, and these small products change shape at every token.
-        model_dtype, dtype = query.dtype, torch.float32 if query.is_cpu else query.dtype
+        model_dtype, dtype = query.dtype, self.network.cache_dtype
         if self.tree is not None:
             self.prompt_cache[layer], self.completion_cache[layer] = [], []
             for name, x in (("keys", key[0].to(dtype)), ("values", value[0].to(dtype))):
@@ -125,24 +125,21 @@ class SharedDecoder:
         keys, values = (cache[:rows, :, : self.span].flatten(0, 1) for cache in self.completion_cache[layer])
         there, back = self._orders[heads]
 
-        def by_group(x: Tensor, matrices: Tensor, scale: float) -> Tensor:
+        def by_group(x: Tensor, matrices: Tensor, product: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
             """Multiply each row by its own group's matrix, without copying that."""
             grouped = x.index_select(0, there).view(len(matrices), -1, x.shape[2])
-            return _products(grouped, matrices, scale).view(len(there), x.shape[1], -1).index_select(0, back)
+            return product(grouped, matrices).view(len(there), x.shape[1], -1).index_select(0, back)
 
-        query, scale = query.reshape(rows * heads, -1, query.shape[-1]), options.scale  # heads that share a key
-        scores = torch.cat([by_group(query, prompt_keys.mT, scale), _products(query, keys.mT, scale)], dim=2)
+        query = query.reshape(rows * heads, -1, query.shape[-1])  # heads that share a key
+        score = partial(attention_scores, scale=options.scale)
+        scores = torch.cat([by_group(query, prompt_keys.mT, score), score(query, keys.mT)], dim=2)
         scores = options.cap(scores).unflatten(0, (rows, heads)).masked_fill_(self.masked, -torch.inf)
         if options.window:
             scores.masked_fill_(self.age >= options.window, -torch.inf)
-        of_prompt, of_completion = scores.softmax(-1).flatten(0, 1).split([self.width, self.span], dim=2)
-        output = by_group(of_prompt, prompt_values, 1.0).baddbmm_(of_completion, values)
+        weights = scores.softmax(-1).to(values.dtype)
+        of_prompt, of_completion = weights.flatten(0, 1).split([self.width, self.span], dim=2)
+        output = by_group(of_prompt, prompt_values, torch.bmm).baddbmm_(of_completion, values)
         return output.view(rows, 1, -1, output.shape[-1])
-
-
-def _products(first: Tensor, second: Tensor, scale: float) -> Tensor:
-    """Scaled before they are rounded, which float16 needs."""
-    return first.new_empty(*first.shape[:2], second.shape[2]).baddbmm_(first, second, beta=0, alpha=scale)
 
 
 class LibraryDecoder:

@@ -2,18 +2,36 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from shunt.policy.inputs import Inputs, Row
+from shunt.policy.layers import expert_matrices
+from shunt.policy.loading import first_line
 from shunt.policy.network import Network
+from shunt.policy.out_of_memory import is_out_of_memory
 from shunt.sampling.decoders import SharedDecoder
 
 SPAN = 128  # Prompts and answers are read in multiples of this, so that few shapes serve a whole run.
 FEWEST_ROWS = 8
+
+
+class CaptureFailed(Exception):
+    """The decoder's pass cannot be captured in this shape."""
+
+
+def copies_experts(network: Network) -> bool:
+    """Whether a graph would hold a copy of each row's experts, which no memory plan could afford.
+
+    Transformers makes those copies under capture, unless the GPU has a kernel for grouped products.
+    """
+    if not expert_matrices(network.language_model):
+        return False
+    is_hopper_or_blackwell = not torch.version.hip and torch.cuda.get_device_capability(network.device)[0] in (9, 10)
+    return not (is_hopper_or_blackwell and network.model.dtype == torch.bfloat16)
 
 
 class Graphs:
@@ -41,18 +59,30 @@ class Graphs:
     def replay(self, shape: Hashable, forward: Callable[[], Tensor]) -> Tensor:
         """`forward` must read only this object's tensors and the weights, and be safe to repeat."""
         if (key := (self.view, shape)) not in self._replays:
-            self._replays[key] = self._capture(forward)
+            try:
+                self._replays[key] = self._capture(forward)
+            except RuntimeError as error:
+                if is_out_of_memory(error):  # Fewer rows may do.
+                    raise
+                raise CaptureFailed(f"a capture failed ({first_line(error)})") from error
         return self._replays[key]()
 
+    @cached_property
+    def _stream(self) -> torch.cuda.Stream:
+        """One for all captures: cuBLAS keeps a workspace for each stream that it has run on."""
+        return torch.cuda.Stream()
+
     def _capture(self, forward: Callable[[], Tensor]) -> Callable[[], Tensor]:
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
+        usual, graph = torch.cuda.current_stream(), torch.cuda.CUDAGraph()
+        self._stream.wait_stream(usual)
+        try:
+            torch.cuda.set_stream(self._stream)
             forward()  # Libraries set themselves up on first use, which cannot be captured.
-        torch.cuda.current_stream().wait_stream(stream)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self._pool):
-            output = forward()
+            with torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
+                output = forward()
+        finally:  # When a capture fails, torch leaves its stream current.
+            torch.cuda.set_stream(usual)
+            usual.wait_stream(self._stream)
         self._pool = graph.pool()
 
         def replay() -> Tensor:

@@ -20,9 +20,9 @@ from shunt.policy.inputs import Row
 from shunt.policy.out_of_memory import is_out_of_memory, retrying
 from shunt.policy.policy import Policy
 from shunt.sampling.branches import Branches
-from shunt.sampling.decoders import SwitchingDecoder, UncachedDecoder
+from shunt.sampling.decoders import SharedDecoder, SwitchingDecoder, UncachedDecoder
 from shunt.sampling.draw import TokenDraw
-from shunt.sampling.graphs import Graphs
+from shunt.sampling.graphs import CaptureFailed, Graphs
 from shunt.sampling.loop import Writer, decode
 from shunt.sampling.probe import choose_decoder
 from shunt.sampling.stop_strings import StopStrings
@@ -126,6 +126,12 @@ class LocalSampler:
             self.rows_at_once = max(1, tried // 2)
             return f"{self.rows_at_once} rollouts at once" if tried > 1 else None
 
+        try:
+            return retrying(sample, halve)
+        except CaptureFailed as failure:
+            log.warning("Sampling goes without CUDA graphs: %s.", failure)
+        self.graphs.release()
+        self.decoder_kind = SharedDecoder
         return retrying(sample, halve)
 
     def _crosses_switch(self, contexts: Sequence[Context]) -> bool:

@@ -60,15 +60,14 @@ def _try_an_adapter(sampler: VllmSampler, guard_limits: Mapping[str, float]) -> 
 
     The guards alone would not do: in bfloat16, their limits are wider than a mild adapter's whole effect.
     """
-    policy, blocks, generator = sampler.policy, sampler.policy.adapter.blocks, torch.Generator().manual_seed(0)
-    noise = {name: torch.randn(len(block.flat), generator=generator).to(block.flat) for name, block in blocks.items()}
+    policy = sampler.policy
 
     def error(rollout: Rollout, view: View) -> Tensor:
         [scores] = policy.score([rollout], view, temperature=1.0)
         return scores["text"].chosen - torch.tensor(rollout.sampled_in("text"))
 
     for size in NOISES:
-        with policy.adapter.using({name: block.flat.detach() + size * noise[name] for name, block in blocks.items()}):
+        with policy.adapter.using(policy.adapter.trial_weights(size, seed=0)):
             [[rollout]] = roll_out(policy, sampler, [Task("check", "One, two, three")], [[0]], "full")
             with_adapter, without = error(rollout, "full"), error(rollout, "base")
         if (with_adapter - without).abs().mean() >= min(CLEAR_EFFECT, 10 * guard_limits["mean"]):
