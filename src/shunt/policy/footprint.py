@@ -82,7 +82,7 @@ def _layers_with_keys(config: Any) -> int:
     return sum(isinstance(layer, CacheLayerMixin) for layer in DynamicCache(config=config).layers)
 
 
-def _kept_by_experts(model: nn.Module, width: int) -> int:
+def _kept_by_experts(model: Any, width: int) -> int:
     """Of one token, over all layers: each of its experts' outputs, and their copies of its hidden state."""
     # Configs have many names for the experts that a token takes, and routers have one.
     chosen = [module.top_k for module in model.modules() if isinstance(getattr(module, "top_k", None), int)]
