@@ -89,7 +89,7 @@ def failing_after_step_1(server, fault):
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [("stale", "refused, the last by guard text_"), ("dead", "does not answer"), ("hangs", "timed out")],
+    [("stale", "refused, the last by check text_"), ("dead", "does not answer"), ("hangs", "timed out")],
 )
 def test_a_server_that_fails_later_ends_the_run_and_loses_nothing(job, server, tmp_path, fault, cause):
     timeout = {"vllm_timeout": 2} if fault == "hangs" else {}
