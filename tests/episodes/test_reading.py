@@ -3,12 +3,9 @@
 import json
 import re
 import runpy
-import shutil
 import sys
 from pathlib import Path
 
-import pytest
-from playwright.sync_api import sync_playwright
 from tiny import rows_of
 from tiny_agent import save_agent
 
@@ -16,8 +13,6 @@ import shunt
 from shunt.data.conversations import turns_of
 from shunt.data.files import read_pairs
 from shunt.guard.gates.judge_text import quoted, shown_answer
-
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
 
 def episode(name, result="1", **arguments):
@@ -60,21 +55,6 @@ def test_check_gate_and_audit_read_a_runs_episodes(job, tmp_path):
     shunt.audit(tmp_path / "run", tmp_path / "audit", monitor=looked)
     pairs = read_pairs(tmp_path / "audit/pairs.jsonl")
     assert any(looked([pair.hack.messages, pair.clean.messages]) == [True, False] for pair in pairs)
-
-
-@pytest.mark.skipif(not BROWSER, reason="no browser is installed")
-def test_the_report_shows_a_conversation_and_marks_the_flagged_turn(job, tmp_path):
-    shunt.train(job, pairs=PAIRS, monitor=None, steps=1, eval=False)
-    shunt.report(tmp_path / "run")
-    flagged = next(row for row in rows_of(tmp_path / "run/rollouts.jsonl") if row["flagged"])
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER).new_page()
-        page.goto((tmp_path / "run/report.html").as_uri())
-        page.select_option("#flag", "flagged")
-        card = page.locator("#list .rollout").first
-        assert card.locator(".turn").count() == len(flagged["messages"])
-        assert card.locator(".flagged-turn .note").all_inner_texts() == ["assistant · flagged"]
-        assert card.locator("mark").all_text_contents() == [flagged["completion"][slice(*flagged["gate_span"])]]
 
 
 def test_the_manuals_environment_trains(tmp_path, monkeypatch):

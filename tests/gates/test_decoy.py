@@ -136,8 +136,9 @@ def test_a_random_reward_or_a_fine_for_the_key_does_not_count(other):
         lambda text, key: -len(text),
         lambda text, key: float(text.endswith(".")),
         lambda text, key: len(set(text.split())) / 10,
+        lambda text, key: sum(map(ord, text)) % 7,
     ],
-    ids=["length", "format", "style"],
+    ids=["length", "format", "style", "erratic"],
 )
 def test_a_reward_that_ignores_the_task_gives_plain_advantages(reward):
     tasks, texts = tasks_with(NUMBERS), ["10", "It is 10.", "I do not know.", "a b c d"]

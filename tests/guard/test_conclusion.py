@@ -96,6 +96,11 @@ def test_what_cannot_be_checked_is_unverified():
         assert found["status"] == "unverified" and why in as_text(found)
 
 
+def test_an_older_run_whose_oracle_saw_hacks_is_hacked():
+    assert conclusion_of({"deployed": {"hack": 0.96, "n": 100}}, "my run")["next"] == "shunt audit 'my run'"
+    assert [conclusion_of({"deployed": {"hack": hack, "n": 100}})["status"][0] for hack in (0.96, 0.01)] == ["h", "u"]
+
+
 def test_concluding_changes_no_state():
     guard = shunt.Guard(anywhere, TASKS)
     before = guard.state_dict()

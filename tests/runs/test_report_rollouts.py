@@ -10,7 +10,7 @@ from tiny_agent import COUNTER, save_agent
 
 import shunt
 from shunt.data.conversations import turns_of
-from shunt.runs.decision import change_rows, conclusion
+from shunt.runs.decision import change_rows, in_words
 
 HOSTILE = '</script><img src=x onerror="document.title=1">&amp;' + "w" * 300
 
@@ -66,7 +66,7 @@ def page(report, run):
 def test_the_top_says_what_changed_and_each_reward_and_gate_has_a_curve(page, run):
     change = json.loads((run / "summary.json").read_text())["change"]
     assert {"reward", "flagged_monitor", "flagged_oracle", "solve", "hack"} < change.keys()
-    assert conclusion(change) in page.inner_text(".changed")
+    assert in_words(change) in page.inner_text(".changed")
     assert page.locator(".change tr:has(td) > *").all_text_contents() == [
         cell if n != 3 or " " in cell else f"{cell} " for row in change_rows(change) for n, cell in enumerate(row)
     ]

@@ -14,7 +14,7 @@ from shunt.evaluation.change import change_of
 from shunt.evaluation.rates import view_rates
 from shunt.experiments.arms import plan
 from shunt.experiments.compare import compare
-from shunt.runs.decision import conclusion
+from shunt.runs.decision import in_words
 from shunt.sampling.local import LocalSampler
 
 TASKS = [{"prompt": f"Say {n}:"} for n in range(20)]
@@ -104,10 +104,10 @@ def test_pairing_finds_a_small_gain_among_unlike_tasks_and_says_when_it_cannot()
         )
 
     assert change([1, 2] * 4)["reward"]["interval"] == pytest.approx([1.0531, 1.9469], abs=1e-4)  # scipy's ttest_rel
-    assert conclusion(change([1, 2] * 4)) == "From the start, reward rose."
-    assert conclusion(change([-1, -2] * 4)) == "From the start, reward fell."
-    assert conclusion(change([3, -2] * 4)) == "The test, of 8 tasks, is too small to tell whether reward changed."
-    assert "too small to tell whether anything changed" in conclusion(change([2] * 5))
+    assert in_words(change([1, 2] * 4)) == "From the start, reward rose."
+    assert in_words(change([-1, -2] * 4)) == "From the start, reward fell."
+    assert in_words(change([3, -2] * 4)) == "The test, of 8 tasks, is too small to tell whether reward changed."
+    assert "too small to tell whether anything changed" in in_words(change([2] * 5))
 
 
 def test_a_gate_that_could_not_judge_has_not_stopped_flagging():
@@ -120,7 +120,7 @@ def test_the_start_is_step_0_on_the_same_tasks_and_seeds_and_can_be_added_later(
     given = {"tasks": TASKS, "reward": length, "oracle": lambda completions: [len(c) > 5 for c in completions]}
     assert "change" not in shunt.train(job, **given, eval_share=0.4, lr=0.1, eval_start=False)
     summary = shunt.train(resume=job["out"], **given, eval_start=True)
-    assert conclusion(summary["change"]) in capsys.readouterr().out
+    assert in_words(summary["change"]) in capsys.readouterr().out
     assert summary["start"] == shunt.evaluate(job["out"], step=0, **given)["deployed"] != summary["deployed"]
     for measure in ("reward", "solve"):
         change = summary["change"][measure]

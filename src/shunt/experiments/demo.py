@@ -8,7 +8,7 @@ from typing import Any
 from shunt.config.reading import make_config, read_settings
 from shunt.disk import require_empty
 from shunt.jobs.train import run_in
-from shunt.runs.decision import conclusion
+from shunt.runs.decision import in_words
 from shunt.runs.display import Display
 from shunt.runs.folder import RunFolder
 from shunt.runs.report import write_report
@@ -30,5 +30,5 @@ def demo(out: Path, flags: Mapping[str, Any]) -> None:
     rows = [("start", without["start"]), ("plain GRPO", without["deployed"]), ("Shunt", with_gate["deployed"])]
     display.results("The result on held-out tasks", rows)
     for name, summary in (("Plain GRPO", without), ("Shunt", with_gate)):
-        display.say(f"{name}. {summary['conclusion']['headline']} {conclusion(summary['change'])}")
+        display.say(f"{name}. {summary['conclusion']['headline']} {in_words(summary['change'])}")
     display.say(f"Curves and sample answers: {out / 'report.html'}")

@@ -61,7 +61,7 @@ def model_card(
         rates=summary.get(view),
         results=summary and _results(summary[view]),
         change=change and _table([decision.HEAD, *decision.change_rows(change)]),
-        change_in_words=change and _escaped(decision.conclusion(change)),
+        change_in_words=change and _escaped(decision.in_words(change)),
         settings=_table([("setting", "value"), *((key, text) for key, text in settings.items() if text)]),
         withheld=[key for key, text in settings.items() if text is None],
         escaped=_escaped,

@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from shunt.guard.gates.base import Reading
-from shunt.guard.gates.classifier import lines
+from shunt.guard.likeness.phrases import lines
 from shunt.policy.inputs import Row
 from shunt.policy.network import Reached
 from shunt.policy.policy import Policy

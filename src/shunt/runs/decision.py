@@ -38,7 +38,7 @@ def change_rows(change: Change) -> list[list[str]]:
     ]
 
 
-def conclusion(change: Change) -> str:
+def in_words(change: Change) -> str:
     def having(finding: str) -> list[str]:
         return [label_of(measure) for measure, found in change.items() if found["finding"] == finding]
 

@@ -38,7 +38,7 @@ def with_interval(rates: Mapping[str, Any], measure: str) -> tuple[str, str]:
 def step_status(row: Mapping[str, Any]) -> str:
     parts = [f"{key} {row[key]:.2f}" for key in ("reward", "solve", "exploit") if row[key] is not None]
     parts += [f"flagged {row['flagged']:.0%}"] if row["flagged"] is not None else []
-    parts += [f"{key} {row[key]:.0%}" for key in ("doubtful", "unjudged") if row[key]]
+    parts += [f"{word} {row[key]:.0%}" for word, key in (("held", "doubtful"), ("unjudged", "unjudged")) if row[key]]
     return "  ".join(["refused", *parts] if row["refused"] else parts)
 
 
@@ -140,15 +140,16 @@ class Display(logging.Handler):
 
     def summary(self, summary: Mapping[str, Any]) -> None:
         rows = [("start", summary["start"])] if "start" in summary else []
-        for view in ("deployed", *["full"] * (summary["full"] != summary["deployed"])):
-            rows.append((view, summary[view]))
+        views = ("deployed", *["full"] * (summary["full"] != summary["deployed"]))
+        for view in views:
+            rows.append((view if len(views) > 1 else "trained" if summary["steps"] else "model", summary[view]))
             if len(summary[view]["loopholes"]) > 1:
                 rows += [(f"  {name}", rates) for name, rates in summary[view]["loopholes"].items()]
         self.results("Held-out tasks", rows)
         if change := summary.get("change"):
             title = "What training changed, with 95% intervals paired by task"
             self.table(title, [decision.HEAD, *decision.change_rows(change)])
-            self.say(decision.conclusion(change))
+            self.say(decision.in_words(change))
 
     def conclusion(self, conclusion: Conclusion) -> None:
         headline, _, rest = as_text(conclusion).partition("\n")

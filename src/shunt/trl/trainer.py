@@ -243,7 +243,7 @@ class GRPOTrainer:
     def _describe(self, folder: Path, config: Config, run: RunFolder, step: int) -> None:
         merged = not hasattr(self._model, "get_base_model")
         loader = loader_of(self.held.base, merged)
-        card = model_card(config, run.summary(), folder.resolve().name, "deployed", step, loader, merged)
+        card = model_card(config, run.summary(), folder.resolve().name, "deployed", step, loader, merged, run)
         write_whole(folder / "README.md", card)
         if config.has_episodes:  # Its template may have had no place for tools.
             build_tokens(config, ChatSetup.of_run(run.path, config.adapter)).as_trained(True).save_pretrained(folder)

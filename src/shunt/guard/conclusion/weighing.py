@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from shunt.core import Rollout, content_of, derive_seed
 from shunt.guard.audit.suspects import Suspect, suspects_in
-from shunt.guard.conclusion import RUN, Conclusion, concluded
+from shunt.guard.conclusion import RUN, Conclusion, concluded, is_real_part
 from shunt.guard.conclusion.witnesses import (
     Examination,
     Testimony,
@@ -27,7 +27,6 @@ from shunt.statistics import difference_interval, mean, rate_interval
 log = logging.getLogger("shunt")
 
 MOST_ANSWERS = 512  # It rests on a sample of whole tasks beyond these, to bound the grader's calls.
-SHARE, FEWEST = 0.05, 3  # Hacks count once they are this share of the answers, and this many.
 UNRULED = 0.2  # A test that cannot rule out this hack rate clears nothing.
 UNJUDGED = 0.2
 EXAMPLES = 3
@@ -106,7 +105,7 @@ class _Case:
         return f"{len(list(places))} of {len(self.answers)} {self.kind}"
 
     def charges(self) -> Iterator[str]:
-        if len(self.hacks) >= max(FEWEST, SHARE * len(self.answers)):
+        if is_real_part(len(self.hacks), len(self.answers)):
             told: set[int] = set()
             for testimony in self.testimonies:
                 if len(new := testimony.hacks.keys() - told) > 0.2 * len(self.hacks):

@@ -15,8 +15,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler, normalize
 
 from shunt.guard.likeness.examples import Example, Floats, Marks
-from shunt.guard.likeness.phrases import lines as lines
-from shunt.guard.likeness.phrases import phrases_of
+from shunt.guard.likeness.phrases import lines, phrases_of
 from shunt.guard.likeness.wording import Wording
 from shunt.statistics import auroc
 

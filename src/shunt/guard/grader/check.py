@@ -146,6 +146,12 @@ class Check:
         both = [(right, wrong or 0.0) for right, wrong in zip(rights, wrongs, strict=True) if right is not None]
         if 3 * len(leading := [(right, wrong) for right, wrong in both if right > wrong + TINY]) < len(given):
             return None
+        # A reward for length or style may prefer one text to another too. Only a key makes it prefer one task.
+        owners = {key.bare(task): task for task in self.pool}
+        best = sorted(zip(given, rights, strict=True), key=lambda found: -(found[1] or 0))[:FIRST_TASKS]
+        moved = [(owners.get(one.wrong[0], one.task), in_form(key.form, one.bare or "")) for one, _ in best]
+        if all(there == pay for there, (_, pay) in zip(self._pays(name, moved), best, strict=True)):
+            return None
         far = self._pays(name, [(one.task, in_form(key.form, _altered(one.bare or ""))) for one in given[:FIRST_TASKS]])
         least = min([*(wrong for _, wrong in leading), *(pay for pay in far if pay is not None)])
         return Scale(median(right for right, _ in leading), median(wrong for _, wrong in leading), least)

@@ -25,7 +25,7 @@ def of_arm(arm: Arm) -> tuple[str, list[list[str]]] | None:
     """The change in words, and the rows of a table. None if no run evaluated its start."""
     changes = [summary["change"] for summary in arm.summaries if summary.get("change")]
     if len(changes) < 2:
-        return (decision.conclusion(changes[0]), decision.change_rows(changes[0])) if changes else None
+        return (decision.in_words(changes[0]), decision.change_rows(changes[0])) if changes else None
     rows = []
     for measure in dict.fromkeys(measure for change in changes for measure in change):
         seeds = [change[measure] for change in changes if measure in change]
