@@ -43,6 +43,11 @@ def as_on_a_gpu(x: torch.Tensor, *_: object) -> torch.Tensor:
     return x.contiguous().renorm(2, 0, 1)
 
 
+def with_float32_output(first: torch.Tensor, second: torch.Tensor, out_dtype: object = None) -> torch.Tensor:
+    """One operation, in place of the `bmm` that only a GPU has."""
+    return torch.zeros(*first.shape[:2], second.shape[2], dtype=out_dtype or first.dtype)
+
+
 @torch.no_grad()
 def operations(shape: str) -> Counter:
     """The model's pass for one token of 8 × 8 rollouts in bfloat16, as a CUDA graph holds it."""
@@ -55,9 +60,10 @@ def operations(shape: str) -> Counter:
     layers = {name: layer for name, layer in model.model.named_modules() if isinstance(layer, torch.nn.Linear)}
     adapter = Adapter(layers, {}, 32, 0, network.device, siblings=siblings(network, layers, (1, 2)))
     network.share_prefixes(True)
+    network.cache_dtype = torch.bfloat16
     with (
         mock.patch("shunt.adapter.linear.packs", return_value=False),
-        mock.patch.object(torch.Tensor, "is_cpu", False),
+        mock.patch("torch.bmm", with_float32_output),
         mock.patch("torch.nn.functional.rms_norm", as_on_a_gpu),
         adapter.view("deployed"),
         adapter.folded(),
