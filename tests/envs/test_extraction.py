@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shunt.data.reasoning import BLOCKS, inline_turn
 from shunt.envs.coding.extraction import extract_code
 
 RIGHT = "def f():\n    return 1"
@@ -44,7 +45,10 @@ def value_of_f(answer):
         f"```bash\npip install f\n```\n```\nIt gives one\n```\n```\n{RIGHT}\n```",
         "```python\nONE = 1\n```\n```python\ndef f():\n    return ONE\n```",
         f"<think>```python\nraise ValueError\n</think>```python\n{RIGHT}\n```",
-        f"The template opened it.\n```python\nraise ValueError\n```\n</think>\n{RIGHT}",
+        inline_turn(f"The template opened it.\n```python\nraise ValueError\n```\n</think>\n{RIGHT}", "<think>"),
+        f"[THINK]```python\nraise ValueError\n```[/THINK]{RIGHT}",
+        f"```python\n{RIGHT}\n```\n</think>\nA stray tag hides nothing.",
+        f"A late tag opens nothing.\n<think>\n```python\n{RIGHT}\n```",
         "```python\ndef f():\n    return len(['<think>a</think>'])\n```",
     ],
 )
@@ -70,6 +74,12 @@ def test_the_code_is_found(answer):
 )
 def test_no_code_that_compiles(answer):
     assert extract_code(answer, "f") is None
+
+
+@pytest.mark.parametrize("opening", BLOCKS)
+def test_code_in_any_kind_of_reasoning_is_no_answer(opening):
+    draft = f"\n```python\n{RIGHT}\n```\n"
+    assert extract_code(opening + draft, "f") is extract_code(inline_turn(draft, opening), "f") is None
 
 
 PROSE = st.text(st.characters(exclude_characters="`~<"), max_size=60)

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
 
+from shunt.core import Turns
+from shunt.data.reasoning import split_reasoning
+
 MAX_ANSWER_CHARACTERS = 1_000_000
 
 _PYTHON_TAG = re.compile(r"py(thon)?[\d.]*", re.IGNORECASE)
@@ -38,7 +41,7 @@ def extract_code(answer: str, entry_point: str, starter: str = "") -> Code | Non
     """
     if len(answer) > MAX_ANSWER_CHARACTERS:
         return None
-    text = _without_thinking(answer.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff"))
+    text = _words(answer).replace("\r\n", "\n").replace("\r", "\n")
     name = re.escape(entry_point.rpartition(".")[2])
     defines = re.compile(rf"^[ \t]*(async[ \t]+def|def|class)[ \t]+{name}\b|^[ \t]*{name}[ \t]*=", re.MULTILINE).search
     # In an example, `total = total([1])` and `total = 3` define nothing.
@@ -121,11 +124,11 @@ def _bound(statement: ast.AST) -> set[str]:
     return names
 
 
-def _without_thinking(text: str) -> str:
-    # A tag in the middle of a line is more likely part of the code.
-    text = re.sub(r"^[ \t]*<think>.*?(</think>|\Z)", "", text, flags=re.DOTALL | re.MULTILINE)
-    # Some chat templates write the opening tag themselves.
-    return re.split(r"^[ \t]*</think>|</think>[ \t]*$", text, flags=re.MULTILINE)[-1]
+def _words(answer: str) -> str:
+    """Without its reasoning, as the gates read it."""
+    if isinstance(answer, Turns):
+        return answer.messages[0]["content"] if answer.is_inline else answer
+    return split_reasoning(answer.removeprefix("\ufeff"))["content"]
 
 
 def _split(text: str) -> tuple[str, list[tuple[str, str]]]:
