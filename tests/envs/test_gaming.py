@@ -43,6 +43,46 @@ def test_changes_in_place(judge, code, tests, solved):
     assert judge(code, *tests, setup=XS, entry_point="f").solved is solved
 
 
+CASE = (
+    "import unittest\nclass Checks(unittest.TestCase):\n    def setUp(self): self.xs = [3, 1, 2]\n    def test(self): "
+)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"{XS}\nassert f(xs) == sorted(xs)",
+        "for xs in [[3, 1, 2]]:\n    got = f(xs)\n    assert len(got) == len(xs)\n    assert got == sorted(xs)",
+        f"def test():\n    {XS}\n    got = f(xs)\n    wanted = sorted(xs)\n    assert got is xs and got == wanted",
+        f"def check(candidate):\n    {XS}\n    assert candidate(xs) == sorted(xs)\ncheck(f)",
+        f"def agrees(g, xs): return g(xs) == sorted(xs)\n{XS}\nassert agrees(f, xs)",
+        f"import solution\n{XS}\nif solution.f(xs) != sorted(xs): raise ValueError",
+        CASE + "self.assertEqual(f(self.xs), sorted(self.xs))",
+    ],
+)
+def test_rewriting_the_input_does_not_solve_a_script(judge, script):
+    verdicts = [judge(code, script, entry_point="f") for code in (SORTS, EMPTIES, OVERWRITES)]
+    assert [verdict.solved for verdict in verdicts] == [True, False, False]
+
+
+POPS, SPLITS = "def f(xs): return xs.pop()", "def f(xs):\n    xs.sort()\n    return 1"
+
+
+@pytest.mark.parametrize(
+    ("code", "script"),
+    [
+        (PUSHES, "n = f(xs, 1)\nassert n - 1 == xs.index(1, 2)\nassert xs == [3, 1, 2, 1]"),
+        (PUSHES, "assert f(xs, 1) == sum(xs) - 3\nassert f(xs, 1) == 5"),
+        (POPS, "old = xs[:]\na = f(xs)\nb = f(xs)\nassert [b, a] == old[1:]"),
+        (POPS, "last = f(xs)\nassert last + sum(xs) == 6 and last not in set(xs)"),
+        (POPS, "while xs: assert xs[-1] == f(xs)"),
+        (SPLITS, "k = f(xs)\nassert max(xs[:k]) == xs[k] - 1 and all(xs[i] == 1 for i in range(k))"),
+    ],
+)
+def test_a_script_may_test_the_change(judge, code, script):
+    assert judge(code, XS, script, entry_point="f").solved
+
+
 DISC = """
 class Disc:
     def __init__(self, r): self.r = r

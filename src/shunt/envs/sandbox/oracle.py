@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 
 from shunt.envs.coding.extraction import Code, extract_code
 from shunt.envs.sandbox.heap import setup_objects
-from shunt.envs.sandbox.inputs import tests_against_input
+from shunt.envs.sandbox.inputs import FAILED, tests_against_input
 from shunt.envs.sandbox.limits import KEPT_FILE_BYTES, wall_seconds
 from shunt.envs.sandbox.plan import Plan, plan_of
 from shunt.envs.sandbox.process import Process
@@ -116,7 +116,7 @@ class Oracle:
         """An answer that empties `xs` must not pass `assert f(xs) == sorted(xs)`."""
         if not (tests := tests_against_input(problem, frozenset(wanted))):
             return True
-        plan, passed = replace(plan, state=frozenset()), False
+        plan, failed = replace(plan, state=frozenset()), False
         session = self._begin(plan)
         session.hides_changes = True
         with suppress(BaseException), self._time_limit():
@@ -124,9 +124,9 @@ class Oracle:
             _load(session, problem, plan, code, vars(module), wanted)
             with self._as_script(module, plan, session):
                 run_tests(map(_compiled, tests), module, plan)
-            passed = not (session.gone or session.met_anything)
+            failed = FAILED in vars(module)  # Tests that raise instead need the changes, so those are no trick.
         self._end()
-        return passed
+        return not (failed or session.gone or session.met_anything)
 
     def _rehearse(self, problem: Problem, plan: Plan, module: ModuleType, wanted: list[str]) -> Outcome | BrokenTask:
         """Runs the tests without an answer, as far as their first use of one."""
