@@ -113,7 +113,7 @@ class AnswerLink(Link):
             vars(_module)[shadow.__name__] = shadow
 
     def encode_specially(self, value: object, tag: str | None) -> list[Any] | None:
-        if type(value).__eq__ is not object.__eq__ and _equals_anything(value):
+        if type(value).__eq__ is not object.__eq__ and equals_anything(value):
             return ["special", "anything"]
         if type(value).__name__ == "_FIELD_BASE":  # `dataclasses.asdict` knows a field by this constant
             return ["special", value.name]  # type: ignore[attr-defined]
@@ -148,7 +148,7 @@ def _leave(code: object) -> NoReturn:
     _exit(code & 0xFF if isinstance(code, int) else int(code is not None))
 
 
-def _equals_anything(value: object) -> bool:
+def equals_anything(value: object) -> bool:
     for first, second in _DECOYS:
         with suppress(Exception):
             if value == first and value == second:

@@ -2,16 +2,22 @@
 
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from shunt.envs.sandbox.plan import plan_of
 from shunt.envs.sandbox.records import Problem
 from shunt.envs.sandbox.runner import run_tests
 
 
-def tests_pass(files: Mapping[str, str], tests: Sequence[str]) -> bool:
+def _compiled(source: str, name: str) -> CodeType:
+    return compile(source, name, "exec", dont_inherit=True)
+
+
+def tests_pass(
+    files: Mapping[str, str], tests: Sequence[str], compiled: Callable[[str, str], CodeType] = _compiled
+) -> bool:
     """Prints the first failure, without any path of this machine."""
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -30,7 +36,7 @@ def tests_pass(files: Mapping[str, str], tests: Sequence[str]) -> bool:
         module = sys.modules["__main__"] = ModuleType("__main__")
         module.__file__ = here + name
         try:
-            code = compile(files[name], name, "exec", dont_inherit=True)
+            code = compiled(files[name], name)
             run_tests([code], module, plan_of(Problem((files[name],), "", "", "", (), ())), came_from_code)
         except BaseException as error:
             where = [f"{file}, line {n}: {files[file].split(chr(10))[n - 1].strip()}" for file, n in places(error)]
