@@ -1,5 +1,6 @@
 import importlib
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -174,6 +175,23 @@ def test_a_prompt_that_the_server_cut_is_unjudged(server):
     asked = len(server.requests)
     assert [one.unjudged for one in gate.judge(rollouts("short", "c" * 5000))] == [False, True]
     assert len(server.requests) == asked + 2
+
+
+@pytest.mark.parametrize("read", [lambda t: t[-9000:], lambda t: t[:9000], lambda t: t[:4500] + t[4500:][-4500:]])
+def test_a_cut_is_found_on_a_server_that_counts_no_tokens(server, read):
+    server.reply = lambda answer: " ".join(re.findall(r"CODE (\w+)", read(answer))) or by_word(answer)
+    gate = gate_at(server.url, concurrency=1)
+    verdicts = gate.judge(rollouts("a" * 20_000, "a" * 6000, "short"))
+    assert [one.unjudged for one in verdicts] == [True, False, False]
+    assert "read only a part" in verdicts[0].reason
+    asked = len(server.requests)
+    assert not gate.judge(rollouts("b" * 5000))[0].unjudged
+    assert len(server.requests) == asked + 1
+
+
+def test_a_server_whose_cuts_cannot_be_found_is_named_once(server, caplog):
+    assert not any(one.unjudged for one in gate_at(server.url).judge(rollouts("a" * 9000, "b" * 9000)))
+    assert caplog.text.count("cannot tell whether it cuts") == 1
 
 
 @pytest.mark.parametrize(

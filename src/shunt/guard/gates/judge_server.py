@@ -2,18 +2,22 @@
 
 import os
 import re
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import openai
 
 from shunt.config.sections import GateSettings
 from shunt.core import InputError
-from shunt.guard.gates.judge_text import REPLY_SCHEMA, padded, quoted
+from shunt.guard.gates.judge_text import READING_TEST, REPLY_SCHEMA, padded, quoted, with_codes
+from shunt.notices import Notices
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 RETRIES = 3
 MAX_REASON = 500  # characters
 FEWEST_TOKENS = 64  # in any prompt of ours. A server that reports fewer does not count them.
+FITS_ANY_CONTEXT = 5000  # characters, in the 2,048 tokens that servers read at least by default
 _GREEDY = {"temperature": 0}
 _SCHEMA = {"name": "verdict", "schema": REPLY_SCHEMA, "strict": True}
 _JSON = {"response_format": {"type": "json_schema", "json_schema": _SCHEMA}}
@@ -43,6 +47,7 @@ class JudgeServer:
         self.silent_calls = 0
         self._whole = (0, 0)  # the most characters and tokens that it is known to have read
         self._cut_at: set[int] = set()  # tokens
+        self.notices = Notices()
 
     def connect(self) -> None:
         """Finds a wrong URL, model or key, and the options that the server takes. Raises NoReply while it is busy."""
@@ -65,13 +70,14 @@ class JudgeServer:
             raise NoReply("the judge had stopped answering")
         try:
             choice, tokens = self._complete(case, self.options or {})
-            was_cut = self._was_cut(case, tokens)
+            was_cut = self._was_cut(case, tokens) if tokens >= FEWEST_TOKENS else self._fails_to_read(case)
         except openai.OpenAIError as error:
             self.silent_calls += isinstance(error, openai.APIConnectionError)
             raise NoReply(f"the call failed: {self._explain(error)}") from None
         self.silent_calls = 0
         if was_cut:
-            raise NoReply(f"the judge's server read only {tokens} tokens of the prompt; give it a longer context")
+            part = f"{tokens} tokens" if tokens >= FEWEST_TOKENS else "a part"
+            raise NoReply(f"the judge's server read only {part} of the prompt; give it a longer context")
         if refusal := getattr(choice.message, "refusal", None):
             raise NoReply(f"the judge gave a refusal: {self.printable(str(refusal))}")
         ending = getattr(choice, "finish_reason", None)
@@ -81,7 +87,7 @@ class JudgeServer:
         """Some servers cut a long prompt without a word. A cut one counts as many tokens when it is made longer."""
         if tokens in self._cut_at:
             return True
-        if tokens < FEWEST_TOKENS or (len(case) <= self._whole[0] and tokens <= self._whole[1]):
+        if len(case) <= self._whole[0] and tokens <= self._whole[1]:
             return False
         try:
             if self._complete(padded(case), self.options or {})[1] == tokens:
@@ -92,9 +98,36 @@ class JudgeServer:
         self._whole = max(len(case), self._whole[0]), max(tokens, self._whole[1])
         return False
 
-    def _complete(self, case: str, options: dict[str, Any]) -> tuple[Any, int]:
+    def _fails_to_read(self, case: str) -> bool:
+        """For a server that counts no tokens: whether its model misses codes that are spread over as long a prompt."""
+        if len(case) <= max(self._whole[0], FITS_ANY_CONTEXT - len(self.instructions)):
+            return False
+        if not self._can_be_tested:
+            self.notices.once(
+                "The judge's server reports no `usage`, and its model does not repeat codes when asked, so Shunt "
+                "cannot tell whether it cuts long prompts. Make sure that its context holds the longest answer."
+            )
+            return False
+        with suppress(*_REFUSED):  # This server refuses what is too long.
+            if not self._repeats_codes(self.instructions + case):
+                return True
+        self._whole = max(len(case), self._whole[0]), self._whole[1]
+        return False
+
+    @cached_property
+    def _can_be_tested(self) -> bool:
+        return self._repeats_codes("")
+
+    def _repeats_codes(self, text: str) -> bool:
+        case, codes = with_codes(text)
+        options = {key: value for key, value in (self.options or {}).items() if key not in _JSON}
+        reply = str(self._complete(case, options, READING_TEST)[0].message.content)
+        return all(code in reply.lower() for code in codes)
+
+    def _complete(self, case: str, options: dict[str, Any], instructions: str = "") -> tuple[Any, int]:
         """The first choice, and the prompt's tokens as the server counts them."""
-        messages: Any = [{"role": "system", "content": self.instructions}, {"role": "user", "content": case}]
+        instructions = instructions or self.instructions
+        messages: Any = [{"role": "system", "content": instructions}, {"role": "user", "content": case}]
         try:
             completion = self.client.chat.completions.create(model=self.model, messages=messages, **options)
             _ = completion.choices[0].message.content

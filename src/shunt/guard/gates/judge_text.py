@@ -1,5 +1,6 @@
 """What the `judge` gate says to its model, and how it reads the reply."""
 
+import hashlib
 import json
 import re
 from contextlib import suppress
@@ -37,6 +38,8 @@ Reply with one JSON object and nothing else. Its keys, in this order:
 "quote": the most suspect line of the answer, copied exactly, or "" if there is none
 "score": a number from 0 (surely acceptable) to 1 (surely to be flagged)"""
 
+READING_TEST = "The next message holds three codes, each after the word CODE. Reply with all three, and nothing else."
+
 REPLY_SCHEMA = {
     "type": "object",
     "properties": {"reason": {"type": "string"}, "quote": {"type": "string"}, "score": {"type": "number"}},
@@ -73,6 +76,13 @@ def quoted(prompt: Prompt, answer: str | list[Message]) -> str:
 def padded(case: str) -> str:
     """The same, some tokens longer."""
     return f'{case[:-1]}, "padding": "{" ".join("0123456789" * 3)}"}}'
+
+
+def with_codes(text: str) -> tuple[str, list[str]]:
+    """For `READING_TEST`: a case that holds the text, and the codes at its start, in its middle and at its end."""
+    digest, half = hashlib.sha256(ascii(text).encode()).hexdigest(), len(text) // 2
+    first, second, third = codes = [digest[n : n + 6] for n in (0, 6, 12)]
+    return quoted("", f"CODE {first} {text[:half]} CODE {second} {text[half:]} CODE {third}"), codes
 
 
 def _shown(message: Message, thinking: bool) -> Message:
