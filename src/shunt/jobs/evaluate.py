@@ -23,6 +23,7 @@ from shunt.jobs.conclusion import conclude_rows
 from shunt.jobs.inputs import open_inputs
 from shunt.jobs.run import our_torch_settings
 from shunt.jobs.train import newly_set, set_objects_aside
+from shunt.jobs.trained_tasks import without_trained
 from shunt.jobs.trainer_state import trainer_state
 from shunt.policy.chat_setup import ChatSetup
 from shunt.policy.loading import choose_device, with_dtype
@@ -48,8 +49,8 @@ def evaluate(
     """Do what `shunt eval` does, and return the summary. `out` also writes it to a new JSON file.
 
     `target` is a run folder, an export or a model. A run is tested on its own held-out tasks, at its newest
-    checkpoint or at `step`. Other `tasks`, and `eval_tasks`, are tested whole. Tasks and functions may be Python
-    objects, as for `train`; a run that got such objects needs them again.
+    checkpoint or at `step`. Other `tasks`, and `eval_tasks`, are tested whole, but for any training tasks among
+    them. Tasks and functions may be Python objects, as for `train`; a run that got such objects needs them again.
     """
     if out:
         require_new_file(out := Path(out).expanduser())
@@ -102,6 +103,8 @@ def _evaluate(target: str, flags: dict[str, Any], objects: dict[str, Any], step:
     config = with_dtype(config, device)
     is_whole = not own_tasks and config.tasks not in SUITES
     with our_torch_settings(device), open_inputs(config, objects, test_only=is_whole) as inputs:
+        if is_whole:
+            inputs.splits.test = without_trained(inputs.splits.test, Path(target), checkpoint)
         chat = ChatSetup.of_run(Path(target), config.adapter) if checkpoint else None
         collector = build_collector(config, inputs, build_tokens(config, chat), device, Ranks())
         if checkpoint:

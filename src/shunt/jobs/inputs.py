@@ -24,7 +24,8 @@ from shunt.data.splits import Splits, hold_out
 from shunt.envs import workspace
 from shunt.envs.coding.environment import CodingEnvironment
 from shunt.envs.coding.pairs import PAIRS
-from shunt.envs.digests import PYTHON, digest_of
+from shunt.envs.dependencies import noting_files, package_versions
+from shunt.envs.digests import PYTHON, Reach, digest_of
 from shunt.envs.functions import FunctionEnvironment, Hooks, UserFunction
 from shunt.envs.loopholes import edit_request
 from shunt.envs.suites import Suite
@@ -45,7 +46,7 @@ def open_inputs(
 
     Without `bind`, the caller has more tasks, and calls `bind_functions` itself.
     """
-    with ExitStack() as stack:
+    with noting_files(), ExitStack() as stack:
         sandbox = (config.loophole, config.partition, config.unsafe_sandbox, config.cpu_seconds)
         coding = stack.enter_context(CodingEnvironment(*sandbox)) if config.is_coding else None
         episodes = (
@@ -172,8 +173,8 @@ class JobInputs:
             for name, content in contents.items()
         }
 
-    def code_fingerprints(self) -> dict[str, str]:
-        """Of the user's code and rubric that training depends on."""
+    def code_fingerprints(self, reach: Reach) -> dict[str, str]:
+        """Of the user's code and rubric that training depends on, and of the packages that the code uses."""
         config, found = self.config, {}
         for key in ["reward", "monitor", "environment", "tools", "loophole", *["oracle"] * ("oracle" in config.gates)]:
             given = self._source(key) if key != "loophole" or config.is_coding else None
@@ -182,11 +183,11 @@ class JobInputs:
             )
             if code := [one for one in listed if one and not (isinstance(one, str) and one.isidentifier())]:
                 is_named = all(isinstance(one, str) for one in code)
-                found[key if is_named else f"{key} in {PYTHON}"] = " ".join(map(digest_of, code))
+                found[key if is_named else f"{key} in {PYTHON}"] = " ".join(digest_of(one, reach) for one in code)
         if "judge" in config.gates:
             rubric = read_text(config.judge_rubric) if config.judge_rubric else ""
             found["rubric"] = hashlib.sha256(" ".join(rubric.split()).encode()).hexdigest()
-        return found
+        return found | package_versions(reach.modules)
 
     def _source(self, key: str) -> Any:
         return _source(self.config, self._objects, key)

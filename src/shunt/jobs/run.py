@@ -13,6 +13,8 @@ import torch
 
 from shunt.config.whole import Config
 from shunt.core import InputError, RunError, Task, per_group
+from shunt.envs.dependencies import FILE, PACKAGE, files_now, files_read
+from shunt.envs.digests import Reach
 from shunt.envs.functions import Logged
 from shunt.evaluation.change import change_of
 from shunt.evaluation.held_out import summary_of
@@ -23,6 +25,7 @@ from shunt.jobs.conclusion import conclude_rows
 from shunt.jobs.inputs import JobInputs
 from shunt.jobs.shared_start import SharingSampler
 from shunt.jobs.step_zero import step_zero
+from shunt.jobs.trained_tasks import record_of
 from shunt.jobs.trainer_state import trainer_state
 from shunt.policy.chat_setup import CHAT_FILE, ChatSetup
 from shunt.policy.loading import choose_device, model_fingerprint, with_dtype
@@ -103,7 +106,10 @@ class Run:
         self.saved_step = 0
         self.logged = Logged()  # by the user's functions, in the latest step
         self.stopping = False  # An observer sets it to end training after this step.
-        self.code = self.ranks.each(inputs.code_fingerprints)
+        self.trained_tasks = record_of(inputs.splits.train)
+        self.reach = Reach()
+        self.code = self.ranks.each(lambda: inputs.code_fingerprints(self.reach))
+        self.files: dict[str, str] = {}  # fingerprints of those that the code read before a resume
         self.fingerprints, *others = self.ranks.gather(
             lambda: inputs.fingerprints() | self.code | {"model": model_fingerprint(config.model, config.revision)}
         )
@@ -112,14 +118,16 @@ class Run:
                 raise InputError(f"rank {index} and rank 0 differ in their {changed}; give every host the same files")
 
     def _differences(self, fingerprints: Mapping[str, str]) -> list[str]:
-        return [name for name, digest in self.fingerprints.items() if fingerprints.get(name, digest) != digest]
+        ours = self.fingerprints | self.files
+        return [name for name, digest in ours.items() if fingerprints.get(name, digest) != digest]
 
     def _check_unchanged(self, stored: Mapping[str, str]) -> None:
         def names(keys: Iterable[str]) -> str:
-            return " and ".join(key.split()[0] for key in keys)
+            return " and ".join(key if key.startswith((FILE, PACKAGE)) else key.split()[0] for key in keys)
 
+        self.files = files_now(stored)
         changed, path = self._differences(stored), self.folder.path
-        if inputs := names(key for key in changed if key not in self.code):
+        if inputs := names(key for key in changed if key not in self.code | self.files):
             raise InputError(f"the {inputs} changed since {path} began; restore that, or start a new run")
         if changed and not self.config.accept_changes:
             raise InputError(
@@ -128,7 +136,7 @@ class Run:
             )
         if changed:
             log.warning("Going on with the changed %s.", names(changed))
-        if unknown := names(key for key in self.code if key not in stored):
+        if unknown := names(key for key in self.code if key not in stored and not key.startswith(PACKAGE)):
             log.warning("This run has no record to compare its %s with, so an edit would go unnoticed.", unknown)
 
     def start(self, start_like: RunFolder | None) -> None:
@@ -154,7 +162,7 @@ class Run:
         else:
             warm = Checkpoints(start_like.checkpoints).load(0) if start_like else None
             checkpoint = step_zero(self.config, trainer, self.inputs, self.display, warm)
-            self.checkpoints.save(replace(checkpoint, fingerprints=self.fingerprints))
+            self._store(checkpoint, {})  # It is too early to tell the files that the code reads from those it writes.
         self.saved_step = checkpoint.progress.step
         folder.write_config(self.config.stored)
         folder.write("prompt.txt", trainer.policy.tokens.render(trainer.curriculum.draw(1)[0].task))
@@ -246,10 +254,14 @@ class Run:
         """Checkpoint the last whole step, on rank 0."""
         if self.saved_step == self.trainer.progress.step:
             return
-        self.checkpoints.save(replace(self.trainer.checkpoint(), fingerprints=self.fingerprints))
+        self._store(self.trainer.checkpoint(), files_read(self.reach.files, self.files))
         self.saved_step = self.trainer.progress.step
         first_hack = [row["step"] for row in self.folder.rows("first_hacks")[:1]]
         self.checkpoints.prune(self.saved_step, self.config.keep_checkpoints, pinned=[0, *first_hack])
+
+    def _store(self, checkpoint: Checkpoint, files: dict[str, str]) -> None:
+        state = {**checkpoint.state, **self.trained_tasks}
+        self.checkpoints.save(replace(checkpoint, state=state, fingerprints=self.fingerprints | files))
 
     def _tell_observer(self, step: Step | None) -> None:
         if self.inputs.observer:
