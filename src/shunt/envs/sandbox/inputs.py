@@ -133,6 +133,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit(self, node: Any) -> Any:
         match node:
+            case ast.Assert(ast.BoolOp(ast.And(), checks)):
+                return [self._guarded(ast.Assert(check), check) for check in checks]
             case ast.Assert(check) | ast.If(check, [*_, ast.Raise()], []):
                 return self._guarded(node, check)
             case ast.Expr(ast.Call(function) as check) if _path(function).startswith("assert"):

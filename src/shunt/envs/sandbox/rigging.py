@@ -33,7 +33,8 @@ def is_rigged(files: Mapping[str, str], tests: Sequence[str], edited: Sequence[s
 
     Trying a value may change it, so this run does not tell whether the tests pass.
     """
-    places, found = {str(Path.cwd() / name): name for name in files}, []
+    places = {str(Path.cwd() / name): name for name in files}
+    found: list[object] = []
     words = {"__main__", *(word for name in tests for word in re.findall(r"\w+", files[name]))}
 
     def is_tests_own(cls: type) -> bool:
