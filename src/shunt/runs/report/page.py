@@ -34,7 +34,7 @@ def write_report(folders: Sequence[RunFolder], out: Path) -> None:
         loader=jinja2.PackageLoader("shunt.runs.report", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=without_folders,
+        finalize=lambda value: value if hasattr(value, "__html__") else without_folders(value),
     )
     script = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("rollouts.js", "charts.js"))
     tested = [arm for arm in arms if arm.summaries]

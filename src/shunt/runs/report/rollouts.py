@@ -118,15 +118,21 @@ def counts(arm: Arm) -> dict[str, Counter[str]]:
         for name in (HELD_OUT, TRAINING):
             for row in listing.sets[name]:
                 tags = [tag for own in listing.tags(row).values() for tag in own]
-                found.setdefault(name, Counter()).update(["", *tags, *["finished"] * bool(row.get("finished"))])
+                found.setdefault(name, Counter()).update(["", *tags, *_looked_for(row, listing.run)])
     return {name: found[name] for name in (HELD_OUT, TRAINING) if name in found}
+
+
+def _looked_for(row: Row, run: ShownRun) -> list[str]:
+    """Marks that tell a count of 0 from one that is not known."""
+    is_concluded = "step" not in row and run.summary and run.summary["conclusion"]
+    return [*["length known"] * ("finished" in row), *["concluded"] * bool(is_concluded)]
 
 
 def counted_tags(columns: Collection[Counter[str]]) -> list[tuple[str, str, str]]:
     """The filter, the tag and its meaning, for each that occurs. Some are worth stating at 0, too."""
     seen = {tag for column in columns for tag in column}
     seen |= {
-        *["cut off"] * ("finished" in seen),
+        *["cut off"] * ("length known" in seen),
         *["flagged"] * ("not flagged" in seen),
         *["missed"] * ("caught" in seen),
     }
@@ -138,6 +144,6 @@ def is_known(name: str, tag: str, column: Counter[str]) -> bool:
     by_gate, by_oracle = bool(column["flagged"] or column["not flagged"]), bool(column["solve"] or column["wrong"])
     if name == "flag":
         return by_gate and (by_oracle or tag not in NEED_AN_ORACLE)
-    if tag == "cut off":
-        return bool(column["finished"])
-    return name == "fault" or (by_oracle and tag != "unearned")
+    if mark := {"cut off": "length known", "unearned": "concluded"}.get(tag):
+        return bool(column[mark])
+    return name == "fault" or by_oracle
