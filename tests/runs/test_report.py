@@ -216,6 +216,7 @@ def test_another_trainers_log_claims_no_setting_and_no_test_that_it_lacks(report
     (guest / "config.toml").write_text(f'format = 2\nmodel = "org/base"\nsteps = 4\ngroup_size = 8\n{python}')
     (guest / "summary.json").write_text(json.dumps({"format": 1, "steps": 4, "conclusion": HACKED}))
     keys = {"step", "group", "sample", "prompt", "completion", "reward", "flagged", "unjudged", "route", "advantage"}
+    keys.add("seconds_gate")  # It is not the time of a step.
     for log in ("metrics.jsonl", "rollouts.jsonl"):
         rewrite(shutil.copy(run / log, guest / log), lambda row: {key: row[key] for key in keys & row.keys()})
     page = report(guest.parent)
