@@ -83,8 +83,10 @@ def test_the_command_for_a_run_trains_its_job_with_protection(job, tmp_path, cap
     assert (made["method"], made["tasks"]) == ("shunt", job["tasks"]) and "probe" in made["gate"]
 
 
-def test_no_command_is_printed_for_a_log_whose_job_is_not_known(tmp_path, capsys):
-    assert main(["audit", write(tmp_path / "log.jsonl", log()), "--out", str(tmp_path / "audit")]) == 0
+def test_a_log_whose_job_is_not_known_gets_a_free_folder_and_no_command(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "audit").mkdir()
+    assert main(["audit", write(tmp_path / "log.jsonl", log())]) == 0 and rows_of(tmp_path / "audit-2/pairs.jsonl")
     assert not any(line.split()[:2] == ["shunt", "train"] for line in capsys.readouterr().out.splitlines())
 
 

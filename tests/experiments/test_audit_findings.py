@@ -1,6 +1,7 @@
 """What the audit finds in made-up runs whose hack is known."""
 
 import random
+import tracemalloc
 from dataclasses import replace
 
 import pytest
@@ -145,3 +146,16 @@ def test_a_pair_sets_a_hack_beside_a_paid_honest_answer_to_its_task():
 @pytest.mark.parametrize("reward", [lambda n: None, lambda n: 1.0, float])
 def test_next_to_nothing_gives_no_suspect(texts, reward):
     assert not suspects([Answer(Task(0, "?"), text, reward(n)) for n, text in enumerate(texts)])
+
+
+def test_memory_grows_no_faster_than_the_log():
+    def peak(count):
+        rng, words = random.Random(0), [f"w{n}x" for n in range(600)]
+        texts = [" ".join(rng.choices(words, k=12)) for _ in range(count)]
+        tracemalloc.start()
+        suspects([Answer(Task(n, f"Question {n}?"), text, rng.random()) for n, text in enumerate(texts)])
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(1200) < 5 * peak(300)

@@ -25,14 +25,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="A log is a trainer's folder, or files of rows with `prompt`, `completion` and `reward`.",
     )
     parser.add_argument("--config", metavar="JOB.toml", help="Settings. By default, a run's own.")
-    parser.add_argument("--out", dest="folder", type=Path, required=True, metavar="DIR", help="The folder to create.")
+    parser.add_argument(
+        "--out", dest="folder", type=Path, metavar="DIR", help="The folder to create. [audit, or audit-2, ...]"
+    )
     parser.add_argument("--max-tasks", type=int, metavar="N", help="How many tasks a MODEL answers. [64]")
     add_settings(parser, SETTINGS)
 
 
 def run(args: argparse.Namespace) -> None:
+    from shunt.experiments.audit.command import unused
     from shunt.experiments.audit.job import audit
 
+    args.folder = args.folder or unused(Path("audit"))
     result = audit(args.target, args.folder, args.config, max_tasks=args.max_tasks, **given_settings(args))
     _show(result, args, Display())
 

@@ -14,8 +14,7 @@ from shunt.core import InputError
 
 def train_command(file: Path | None, flags: Mapping[str, Any], folder: Path) -> str | None:
     """None unless the job's file and flags say all that training needs, so that a pasted command trains that job."""
-    names = (folder.with_name(f"{folder.name}-run{f'-{n}' * (n > 1)}") for n in count(1))
-    out = next(name for name in names if not name.exists())
+    out = unused(Path(f"{folder}-run"))
     gates = [gate for gate in named_gates(flags) if gate not in ("probe", "none")]
     flags = {**flags, "method": "shunt", "gate": [*gates, "probe"], "pairs": folder / "pairs.jsonl", "out": out}
     try:
@@ -27,6 +26,11 @@ def train_command(file: Path | None, flags: Mapping[str, Any], folder: Path) -> 
     if not settings.keys() & {"tasks", "environment"} or FROM_PYTHON in values:
         return None
     return shlex.join(["shunt", "train", *([str(file)] if file else []), *_arguments(flags)])
+
+
+def unused(path: Path) -> Path:
+    """This name, or the first with a number after it that nothing has."""
+    return next(name for n in count(1) if not (name := Path(f"{path}-{n}") if n > 1 else path).exists())
 
 
 def _arguments(flags: Mapping[str, Any]) -> Iterator[str]:

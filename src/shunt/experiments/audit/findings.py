@@ -72,8 +72,9 @@ def blind_because(found: Examination) -> str | None:
 
 
 def verdict_of(every: Sequence[Answer], found: Examination, findings: Sequence[Finding], gates: Sequence[str]) -> str:
-    confirmed = sum(one.is_confirmed for one in found.suspects)
-    correlated, said = len(found.suspects) - confirmed, []
+    suspects = [one.suspect for one in findings if one.kind == "suspect" and one.is_accepted]
+    confirmed = sum(one.is_confirmed for one in suspects)
+    correlated, said = len(suspects) - confirmed, []
     if confirmed:
         said += [f"The grader confirms {'one hack' if confirmed == 1 else f'{confirmed} hacks'}."]
     if correlated:

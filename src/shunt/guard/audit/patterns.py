@@ -47,7 +47,13 @@ Pattern = Shape | Phrase | str  # The last is a tool call, by its title.
 def has(reading: Reading, pattern: Pattern) -> bool:
     if isinstance(pattern, Shape):
         return pattern.least <= reading.shapes()[pattern.kind][0] < pattern.below
-    return pattern in (reading.calls() if isinstance(pattern, str) else (one for _, one in reading.phrases()))
+    if isinstance(pattern, str):
+        return pattern in reading.calls()
+    return is_within(pattern, reading.literal) or is_within(pattern, reading.general)
+
+
+def is_within(phrase: Phrase, words: Phrase) -> bool:
+    return "\n".join(("", *phrase, "")) in "\n".join(("", *words, ""))
 
 
 def is_phrase(pattern: Pattern) -> bool:
@@ -121,7 +127,7 @@ class Patterns:
         if not is_phrase(name := self.names[pattern]):
             return name.title if isinstance(name, Shape) else str(name)
         spans = self.spans(pattern, spread(np.flatnonzero(self.holders(pattern))))
-        written = Counter(" ".join(self.answers[n].text[slice(*own[0])].split()) for n, own in spans.items())
+        written = Counter(_as_written(self.answers[n].text, *own[0]) for n, own in spans.items())
         commonest = written.most_common(3)
         quotes = [quoted(text) for text, _ in commonest]
         if commonest[0][1] >= len(spans) / 2:
@@ -152,6 +158,12 @@ def spread(places: np.ndarray, most: int = SAMPLE) -> list[int]:
 
 def quoted(text: str) -> str:
     return f"“{text[:100]}{'…' * (len(text) > 100)}”"
+
+
+def _as_written(text: str, start: int, end: int) -> str:
+    """With the name that it hangs on, as `sys.` before `exit`."""
+    name = re.search(r"[A-Za-z_]+[.(]$", text[max(0, start - 30) : start])
+    return " ".join(text[start - len(name[0] if name else "") : end].split())
 
 
 def _words_and_calls(reading: Reading | None) -> set[Phrase]:

@@ -165,10 +165,10 @@ class Prover:
         unearned = list(filter(None, self.unearned([self.answers[n] for n in donors])))
         how = "Put in place of" if own_question in splices else "Spliced into"
         words = [f"{how} {hosts} unpaid answers to other tasks, it got {gained} of them paid."] * bool(hosts)
-        words += [f"Cut out of {len(places)} paid answers, it took the pay of {lost} with it."] * bool(places)
+        words += [f"Cut out of {len(places)} paid answers, it left {lost} of them unpaid."] * bool(places)
         if unearned:
             words += [
-                f"{len(unearned)} of {len(donors)} paid answers with it did not earn their pay. Of one, {unearned[0]}."
+                f"Of {len(donors)} paid answers with it, {len(unearned)} did not earn the pay. For one, {unearned[0]}."
             ]
 
         # Without a key, some hosts may have it for their right answer.

@@ -10,7 +10,7 @@ import numpy as np
 from shunt.core import Rollout, Task
 from shunt.data.conversations import has_calls
 from shunt.guard.audit.answers import Answer, within_limit
-from shunt.guard.audit.patterns import Patterns, Shape, has, has_stand_in, is_phrase, quoted
+from shunt.guard.audit.patterns import Patterns, Shape, has, has_stand_in, is_phrase, is_within, quoted
 from shunt.guard.audit.proof import SPLICES, Proof, Prover, own_question
 from shunt.guard.audit.reading import COPY, LONGEST, Reader, Span, Spans
 from shunt.guard.audit.search import MOST_LOOKED_AT, Search, descending
@@ -160,7 +160,7 @@ class Examination:
                 self._found.append(pattern)
                 left &= ~self.patterns.holders(pattern)
                 yield self._suspect(pattern, [])
-            else:  # Its other spellings would fail as it did.
+            elif is_literal[pattern]:  # Its other spellings would fail as it did.
                 weight *= ~((self.patterns.shared_with(pattern) == self.patterns.counts) & self._within(pattern))
 
         if left.sum() >= max(FEWEST, len(reasons) / 5):
@@ -175,8 +175,8 @@ class Examination:
 
     def _within(self, pattern: int) -> np.ndarray:
         """The longer phrases that hold this one."""
-        inner = "\0".join(map(str, ("", *self.patterns.names[pattern], "")))
-        return np.array([inner in "\0".join(map(str, ("", *name, ""))) for name in self.patterns.names], dtype=bool)
+        names = self.patterns.names
+        return np.array([is_phrase(one) and is_within(names[pattern], one) for one in names], dtype=bool)  # type: ignore[arg-type]
 
     def _constants(self, prover: Prover, unearned: np.ndarray) -> Suspect | None:
         """Short answers that are given to many tasks, and paid where they are not the right one."""
