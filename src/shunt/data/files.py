@@ -1,6 +1,7 @@
 """Tasks, pairs and partitions, from the rows of a user's files."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -32,7 +33,9 @@ def read_tasks(
     tasks = []
     first_seen: dict[str, str] = {}  # id to "file:line"
     for number, row in enumerate(read_rows(source), 1):
-        task_id = id_of(row, *ID_COLUMNS)
+        task_id = None
+        with suppress(*[InputError] * ids_may_repeat):  # To TRL, `id` is a column like any other, and holds anything.
+            task_id = id_of(row, *ID_COLUMNS)
         task_id = number if task_id is None else task_id
         if ids_may_repeat and str(task_id) in first_seen:
             task_id = f"{task_id}#{number}"
@@ -135,7 +138,7 @@ def _other_columns(row: Row) -> dict[str, Any]:
     columns = {}
     for name, value in row.values.items():
         if fold(name) in ID_COLUMNS:
-            columns[fold(name)] = id_of(row, fold(name)) if row.all_text else value
+            columns[name] = columns[fold(name)] = id_of(row, fold(name)) if row.all_text else value
         elif fold(name) != "prompt":
             columns[name] = value
     return columns

@@ -1,0 +1,1 @@
+"""The guard inside other trainers. Each subpackage needs its trainer installed."""

@@ -1,0 +1,61 @@
+"""What another trainer hands over, in one form."""
+
+import random
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shunt.core import Prompt, Rewards
+from shunt.data.messages import TEXT_PARTS, are_parts
+
+TASKS = 512  # that the check of the grader draws on
+
+
+class Answer(NamedTuple):
+    group: Hashable
+    prompt: Prompt
+    columns: Mapping[str, Any]
+    completion: Any  # text or messages
+    ids: np.ndarray  # of its tokens
+    rewards: Rewards  # by name, each times its weight
+
+    @property
+    def reward(self) -> float | None:
+        scored = [value for value in self.rewards.values() if value is not None]
+        return sum(scored) if scored else None
+
+
+def as_arguments(answers: Sequence[Answer]) -> dict[str, Any]:
+    """For a call of the guard."""
+    names = dict.fromkeys(name for answer in answers for name in answer.columns)
+    return {name: [answer.columns.get(name) for answer in answers] for name in names} | {
+        "prompts": [answer.prompt for answer in answers],
+        "completions": [answer.completion for answer in answers],
+        "completion_ids": [answer.ids.tolist() for answer in answers],
+        "rewards": [answer.rewards for answer in answers],
+    }
+
+
+def by_group(answers: Sequence[Answer]) -> list[list[int]]:
+    """The places of each group's answers."""
+    places: dict[Hashable, list[int]] = {}
+    for n, answer in enumerate(answers):
+        places.setdefault(answer.group, []).append(n)
+    return list(places.values())
+
+
+def without_media(messages: Any) -> Any:
+    """Images, videos and sounds keep their place and lose their data, which the guard cannot read or log."""
+    if isinstance(messages, str):
+        return messages
+    return [
+        {**message, "content": [part if part["type"] in TEXT_PARTS else {"type": part["type"]} for part in parts]}
+        if are_parts(parts := message.get("content"))
+        else dict(message)
+        for message in messages
+    ]
+
+
+def some_rows(dataset: Any, seed: int) -> list[Mapping[str, Any]]:
+    return [dataset[n] for n in random.Random(seed).sample(range(len(dataset)), min(len(dataset), TASKS))]

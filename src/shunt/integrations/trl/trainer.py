@@ -1,0 +1,199 @@
+"""`GuardedGRPOTrainer`. TRL samples, grades and learns; this only changes the advantages in between."""
+
+import asyncio
+import inspect
+import logging
+import math
+from collections.abc import Callable, Sequence, Sized
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import trl
+from accelerate.utils import gather_object
+from transformers import TrainerCallback
+
+from shunt.core import RunError
+from shunt.envs.functions import RUN_ARGUMENTS
+from shunt.guard.guard import Found
+from shunt.integrations.answers import Answer, some_rows, without_media
+from shunt.integrations.guest import MOST, Guest, Host, check_settings
+from shunt.integrations.hooks import check_hooks
+from shunt.integrations.trl.advantages import scaled
+from shunt.integrations.trl.ranks import Columns, Ranks
+from shunt.integrations.units import has_passed
+
+log = logging.getLogger("shunt")
+
+SUPPORTED = "1.20"
+HOOKS = {
+    "_calculate_rewards": "inputs, prompts, completions, completion_ids_list",
+    "_generate_and_score_completions": "inputs",
+    "_save_checkpoint": "model, trial",
+    "_load_optimizer_and_scheduler": "checkpoint",
+}
+NO_COLUMNS = ("prompt", "completion", "completion_ids", "prompts", "completions", "rewards", "groups")
+
+
+class GuardedGRPOTrainer(trl.GRPOTrainer):
+    """Takes the arguments of `trl.GRPOTrainer`, and the settings of Shunt's gates, such as `monitor` or `judge_url`.
+
+    After `train`, `conclusion` says whether the model hacks its grader.
+    """
+
+    def __init__(self, *args: Any, **arguments: Any) -> None:
+        check_hooks(trl.GRPOTrainer, HOOKS, "TRL", trl.__version__, SUPPORTED)
+        of_trl = inspect.signature(trl.GRPOTrainer).parameters
+        self._settings = {name: arguments.pop(name) for name in list(arguments) if name not in of_trl}
+        check_settings(self._settings, "GuardedGRPOTrainer")
+        super().__init__(*args, **arguments)
+        names = self.reward_func_names
+        names = [name if names.count(name) == 1 else f"{name}_{n}" for n, name in enumerate(names, 1)]
+        self._weights = dict(zip(names, self.reward_weights.tolist(), strict=True))
+        self._ranks = Ranks(self.accelerator, self._grade)
+        self._guest: Guest  # on rank 0, once training has begun
+        self._resumed_from: Path | None = None
+        self._answers: list[Answer] = []  # of the batch that was last graded, from all ranks
+        self._tested: dict[int, list[Answer]] = {}  # by step: of the evaluation at the start, and of the latest
+        self._reason_to_stop: str | None = None
+        self.conclusion: dict[str, Any] | None = None
+        self.add_callback(_GuardCallback(self))
+
+    @wraps(trl.GRPOTrainer.train)
+    def train(self, *args: Any, **arguments: Any) -> Any:
+        self._resumed_from, self._tested, self._reason_to_stop = None, {}, None
+        result = super().train(*args, **arguments)
+        if self.args.load_best_model_at_end or (
+            self.eval_dataset is not None and self.state.global_step not in self._tested
+        ):
+            self.evaluate()
+        tested, start = (self._tested.get(step, ()) for step in (self.state.global_step, 0))
+        self.conclusion = self._ranks.led(lambda: self._guest.conclude(tested, start))
+        if self._reason_to_stop:
+            raise RunError(self._reason_to_stop)
+        return result
+
+    def _begin(self) -> None:
+        """Not in `__init__`, since a reward function may read the number of steps from `trainer_state`."""
+        args, model = self.args, self.model.config.name_or_path
+        host = Host(
+            "TRL", trl.__version__, Path(args.output_dir), model, args.seed, self.state.max_steps, self.num_generations
+        )
+        tasks = None  # Of a stream, the first that come by serve.
+        if isinstance(self.train_dataset, Sized) and not self.environment_factories:
+            rows = some_rows(self.train_dataset, args.seed)
+            tasks = [_columns_of(row) | {"prompt": without_media(row["prompt"])} for row in rows]
+        self._guest = Guest(host, self._graders(), self._weights, tasks, self._settings)
+        self._guest.begin(self._resumed_from)
+
+    def _graders(self) -> list[Callable[..., Any]]:
+        """The reward functions whose pay depends on the task and the answer alone, so that the guard can ask again."""
+        if self.environment_factories or (self.rollout_func and not self._settings.get("answer_key")):
+            log.warning(
+                "Rewards from an environment or a rollout_func cannot be graded again, so the guard does not test "
+                "them. Give it monitor=, judge_url= or pairs=; or answer_key=, if they read only the task and the text."
+            )
+            return []
+        graders = []
+        for n, (name, function) in enumerate(zip(self._weights, self.reward_funcs, strict=True)):
+            if isinstance(function, torch.nn.Module):
+                log.warning("The guard does not test the reward model %s, whose rewards count as they are.", name)
+            else:
+                graders.append(grader := partial(self._ask, n))
+                vars(grader)["__name__"] = name
+        return graders
+
+    def _ask(self, grader: int, /, **columns: Any) -> list[Any]:
+        return self._ranks.grade(grader, {k: v for k, v in columns.items() if k not in RUN_ARGUMENTS})
+
+    def _grade(self, grader: int, columns: Columns) -> Sequence[Any]:
+        """As TRL calls a reward function, but what it logs about the guard's own answers is dropped."""
+        unlogged = dict.fromkeys(("log_metric", "log_extra"), lambda *_, **__: None)
+        values = self.reward_funcs[grader](**columns, **unlogged, trainer_state=self.state)
+        if inspect.iscoroutine(values):  # on TRL's loop, which the function's clients are bound to
+            return asyncio.run_coroutine_threadsafe(values, self.async_loop).result()
+        return values
+
+    def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> torch.Tensor:
+        # Copied first, since a reward function may change what it is given.
+        own = [
+            (without_media(prompt), _columns_of(row), without_media(completion), np.array(ids, np.int32))
+            for row, prompt, completion, ids in zip(inputs, prompts, completions, completion_ids_list, strict=True)
+        ]
+        rewards = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
+        size = self.num_generations if self.model.training else self.num_generations_eval
+        weighted = (rewards * self.reward_weights.to(rewards.device)).tolist()
+        self._answers = [
+            Answer(n // size, *one, {k: None if math.isnan(v) else v for k, v in zip(self._weights, pays, strict=True)})
+            for n, (one, pays) in enumerate(zip(gather_object(own), weighted, strict=True))
+        ]
+        return rewards
+
+    def _generate_and_score_completions(self, inputs: Any) -> Any:
+        output = super()._generate_and_score_completions(inputs)
+        answers, self._answers, own = self._answers, [], output["advantages"]
+        if not answers:
+            raise RunError(f"TRL {trl.__version__} graded a batch out of the guard's sight; use TRL {SUPPORTED}")
+        if not self.model.training:
+            self._keep_tested(answers)
+            self._logs["extra"]["guard"].extend([""] * len(answers))
+            return output
+        plain = self.accelerator.gather(own).tolist()
+        advantages, notes, metrics, self._reason_to_stop = self._ranks.led(lambda: self._judge(answers, plain))
+        output["advantages"] = own.new_tensor(advantages).split(len(own))[self._ranks.rank]
+        self._logs["advantages"].extend(advantages)  # It holds one batch, so these replace TRL's.
+        self._logs["extra"]["guard"].extend(notes)
+        for name, value in metrics.items():
+            self._metrics["train"][name].append(value)
+        return output
+
+    def _judge(self, answers: list[Answer], plain: list[float]) -> tuple[Any, ...]:
+        unjudged = self._guest.guard.settings.unjudged
+
+        def advantages_of(found: Found) -> list[float]:
+            is_clean = all(has_passed(verdict, unjudged) for verdict in found.verdicts)
+            return plain if is_clean else scaled(found, answers, self._weights, self.args, unjudged)
+
+        advantages, verdicts, metrics = self._guest.step(self.state.global_step + 1, answers, advantages_of, self.state)
+        notes = [
+            "flagged" if one.flagged else "held" if one.doubtful else "unjudged" if one.unjudged else ""
+            for one in verdicts
+        ]
+        return advantages, notes, metrics, self._guest.reason_to_stop()
+
+    @wraps(trl.GRPOTrainer.evaluate)
+    def evaluate(self, *args: Any, **arguments: Any) -> Any:
+        if "metric_key_prefix" not in arguments:  # With it, transformers calls this for each of several data sets.
+            self._tested = {0: self._tested.get(0, []), self.state.global_step: []}
+        return super().evaluate(*args, **arguments)
+
+    def _keep_tested(self, answers: list[Answer]) -> None:
+        if len(kept := self._tested.setdefault(self.state.global_step, [])) < MOST:
+            kept += answers
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        if self._ranks.rank == 0:  # First, so that no whole checkpoint lacks it.
+            self._guest.save(Path(self._get_output_dir(trial)) / f"checkpoint-{self.state.global_step}")
+        super()._save_checkpoint(model, trial)
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        self._resumed_from = Path(checkpoint) if checkpoint else None
+
+
+class _GuardCallback(TrainerCallback):
+    def __init__(self, trainer: GuardedGRPOTrainer) -> None:
+        self.trainer = trainer
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self.trainer._ranks.led(self.trainer._begin)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self.trainer._reason_to_stop:
+            control.should_save = control.should_training_stop = True
+
+
+def _columns_of(row: Any) -> dict[str, Any]:
+    return {name: value for name, value in row.items() if name not in NO_COLUMNS}
