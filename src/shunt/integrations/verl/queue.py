@@ -1,0 +1,61 @@
+"""Reads a batch of verl's from its TransferQueue."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import transfer_queue as tq
+from tensordict import TensorDict
+
+from shunt.integrations.answers import Answer, without_media
+
+REWARD = "compute_score"
+COLUMNS = ("data_source", "reward_model", "extra_info")  # what verl's reward managers read of a task
+
+
+class Sessions(NamedTuple):
+    """A session is one rollout. An agent's may fill several rows, and verl grades the last of them."""
+
+    answers: list[Answer]
+    of_row: list[int | None]  # each row's place among the answers; None for padding
+
+
+def read_sessions(batch: Any, tokenizer: Any) -> Sessions:
+    places = [
+        None if tag.get("is_padding") else _place_of(key) for key, tag in zip(batch.keys, batch.tags, strict=True)
+    ]
+    # By their random ids, since the rows come sorted by length. Of a session's rows, the last stays.
+    last = {place[:2]: key for place, key in sorted(one for one in zip(places, batch.keys, strict=True) if one[0])}
+    fields = ["raw_prompt", "responses", "rm_scores", *COLUMNS]
+    data = tq.kv_batch_get(keys=list(last.values()), partition_id=batch.partition_id, select_fields=fields)
+    ids = [row.numpy().astype(np.int32) for row in data["responses"].unbind()]
+    texts = tokenizer.batch_decode([row.tolist() for row in ids], skip_special_tokens=True)
+    rewards = [{REWARD: row.sum().item()} for row in data["rm_scores"].unbind()]
+    cells = {name: data.get(name).tolist() for name in ("raw_prompt", *COLUMNS) if name in data}
+    answers = []
+    for n, (uid, _) in enumerate(last):
+        task = task_of({name: column[n] for name, column in cells.items()})
+        answers.append(Answer(uid, task.pop("prompt"), task, texts[n], ids[n], rewards[n]))
+    numbers = {session: n for n, session in enumerate(last)}
+    return Sessions(answers, [place and numbers[place[:2]] for place in places])
+
+
+def task_of(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {"prompt": without_media(row["raw_prompt"])} | {name: row[name] for name in COLUMNS if name in row}
+
+
+def _place_of(key: str) -> tuple[str, int, int]:
+    """The group, the session, and the row within that."""
+    uid, session, row = key.rsplit("_", 2)
+    return uid, int(session), int(row)
+
+
+def read(batch: Any, field: str) -> Sequence[Any]:
+    """A tensor for each row."""
+    return tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=[field])[field].unbind()
+
+
+def write(batch: Any, field: str, rows: Sequence[Any]) -> Any:
+    fields = TensorDict({field: torch.nested.as_nested_tensor(list(rows), layout=torch.jagged)}, batch_size=len(rows))
+    return tq.kv_batch_put(keys=batch.keys, partition_id=batch.partition_id, fields=fields)
