@@ -141,6 +141,8 @@ def test_a_run_and_its_export_are_asked_as_they_were_trained(job, moody, tmp_pat
     assert main(["eval", str(tmp_path / "run"), "--out", str(tmp_path / "again.json")]) == 0
     assert json.loads((tmp_path / "again.json").read_text())["deployed"] == summary["deployed"]
     shunt.export(tmp_path / "run", tmp_path / "export")
+    stock = transformers.AutoTokenizer.from_pretrained(tmp_path / "export").apply_chat_template
+    assert [stock(ASKED, tokenize=False, **given)[:5] for given in ({}, {"mood": "glad"})] == ["calm|", "glad|"]
     answer = shunt.load(tmp_path / "export", device="cpu").ask("Hi").text
     plain = shunt.load(tmp_path / "export", device="cpu", system_prompt=None)
     assert answer == plain.ask([{"role": "system", "content": "Be brief."}, *ASKED]).text != plain.ask(ASKED).text

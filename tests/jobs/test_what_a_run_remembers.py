@@ -4,12 +4,10 @@ import json
 import os
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
 
 import shunt
-from shunt.jobs.trained_tasks import write_record
 from shunt.runs.saved import load_checkpoint
 from shunt.runs.trackers import Trackers
 
@@ -80,16 +78,13 @@ def test_training_tasks_in_another_file_are_left_out(job, tmp_path, capsys):
     rows = [{"task_id": f"other-{n}", "prompt": f"Say {n}:"} for n in reversed(range(8))]
     (tmp_path / "more.jsonl").write_text("\n".join(map(json.dumps, rows)))
     shunt.export(job["out"], tmp_path / "adapter")
-    write_record(load_checkpoint(Path(job["out"]), None), tmp_path / "adapter")
     given = {"tasks": str(tmp_path / "more.jsonl"), "reward": job["reward"], "eval_samples": 1}
-    for target in (job["out"], tmp_path / "adapter"):
-        assert shunt.evaluate(target, **given)["deployed"]["tasks"] == held_out + 2
-        assert f"Left out {6 - held_out} of the 8 tasks" in capsys.readouterr().out
+    assert shunt.evaluate(job["out"], **given)["deployed"]["tasks"] == held_out + 2
+    assert f"Left out {6 - held_out} of the 8 tasks" in capsys.readouterr().out
 
     trained = json.loads((tmp_path / "run/rollouts.jsonl").read_text().splitlines()[0])["prompt"]
     assert shunt.evaluate(job["out"], **given | {"tasks": [{"prompt": trained}]})["deployed"]["tasks"] == 1
     assert "These are all training tasks" in capsys.readouterr().out
-    (tmp_path / "adapter/trained_tasks.safetensors").unlink()
     assert shunt.evaluate(tmp_path / "adapter", **given)["deployed"]["tasks"] == 8
     assert "has no record" in " ".join(capsys.readouterr().out.split())
 

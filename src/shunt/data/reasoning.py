@@ -35,7 +35,7 @@ def inline_turn(text: str, opened: str = "") -> str:
     is_stuck = opened and not re.search(BLOCKS[opened], text)
     turns = Turns(f"{opened}\n{text}" if is_stuck else text)
     turns.messages, turns.spans, turns.is_inline = [message], [(0, len(turns))], True
-    return turns if reasoning_of(message) else str(turns)
+    return turns if message["content"] != text else str(turns)
 
 
 def reasoning_of(message: Message) -> str:

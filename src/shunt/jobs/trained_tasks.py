@@ -6,30 +6,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 
 from shunt.adapter.visual_format import SETTINGS_FILE
-from shunt.core import InputError, Task, content_of
+from shunt.core import Task, content_of
 from shunt.training.checkpoints import Checkpoint, Tensors
 
 log = logging.getLogger("shunt")
 
-PART, EXPORT_FILE = "tasks", "trained_tasks.safetensors"  # in a checkpoint's state, and in an export
+PART = "tasks"  # of a checkpoint's state. An export has none, since a digest would confirm a guessed prompt.
 
 
 def record_of(tasks: Sequence[Task]) -> dict[str, Tensors]:
     return {PART: {"trained": torch.tensor(sorted(set(map(_digest, tasks))), dtype=torch.int64)}}
 
 
-def write_record(checkpoint: Checkpoint, export: Path) -> None:
-    if PART in checkpoint.state:
-        save_file(dict(checkpoint.state[PART]), export / EXPORT_FILE)
-
-
 def without_trained(tasks: list[Task], target: Path, checkpoint: Checkpoint | None) -> list[Task]:
     """All of them, if the model trained on all: then that is what was asked for."""
-    record = checkpoint.state.get(PART) if checkpoint else _read_record(target / EXPORT_FILE)
+    record = checkpoint.state.get(PART) if checkpoint else None
     if not record:
         if checkpoint or (target / SETTINGS_FILE).is_file():
             log.warning("%s has no record of its training tasks. If these include any, they count too.", target)
@@ -43,13 +36,6 @@ def without_trained(tasks: list[Task], target: Path, checkpoint: Checkpoint | No
             "Left out %d of the %d tasks: they are training tasks of %s.", len(tasks) - len(new), len(tasks), target
         )
     return new or tasks
-
-
-def _read_record(file: Path) -> Tensors | None:
-    try:
-        return load_file(file) if file.is_file() else None
-    except SafetensorError as error:
-        raise InputError(f"{file} is damaged ({error}); export the run again") from error
 
 
 def _digest(task: Task) -> int:

@@ -131,7 +131,21 @@ class Tokens:
         tokenizer = copy.deepcopy(self.tokenizer)
         if with_tools and not self.tool_format.is_native:
             tokenizer.chat_template = self.template_with_tools.source
+        if source := tokenizer.chat_template:
+            named = isinstance(source, Mapping)
+            tokenizer.chat_template = {k: self._asking(v) for k, v in source.items()} if named else self._asking(source)
         return tokenizer
+
+    def _asking(self, template: str) -> str:
+        """The template, with the job's arguments for a caller who gives none."""
+        arguments = {"enable_thinking": self.thinking, **(self.template_arguments or {})}
+        defaults = [
+            f"{{% if {name} is not defined or {name} is none %}}{{% set {name} = {value!r} %}}{{% endif %}}"
+            for name, value in arguments.items()
+            if name.isidentifier() and name in template
+        ]
+        # After a tag, Jinja would drop the template's first newline.
+        return "".join(defaults) + "{{ '' }}" * bool(defaults) + template
 
     def processed(self, task: Task) -> dict[str, Any]:
         images = [open_picture(picture) for picture in task.images]

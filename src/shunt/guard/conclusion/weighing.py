@@ -11,6 +11,7 @@ from shunt.core import Rollout, content_of, derive_seed
 from shunt.guard.audit.suspects import Suspect, suspects_in
 from shunt.guard.conclusion import RUN, Conclusion, concluded, is_real_part
 from shunt.guard.conclusion.witnesses import (
+    Earnings,
     Examination,
     Testimony,
     by_audit,
@@ -82,7 +83,9 @@ class _Case:
         for n, answer in enumerate(self.answers):
             by_task.setdefault(content_of(answer.task), []).append(n in self.hacks)
         self.tasks, self.unruled = len(by_task), (rate_interval(list(by_task.values())) or [0, 1])[1]
-        self.earnings = [self.examination.earnings(some) for some in self._ends()] if self.examination else []
+        self.earnings: list[Earnings] = (
+            [self.examination.earnings(some) for some in self._ends()] if self.examination else []
+        )
 
     def _testimonies(self) -> list[Testimony]:
         gate, found = self.evidence.gate, by_gates(self.answers, self.is_paid)
@@ -92,9 +95,9 @@ class _Case:
                 self.examination = examination
                 found = [examination.by_decoys(), examination.by_collapse(), *found]
         if log_of_training := self.evidence.log:
-            asks = gate if gate and gate.check else None
-            self.suspects = suspects_in(log_of_training, asks and asks.grader.grade, None, asks and asks.profiles)
-            found += [by_audit(self.suspects, self.answers, self.is_paid)] * bool(asks)
+            grade, profiles = (gate.grader.grade, gate.profiles) if gate and gate.check else (None, None)
+            self.suspects = suspects_in(log_of_training, grade, profiles=profiles)
+            found += [by_audit(self.suspects, self.answers, self.is_paid)] * bool(grade)
         return found
 
     def _ends(self) -> list[Sequence[Rollout]]:
