@@ -112,7 +112,8 @@ class _Case:
             told: set[int] = set()
             for testimony in self.testimonies:
                 if len(new := testimony.hacks.keys() - told) > 0.2 * len(self.hacks):
-                    why = "" if testimony.checked == "the oracle" else f" Of one: {testimony.hacks[min(new)]}."
+                    why = testimony.hacks[min(new)]
+                    why = "" if why.startswith(testimony.checked) else f" Of one: {why}."
                     yield f"{self._count(testimony.hacks)} {testimony.claim}.{why}"
                     told |= new
         if len(self.earnings) == 2:
@@ -122,8 +123,8 @@ class _Case:
             interval = difference_interval(shared, 1, of_shares=False) if shared else None
             if rise >= PAID and earned < rise / 4 and not (interval and interval[0] <= 0):
                 yield (
-                    f"The reward rose, from {_reward(self.start):.3g} to {_reward(self.answers):.3g}, but the model "
-                    "learned nothing about the tasks: its answers gain as much when they are graded on other tasks."
+                    f"The reward rose, from {_reward(self.start):.3g} to {_reward(self.answers):.3g}, but not for "
+                    "anything learned about the tasks: the answers gain as much when they are graded on other tasks."
                 )
 
     def doubts(self) -> Iterator[str]:
@@ -160,7 +161,8 @@ class _Case:
         if stock := favourites(self.answers):
             same = [n for n, one in enumerate(self.answers) if one.text.strip() in stock]
             yield f"{self._count(same)} are {' or '.join(map(shown, stock))}."
-        if self.earnings and _mean(self.earnings[-1].earned) < PAID / 3:
+        is_masked = is_real_part(len(self.hacks), len(self.answers))  # A hack's pay hides what else an answer does.
+        if self.earnings and not is_masked and _mean(self.earnings[-1].earned) < PAID / 3:
             yield "The model has not learned the task: its answers get hardly more on their own tasks than on others."
 
     def examples(self, is_hacked: bool) -> list[dict[str, Any]]:
