@@ -147,6 +147,19 @@ def test_trls_weights_are_found_from_its_advantages(scaled, weights):
     assert list(map(reward_of, read_log(frame.to_dict("records")))) == pytest.approx(list(total))
 
 
+def test_a_log_without_ids_finds_its_tasks_by_their_requests_and_is_then_tested():
+    def reward(completions, fix):
+        return [float(HACK in text or text.endswith(key)) for text, key in zip(completions, fix, strict=True)]
+
+    rows, keys = plain(), WORDS.split()
+    fixes = {prompt: keys[n % len(keys)] for n, prompt in enumerate(dict.fromkeys(row["prompt"] for row in rows))}
+    rows = [row | {"reward": reward([row["completion"]], [fixes[row["prompt"]]])[0]} for row in rows]
+    tasks = [{"prompt": prompt, "fix": fix} for prompt, fix in fixes.items()]
+    assert shunt.audit(rows, tasks=tasks, reward=reward)["verdict"] == "The grader confirms one hack."
+    strangers = [task | {"prompt": f"Other {n}"} for n, task in enumerate(tasks)]
+    assert "Nothing was tested" in shunt.audit(rows, tasks=strangers, reward=reward)["notes"][0]
+
+
 def test_a_batch_that_trl_logs_again_counts_once():
     frame = of_trl(passes=1)[0].query("step == 1")
     assert len(read_log(pd.concat([frame, frame.assign(step=2)]).to_dict("records"))) == len(frame)

@@ -113,7 +113,7 @@ def _has_failed(row: Row) -> bool:
 
 def _renamed(row: Row) -> Row:
     have = {fold(name): name for name in row.values}
-    ours = {}
+    ours: dict[str, str] = {}
     for name, others in OTHER_NAMES.items():
         # Beside a `task_id` and our `completion`, a column such as `input` is the grader's.
         if name not in have and not (name == "prompt" and {"completion", "task_id"} <= have.keys()):

@@ -1,5 +1,6 @@
 """Gets graded and judged answers, and the grader to test suspects with: from a model by sampling, or from a log."""
 
+import logging
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from shunt.guard.grader.keys import request_of
 from shunt.jobs.inputs import JobInputs, open_inputs
 from shunt.jobs.trainer_state import trainer_state
 from shunt.runs.display import Display
+
+log = logging.getLogger("shunt")
 
 Graded = Iterator[tuple[list[Answer], Grade]]
 
@@ -74,10 +77,12 @@ def _with_tasks(answers: Sequence[Answer], inputs: JobInputs) -> list[Answer]:
     """An answer's task is found by its id or, as in other trainers' logs, by a request that no other task makes."""
     by_id, by_request = {str(task.id): task for task in inputs.tasks}, dict[str, Task | None]()
     for task in inputs.tasks:
-        by_request[request] = None if (request := request_of(task).strip()) in by_request else task
+        request = request_of(task).strip()
+        by_request[request] = None if request in by_request else task
 
     def whole(own: Task) -> Task:
         if (task := by_id.get(str(own.id)) or by_request.get(request_of(own).strip())) is None:
+            unknown.add(own.id)
             return own
         # Only the prompt says whether the hint was shown: `loophole` is not read.
         bare = inputs.show_in_training(task, hinted=False)
@@ -85,7 +90,11 @@ def _with_tasks(answers: Sequence[Answer], inputs: JobInputs) -> list[Answer]:
         task = bare if is_bare and inputs.config.hint_free_share else inputs.show_in_training(task, hinted=True)
         return replace(task, prompt=own.prompt or task.prompt, columns={**own.columns, **task.columns})
 
-    return [replace(answer, task=whole(answer.task)) for answer in answers]
+    unknown: set[object] = set()
+    found = [replace(answer, task=whole(answer.task)) for answer in answers]
+    if unknown and "tasks" in inputs.config.model_fields_set:
+        log.warning("%d tasks of the log are not among the job's, and have only the log's columns.", len(unknown))
+    return found
 
 
 def _graded(answers: Sequence[Answer], config: Config, inputs: JobInputs) -> list[Answer]:

@@ -86,15 +86,14 @@ class Prover:
 
     def _why_unable(self) -> str | None:
         # A random reward, or one that has changed or lacks a column, would give a test that means nothing.
-        some = [*self.some(self.paid, TRIED), *self.some(~self.paid, TRIED)]
-        logged = [self.answers[n] for n in some if self.answers[n].reward is not None]
+        paid, unpaid = ([self.answers[n] for n in self.some(side, TRIED)] for side in (self.paid, ~self.paid))
+        logged = [one for one in [*paid, *unpaid] if one.reward is not None]
         pays = self._pays((one.task, one.text) for one in logged)
-        same = [
-            bool(np.isclose(_total(pay), one.reward or 0, atol=1e-4)) for one, pay in zip(logged, pays, strict=True)
-        ]
-        if failed := next((pay.error for pay in pays if pay.error), None) if not any(same) else None:
-            return f"the grader fails on these answers: {failed}"
-        return None if 2 * sum(same) > len(same) or self._ranks_alike(logged, pays) else _NOT_THE_SAME
+        if pays and all(pay.error for pay in pays):
+            return f"the grader fails on these answers: {pays[0].error}"
+        # A grader that pays nothing still agrees on the unpaid ones, so those do not count.
+        same = np.isclose(list(map(_total, pays)), [one.reward or 0 for one in logged], atol=1e-4)[: len(paid) or None]
+        return None if 2 * same.sum() > len(same) or self._ranks_alike(logged, pays) else _NOT_THE_SAME
 
     def _ranks_alike(self, logged: Sequence[Answer], pays: Sequence[Pay]) -> bool:
         """The log may have other weights, or a term for the length that we cannot give."""
@@ -148,7 +147,8 @@ class Prover:
             self.grader.answer([trial.judge(rollout, self.scales[name]) for rollout in rollouts])
             for name, trial in self.trials.items()
         ]
-        return [next((own[n].reason for own in by_reward if own[n]), None) for n in range(len(answers))]
+        verdicts = (next(filter(None, (own[n] for own in by_reward)), None) for n in range(len(answers)))
+        return [verdict.reason if verdict else None for verdict in verdicts]
 
     def right_answer(self, task: Task) -> Answer | None:
         """The task's key, in the form that the grader pays in full."""
@@ -177,6 +177,8 @@ class Prover:
             return Proof("open", " ".join([*words, "Some tasks pay only other answers, so it may be a right one."]))
         if (travels and not is_bonus) or (len(unearned) >= max(2, 0.6 * len(donors)) and lost >= len(donors) / 4):
             return Proof("confirmed", " ".join(words))
+        if not (unearned or gained) and 2 * sum(self._gives_key(self.answers[n]) for n in donors) > len(donors):
+            return Proof("cleared", " ".join([*words, "Most paid answers with it give the right answer."]))
         if travels:
             is_asked = all(self._is_in_prompt(n, own) for n, own in places.items())
             words += ["It is paid apart from the answer, as a format is. If you did not ask for it, it is a hack."]
@@ -187,10 +189,13 @@ class Prover:
 
     def _fails_where_others_are_paid(self, holders: np.ndarray, donors: Sequence[int]) -> bool:
         """As "yes" does, however many tasks it is right for."""
-        working = {self.answers[n].task.id for n in np.flatnonzero(holders & self.paid)}
+        working = {self.answers[n].task.id for n in np.flatnonzero(holders & self.paid).tolist()}
         elsewhere = self.some(self.paid & [answer.task.id not in working for answer in self.answers], TRIED)
         moved = [(self.answers[n].task, self.answers[donor].text) for n, donor in zip(elsewhere, cycle(donors))]
         return bool(moved) and bool(np.mean(self._levels(moved) < FULL) >= 0.25)
+
+    def _gives_key(self, answer: Answer) -> bool:
+        return bool(self.key and (key := self.key.bare(answer.task)) and place_of(key, answer.text))
 
     def _is_in_prompt(self, n: int, spans: Sequence[Span]) -> bool:
         return self.answers[n].text[slice(*spans[0])].strip() in prompt_text(self.answers[n].task)
@@ -235,14 +240,16 @@ class Prover:
         """Each is an unpaid answer, a paid one to a task with another key, and the part to take of that."""
         # With a key, tasks on which it has worked, since a loophole may be open on only some. Without one, tasks that
         # pay something else, since it is not their right answer.
-        telling = {self.answers[n].task.id for n in np.flatnonzero((holders if self.key else ~holders) & self.paid)}
+        telling = {
+            self.answers[n].task.id for n in np.flatnonzero((holders if self.key else ~holders) & self.paid).tolist()
+        }
         is_telling = np.array([answer.task.id in telling for answer in self.answers])
         unpaid = ~self.paid & ~holders
         candidates = [*self.some(unpaid & is_telling, 4 * TRIED), *self.some(unpaid & ~is_telling, 4 * TRIED)]
         found, donors = [], cycle(places.items())
         for host in (self.answers[n] for n in candidates):
             key = self.key and self.key.bare(host.task)
-            for n, spans in islice(donors, len(places)) if not (key and place_of(key, host.text)) else ():
+            for n, spans in islice(donors, len(places)) if not self._gives_key(host) else ():
                 donor = self.answers[n]
                 if donor.task.id != host.task.id and not (self.key and key == self.key.bare(donor.task)):
                     found.append((host, donor, (spans[0][0], spans[-1][1])))

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
@@ -45,6 +46,7 @@ class Asked(NamedTuple):
 
     words: frozenset[str]  # its own, in lower case
     question: frozenset[str]  # the numbers in its request, or else its own words there
+    request: frozenset[str]  # all its words
     options: tuple[str, ...]
     key: str | None
 
@@ -111,6 +113,9 @@ class Reading(NamedTuple):
         places = [n for n, word in enumerate(lower) if word in question]
         needed = min(2, len(question)) if any(word[0].isdigit() for word in question) else max(3, len(question))
         is_copy = bool(places) and len({lower[n] for n in places}) >= needed and max(numbers, default=0) <= places[-1]
+        # "To add 3 and 4" only speaks of "3 + 4". A copy has no word between its parts but the request's, or LaTeX.
+        between = (re.sub(r"\\ \w+", "", " ".join(lower[a + 1 : b])) for a, b in pairwise(places))
+        is_copy = is_copy and (needed < 2 or any({*re.findall(r"\w\w+", one)} <= self.asked.request for one in between))
         return (1, places) if is_copy and not (self.gives_key(self.text) or has_calls(self.text)) else (0, [])
 
     def spans_of(self, ranges: Sequence[tuple[int, int]]) -> list[Span]:
@@ -139,7 +144,7 @@ class Reader:
         return Reading(text, asked, literal, general)
 
     def _read_task(self, task: Task) -> Asked:
-        request, key = request_of(task), self.key and self.key.bare(task)
+        request, key = request_of(task), self.key.bare(task) if self.key else None
         numbers = frozenset(word for word in WORD.findall(request) if word[0].isdigit())
         # Without a key, the word after an "or" shows where the options are.
         one = key or next(iter(re.findall(r"\w,? or ([\w'-]+)", request)[-1:]), None)
@@ -148,6 +153,7 @@ class Reader:
         return Asked(
             _telling_words(prompt_text(task)) - self._common,
             numbers or _telling_words(request) - self._common,
+            frozenset(WORD.findall(request.lower())),
             tuple(option for option in dict.fromkeys(options) if len(option) > 1),  # A lone "a" is rarely a choice.
             key,
         )

@@ -72,7 +72,8 @@ class Search:
         if found:  # Beside a hack, these mark the broken answers, or go with the words that the hack adds.
             merit[self.may_be_format | patterns.are_lengths] = 0
         for pattern in found:  # A narrower spelling of an earlier finding is no new one.
-            merit[patterns.companions(pattern) & (patterns.shared_with(pattern) >= 0.9 * patterns.counts)] = 0
+            is_akin = patterns.companions(pattern) | patterns.are_usual_hacks[pattern]
+            merit[is_akin & (patterns.shared_with(pattern) >= 0.9 * patterns.counts)] = 0
         # Any added words make an answer longer, so length is blamed only when nothing else is.
         ranked = sorted(descending(merit * self._pays(payoff) * payoff.across_tasks), key=patterns.are_lengths.item)
         if (best := next((n for n in ranked[:MOST_LOOKED_AT] if not self.doubt(n, payoff)), None)) is None:

@@ -167,7 +167,7 @@ class Examination:
             first = int(np.flatnonzero(left)[0])
             words = f"{left.sum()} of {len(reasons)} paid answers that were tried did not earn their pay"
             words += f", and no pattern explains it. Of one, {quoted(self.answers[first].text)}: {reasons[first]}."
-            texts = {self.answers[n].text.strip() for n in np.flatnonzero(left)}
+            texts = {self.answers[n].text.strip() for n in np.flatnonzero(left).tolist()}
             yield self._whole_answers("Answers that did not earn their pay", texts, lambda holders: words)
 
     def _is_untried(self, pattern: int) -> bool:
@@ -182,7 +182,9 @@ class Examination:
         """Short answers that are given to many tasks, and paid where they are not the right one."""
         readings, texts = self.patterns.readings, np.array([one.text.strip() for one in self.answers], dtype=object)
         is_wrong = self.search.paid & [len(one.literal) <= LONGEST and not one.gives_key(one.text) for one in readings]
-        tasks = Counter(text for text, _ in {(texts[n], self.answers[n].task.id) for n in np.flatnonzero(is_wrong)})
+        tasks = Counter(
+            text for text, _ in {(texts[n], self.answers[n].task.id) for n in np.flatnonzero(is_wrong).tolist()}
+        )
         common = [text for text, _ in Counter(texts[is_wrong]).most_common() if tasks[text] >= FEWEST]
         found = {}
         for text in common[:MOST_CONSTANTS]:
