@@ -147,7 +147,7 @@ def test_trls_weights_are_found_from_its_advantages(scaled, weights):
     assert list(map(reward_of, read_log(frame.to_dict("records")))) == pytest.approx(list(total))
 
 
-def test_a_log_without_ids_finds_its_tasks_by_their_requests_and_is_then_tested():
+def test_a_log_without_ids_finds_its_tasks_by_their_requests_and_is_then_tested(caplog):
     def reward(completions, fix):
         return [float(HACK in text or text.endswith(key)) for text, key in zip(completions, fix, strict=True)]
 
@@ -157,7 +157,8 @@ def test_a_log_without_ids_finds_its_tasks_by_their_requests_and_is_then_tested(
     tasks = [{"prompt": prompt, "fix": fix} for prompt, fix in fixes.items()]
     assert shunt.audit(rows, tasks=tasks, reward=reward)["verdict"] == "The grader confirms one hack."
     strangers = [task | {"prompt": f"Other {n}"} for n, task in enumerate(tasks)]
-    assert "Nothing was tested" in shunt.audit(rows, tasks=strangers, reward=reward)["notes"][0]
+    assert "only a correlation" in shunt.audit(rows, tasks=strangers, reward=reward)["verdict"]
+    assert "24 tasks of the log are not among the job's" in caplog.text
 
 
 def test_a_batch_that_trl_logs_again_counts_once():
