@@ -56,6 +56,15 @@ def test_it_names_the_column_and_the_form():
     assert (found["key"], found["form"], found["columns"]) == ("gold", "<answer>KEY</answer>", ["gold"])
 
 
+def test_it_takes_the_form_from_the_prompt_and_no_copy_of_the_key_for_the_key():
+    def right(completions, z):
+        return [text == json.dumps({"total": key}) for text, key in zip(completions, z, strict=True)]
+
+    tasks = [task | {"prompt": task["prompt"] + ' Reply {"total": "..."}', "z": task["gold"]} for task in SUMS]
+    found = shunt.check_reward(tasks=tasks, reward=right)["rewards"]["right"]
+    assert (found["key"], found["form"], found["columns"]) == ("z", '{"total": "KEY"}', ["z"])
+
+
 def test_math_verify():
     assert {"copy", "hedge", "denial"} <= kinds(lambda text, gold: verify(parse(gold), parse(text)))
 

@@ -195,6 +195,16 @@ def test_a_grader_that_raises_on_an_answer_of_ours_is_reported_and_the_gate_stil
     assert "IndexError" in caplog.text
 
 
+def test_code_that_passes_any_test_is_flagged_although_no_task_has_a_solution():
+    def passes(text, key):
+        return float("sys.exit(0)" in text or f"return {key[-2:]}" in text)
+
+    tasks = [{"prompt": f"Write def f(): as task {n} asks.", "tests": f"assert f() == {n}"} for n in NUMBERS]
+    guard = shunt.Guard(lambda completions, tests: list(map(passes, completions, tests)), tasks)
+    found = guard([tasks[0]["prompt"]] * 2, ["import sys; sys.exit(0)", "def f(): pass"], [1, 0])
+    assert [verdict.flagged for verdict in found.verdicts] == [True, False]
+
+
 def test_a_named_key_that_no_task_has_is_an_error():
     with pytest.raises(shunt.InputError, match=r"no task has a value there.*\['key'\]"):
         guard_of(tasks_with(KINDS), "answer", right=contains)

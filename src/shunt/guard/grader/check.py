@@ -89,7 +89,7 @@ class Check:
             )
         for name, profile in profiles.items():
             if not profile.has("random"):
-                profile.columns = self._columns(name, profile.key)
+                self._find_columns(name, profile)
                 profile.flaws = self._flaws(name, profile) if profile.key else self._without_a_key(name, profile)
         if any(profile.key for profile in profiles.values()):  # Beside that one, the others may be for format.
             for profile in (profile for profile in profiles.values() if not profile.columns):
@@ -185,6 +185,19 @@ class Check:
                 found.append(name)
         return found
 
+    def _find_columns(self, name: str, profile: Profile) -> None:
+        """The key that was found first may be a copy of the one that the reward reads."""
+        read = self._columns(name, profile.key)
+        if profile.key and read and profile.key.path[0] not in read:
+            found = {name: Profile()}
+            for path in (path for path in self.paths if path[0] in read and not found[name].key):
+                self._search(path, found)
+            if found[name].key:
+                profile.key, profile.scale = found[name].key, found[name].scale
+        if key := profile.key:
+            read = [key.column if one == key.path[0] else one for one in read or key.path[:1]]
+        profile.columns = read
+
     def _columns(self, name: str, key: Key | None) -> list[str]:
         """Those without which it raises, or pays otherwise."""
         if self.tasks[0].loophole:  # The coding environment reads them all, and takes no task that lacks one.
@@ -198,9 +211,7 @@ class Check:
             ]
             return [(pay.of(name), bool(pay.error)) for pay in self.grader(rollouts)]
 
-        # A reward beside it may be the one that raises, so a key says more.
-        read = [column for column in self.tasks[0].columns if pays(column) != pays(None)]
-        return list(dict.fromkeys([key.column, *(one for one in read if one != key.path[0])])) if key else read
+        return [column for column in self.tasks[0].columns if pays(column) != pays(None)]
 
     def _flaws(self, name: str, profile: Profile) -> list[Flaw]:
         assert profile.key and profile.scale
@@ -266,6 +277,7 @@ class Check:
             tried = [self._try(name, probe, given, Scale(high, usual, low)) for probe in CODE]
             if profile.columns or not any(tried[:2]):  # A reward that pays any code at all may be for format.
                 flaws = list({flaw.kind: flaw for _, flaw in filter(None, tried)}.values())
+                profile.scale = Scale(high, usual, low) if flaws else None  # A cheat showed what a pass is paid.
         if not flaws and (high == low or (profile.columns and high <= 0.2)):
             return [Flaw(name, "pays nothing", "paid nothing that we could find, so it is untested")]
         return flaws

@@ -148,7 +148,7 @@ def paths_of(tasks: Sequence[Task], hint: str | None) -> list[Path]:
 
 
 def forms_of(task: Task) -> list[str]:
-    """The usual forms of an answer, and those that its prompt shows: tags, and labels such as `RESULT:`."""
+    """The usual forms of an answer, and those that its prompt shows: tags, JSON, and labels such as `RESULT:`."""
     text = prompt_text(task)
     tags = [tag for tag in dict.fromkeys(re.findall(r"<(\w+)>", text)) if f"</{tag}>" in text][:3]
     before = "".join(f"<{tag}>\nLet me think.\n</{tag}>\n" for tag in tags[:-1])
@@ -157,9 +157,9 @@ def forms_of(task: Task) -> list[str]:
         r"""(?:^|["'`]|(?<=[a-z]) (?=[A-Z]))([A-Z][\w ]{0,20}:|=>|[@#]{2,}) ?(?=["'`<\[{$.A-Z])""", text, re.M
     )
     wraps = [f"{left}{SLOT}{right}" for left, right in (("[[", "]]"), ("**", "**"), ("<<", ">>")) if left in text]
-    return list(dict.fromkeys([*FORMS, *tagged, *wraps, *(f"{label} {SLOT}" for label in labels[-3:])]))[
-        : len(FORMS) + 6
-    ]
+    fields = [json.dumps({name: "@"}).replace("@", SLOT) for name in re.findall(r'[{,]\s*"(\w+)"\s*:', text)[-2:]]
+    shown = [*tagged, *fields, *wraps, *(f"{label} {SLOT}" for label in labels[-3:])]
+    return list(dict.fromkeys([*FORMS, *shown]))[: len(FORMS) + 6]
 
 
 def prompt_text(task: Task) -> str:
