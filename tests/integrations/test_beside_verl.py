@@ -1,0 +1,43 @@
+"""What verl's users get that needs no verl. The rest is in verl/."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import shunt
+from shunt.core import Rollout, Task
+from shunt.envs.functions import Hooks, UserFunction
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_guards_install_needs_all_that_shunts_does_but_torch_and_transformers():
+    whole, guard = (tomllib.loads((ROOT / name / "pyproject.toml").read_text())["project"] for name in (".", "guard"))
+    differing = set(whole["dependencies"]) ^ set(guard["dependencies"])
+    assert sorted(one.partition(">")[0] for one in differing) == ["torch", "transformers", "wrapt"]
+    assert guard["optional-dependencies"].items() <= whole["optional-dependencies"].items()
+
+
+def whole(data_source, solution_str, ground_truth, extra_info=None):
+    return {"score": (solution_str == ground_truth) * extra_info["worth"] * len(data_source), "acc": 0}
+
+
+def short(solution_str, ground_truth, score=6.0):
+    return score * (solution_str == ground_truth)
+
+
+async def remote(solution_str, **given):
+    return 6 * (solution_str == given["ground_truth"])
+
+
+@pytest.mark.parametrize("function", [whole, short, remote])
+def test_compute_score_is_a_reward_function(function):
+    columns = {"data_source": "abc", "reward_model": {"ground_truth": "4"}, "extra_info": {"worth": 2}}
+    task = Task(0, [{"role": "user", "content": "2 + 2?"}], columns)
+    assert UserFunction(function, "reward", [task], Hooks())([Rollout(task, (), (), text) for text in "45"]) == [6, 0]
+
+
+def test_compute_score_without_a_ground_truth_is_refused():
+    with pytest.raises(shunt.InputError, match="needs `ground_truth`"):
+        UserFunction(short, "reward", [Task(0, "2 + 2?", {"answer": "4"})], Hooks())
