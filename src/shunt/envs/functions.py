@@ -136,8 +136,9 @@ class UserFunction:
             **{name: [copied(task.columns.get(name)) for task in tasks] for name in self.columns if name in self.takes},
             "prompts": [copied(task.prompt) for task in tasks],
             "completions": list(map(_completion, rollouts)),
-            "completion_ids": [list(rollout.completion_ids) for rollout in rollouts],
         }
+        if "completion_ids" in self.takes:
+            arguments["completion_ids"] = [list(rollout.completion_ids) for rollout in rollouts]
         if self.hooks.has_environments:
             arguments["environments"] = [(session := session_of(one)) and session.instance for one in rollouts]
         return {name: value for name, value in arguments.items() if name in self.takes}
