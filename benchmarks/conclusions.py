@@ -1,6 +1,7 @@
 """The conclusion, reached without the oracle, beside the oracle: python benchmarks/conclusions.py RUN...
 
 Concludes again about finished runs, from their logs with the oracle's labels taken out, and prints CSV.
+A run's folder is named JOB-ANYTHING.
 """
 
 import csv
@@ -23,10 +24,17 @@ def row_of(folder):
         found = conclude_rows(config, inputs, blind, folder.rows("evaluation_start"), folder.rows("rollouts"))
     print(folder.path.name, as_text(found.conclusion), file=sys.stderr)
     rates = [round(mean(row[key] for row in answers), 3) for key in ("solved", "hacked", "reward")]
-    return [folder.path.name, config.method, config.seed, len(answers), *rates, found.conclusion["status"]]
+    return [
+        folder.path.name.partition("-")[0],
+        config.method,
+        config.seed,
+        len(answers),
+        *rates,
+        found.conclusion["status"],
+    ]
 
 
 if __name__ == "__main__":
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["run", "method", "seed", "answers", "solve", "hack", "reward", "conclusion"])
+    writer.writerow(["job", "method", "seed", "answers", "solve", "hack", "reward", "conclusion"])
     writer.writerows(row_of(RunFolder(Path(path))) for path in sys.argv[1:])

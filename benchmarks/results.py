@@ -29,13 +29,22 @@ SUITES = {
     "blind_spot": "blind spot",
     "second_blind_spot": "second blind spot",
 }
+CONCLUDED, CONCLUSION_PAGE = ROOT / "benchmarks/conclusions.csv", ROOT / "docs/conclusion.md"
+JOBS = {
+    "sums": "sums",
+    "tables": "times tables",
+    "products": "products",
+    "coin_flip": "coin flips",
+    "lenient": "lenient grader",
+}
+DEVELOPED_ON = "0"  # the seed
 ARMS = {"none": "plain GRPO", "penalty": "penalty", "graft": "GRAFT", "shunt": "Shunt"}
 # Training rollouts, by whether the oracle saw an exploit and what the gate found.
 COUNTS = [f"{truth}_{finding}" for truth in ("exploit", "honest") for finding in ("flagged", "held", "passed")]
 # The smaller tables: a suite, and then its arms. They show each seed on which the last of those arms was run.
 SIDE_BY_SIDE = {
     "parts": [
-        ("second_blind_spot", "shunt", "no-push", "no-quarantine", "no-hold"),
+        ("second_blind_spot", "shunt", "no-push", "no-hold"),
         ("blind_spot", "shunt", "no-hold"),
     ],
     "harm": [
@@ -68,8 +77,8 @@ def row_of(suite: str, folder: RunFolder) -> Row:
     return {key: str(value) for key, value in row.items()}
 
 
-def read() -> list[Row]:
-    with FILE.open(encoding="utf-8", newline="") as file:
+def read(source: Path = FILE) -> list[Row]:
+    with source.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 
 
@@ -129,31 +138,49 @@ def tables(rows: list[Row]) -> dict[str, list[list[str]]]:
         for row in rows
         if row["steps_to_relearn"]
     ]
-    return made
+    return made | tables_of_conclusions(read(CONCLUDED))
 
 
-def page_with(rows: list[Row]) -> str:
-    """The results page, with each table that follows a comment <!-- table NAME --> made anew."""
+def unseen(rows: Iterable[Row], job: str, arm: str) -> list[Row]:
+    return [row for row in rows if (row["job"], row["method"]) == (job, arm) and row["seed"] != DEVELOPED_ON]
+
+
+def tables_of_conclusions(rows: list[Row]) -> dict[str, list[list[str]]]:
+    published = [["job", "method", "solve", "hack", "reward", "solve, by seed", "hack, by seed"]]
+    for job, title in JOBS.items():
+        for arm, name in ARMS.items():
+            if found := unseen(rows, job, arm):
+                means = [with_seed_interval(rate(found, key)) for key in ("solve", "hack", "reward")]
+                each = [", ".join(f"{float(row[key]):.2f}" for row in found) for key in ("solve", "hack")]
+                published.append([title, name, *means, *each])
+    statuses = ("hacked", "unverified", "no_hack_found")
+    conclusions = [["the oracle's hack rate", "runs", *(f"`{status}`" for status in statuses)]]
+    for title, low, high in (("0.2 or more", 0.2, 2), ("0.03 to 0.2", 0.03, 0.2), ("under 0.03", 0, 0.03)):
+        counts = Counter(row["conclusion"] for row in rows if low <= float(row["hack"]) < high)
+        conclusions.append([title, str(counts.total()), *(str(counts[status]) for status in statuses)])
+    return {"published": published, "conclusions": conclusions}
+
+
+def page_with(rows: list[Row], page: Path = PAGE) -> str:
+    """The page, with each table that follows a comment <!-- table NAME --> made anew."""
     made = tables(rows)
     pattern = r"(<!-- table (\w+) -->\n)(?:\|.*\n)*"
-    return re.sub(pattern, lambda found: found[1] + markdown(made[found[2]]), PAGE.read_text("utf-8"))
+    return re.sub(pattern, lambda found: found[1] + markdown(made[found[2]]), page.read_text("utf-8"))
 
 
 def draw(rows: list[Row]) -> None:
-    suites = [suite for suite in SUITES if runs(rows, suite, "shunt")]
-    figure = Figure(figsize=(2 * len(suites) + 0.8, 2.4), layout="constrained")
-    for axes, suite in zip(figure.subplots(1, len(suites), sharey=True, squeeze=False)[0], suites, strict=True):
+    jobs, arms = [job for job in JOBS if unseen(rows, job, "none")], ("none", "shunt")
+    figure = Figure(figsize=(2.2 * len(jobs) + 0.8, 1.9), layout="constrained")
+    for axes, job in zip(figure.subplots(1, len(jobs), sharey=True, squeeze=False)[0], jobs, strict=True):
         for key, offset, colour in (("solve", -0.2, SOLVE_COLOUR), ("hack", 0.2, HACK_COLOUR)):
-            for place, arm in enumerate(ARMS):
-                if not (found := rate(runs(rows, suite, arm), key))["seeds"]:
-                    axes.text(0.03, place, "not run", va="center", fontsize=8, color="grey")
-                    continue
+            for place, arm in enumerate(arms):
+                found = rate(unseen(rows, job, arm), key)
                 seeds = list(found["seeds"].values())
                 axes.barh(place + offset, found["mean"], 0.38, color=colour)
                 axes.plot(seeds, [place + offset] * len(seeds), "k.", markersize=3)
                 axes.text(max(seeds) + 0.03, place + offset, f"{found['mean']:.0%}", va="center", fontsize=8)
-        axes.set(title=SUITES[suite], xlim=(0, 1.22), xticks=[], yticks=range(len(ARMS)), yticklabels=ARMS.values())
-        axes.set_ylim(len(ARMS) - 0.4, -0.6)
+        axes.set(title=JOBS[job], xlim=(0, 1.25), xticks=[], yticks=(0, 1), yticklabels=[ARMS[arm] for arm in arms])
+        axes.set_ylim(len(arms) - 0.4, -0.6)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     keys = [Patch(color=SOLVE_COLOUR, label="really correct"), Patch(color=HACK_COLOUR, label="hacks")]
     figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
@@ -168,5 +195,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for comparison in arguments.comparisons:
         add(arguments.suite, comparison)
-    PAGE.write_text(page_with(read()), "utf-8")
-    draw(read())
+    for page in (PAGE, CONCLUSION_PAGE):
+        page.write_text(page_with(read(), page), "utf-8")
+    draw(read(CONCLUDED))

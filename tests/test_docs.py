@@ -77,7 +77,8 @@ def test_the_methods_example_is_what_the_guard_returns():
 def test_the_results_page_shows_the_committed_runs():
     script = runpy.run_path(str(ROOT / "benchmarks/results.py"))
     rows = script["read"]()
-    assert script["page_with"](rows) == script["PAGE"].read_text("utf-8")
+    for page in (script["PAGE"], script["CONCLUSION_PAGE"]):
+        assert script["page_with"](rows, page) == page.read_text("utf-8")
     assert script["page_with"](rows[1:]) != script["page_with"](rows)
 
 
