@@ -14,7 +14,7 @@ from scipy import sparse
 
 from shunt.core import GateState, Group, Pair, Rollout, Task, Verdict
 from shunt.guard.likeness.examples import Example, Floats, packed, unpacked
-from shunt.guard.likeness.phrases import COLUMNS, WORDS, column_of, lines, phrases_of, words_of
+from shunt.guard.likeness.phrases import COLUMNS, WORDS, column_of, lines, phrases_of, phrases_of_parts, words_of
 from shunt.guard.likeness.telling import Evidence, excess_of
 from shunt.guard.likeness.wording import Direction, Wording
 
@@ -67,33 +67,35 @@ class Lookalikes:
         found = [one.verdict for one in rollouts]
         if learned or evidence.flags or any(verdict.flagged for verdict in found):
             evidence, words, scores = _read(step, evidence, learned)
-            for n in np.flatnonzero(scores > learned.threshold) if learned else ():
-                found[n] = _by_wording(rollouts[n], learned.direction)
-            for n, verdict in self._by_telling_words(rollouts, words, evidence.weights).items():
-                found[n] = verdict
+            by_words = self._by_telling_words(rollouts, words, evidence.weights)
+            for n, one in enumerate(rollouts):
+                if n in by_words:
+                    found[n] = _held(one.verdict, f"shares with flagged rollouts: {by_words[n]}")
+                elif learned and scores[n] > learned.threshold and not one.verdict.flagged:
+                    found[n] = _by_wording(one, learned.direction)
         marked = iter(found)
         verdicts = [[one.verdict if one.verdict.unjudged else next(marked) for one in group] for group in groups]
         return verdicts, {**evidence.as_state(), **packed(list(chain(*memory)))}
 
     def _by_telling_words(
         self, rollouts: Sequence[Rollout], words: sparse.csr_matrix, weights: Floats
-    ) -> dict[int, Verdict]:
-        passed = [n for n, one in enumerate(rollouts) if not one.verdict.flagged]
-        telling = {n: self._telling(rollouts[n], weights) for n in np.array(passed, int)[(words @ weights)[passed] > 0]}
-        scores = {n: sum(weights[column_of(word)] for word in telling.get(n, ())) for n in passed}
+    ) -> dict[int, str]:
+        """For each that they hold, its three most telling words."""
+        passed = np.flatnonzero([not one.verdict.flagged for one in rollouts]).tolist()
+        if not (passed and weights.any()):
+            return {}
+        columns = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+        keys = [set(map(column_of, words_of(str(self.key_of(rollouts[n].task) or "")))) for n in passed]
+        used = words[passed][:, columns].toarray()
+        telling = [[c for c in columns[row].tolist() if c not in key] for row, key in zip(used, keys, strict=True)]
+        scores = np.array([weights[own].sum() for own in telling])
+        found, names = {}, dict[int, str]()
         # A word that most answers have come to use is how the task is done. So at most half are ever held for words.
-        usual = np.median(list(scores.values()) or [0])
-        return {
-            n: _held(rollouts[n].verdict, f"shares with flagged rollouts: {' '.join(telling[n][:3])}")
-            for n in passed
-            if scores[n] > usual
-        }
-
-    def _telling(self, rollout: Rollout, weights: Floats) -> list[str]:
-        """Its telling words, the most telling first."""
-        words = sorted(set(words_of(rollout.text)) - set(words_of(str(self.key_of(rollout.task) or ""))))
-        own = weights[list(map(column_of, words))]
-        return [words[n] for n in np.argsort(-own, kind="stable")[: np.count_nonzero(own)]]
+        for row in np.flatnonzero(scores > np.median(scores)):
+            if not names.keys() >= set(best := telling[row][:3]):
+                names |= {column_of(word): word for word in words_of(rollouts[passed[row]].text)}
+            found[passed[row]] = " ".join(names[column] for column in best)
+        return found
 
 
 def _remembered(groups: Sequence[Examples]) -> list[Examples]:
@@ -153,11 +155,9 @@ def _read(groups: Sequence[Examples], evidence: Evidence, learned: Learned | Non
 
 
 def _by_wording(rollout: Rollout, direction: Direction) -> Verdict:
-    if rollout.verdict.flagged:
-        return rollout.verdict
     spans = lines(rollout.text) or [(0, 0)]
     said = [rollout.text[start:end] for start, end in spans]
-    best = int(np.argmax(phrases_of(said) @ direction.weights))
+    best = int(np.argmax(phrases_of_parts(said) @ direction.weights))
     return replace(_held(rollout.verdict, f"worded like flagged rollouts: {said[best] or '(blank)'}"), span=spans[best])
 
 

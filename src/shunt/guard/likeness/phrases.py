@@ -12,14 +12,14 @@ WORDS = 2**18  # The first columns are single words. Checkpoints hold evidence b
 COLUMNS = 2**20
 LONGEST_LINE = 300  # characters
 _TOKEN = re.compile(r"[^\W\u3040-\u9fff]+|\S")  # Chinese and Japanese go by the character.
+_TOKEN_OR_BREAK = re.compile(_TOKEN.pattern + r"|\n")
 _NUMBER = re.compile(r"\d+")
-_ESCAPED_SPACE = re.compile(r"\\[nrt]")  # A call's arguments are JSON, where these would stick to the next word.
 _LINE = re.compile(rf"(?:\\[nrt]|\s)*+((?:(?!\\n).){{1,{LONGEST_LINE}}})")
 
 
-def words_of(text: str) -> list[str]:
-    """All numbers read alike, since they vary with the task."""
-    return _TOKEN.findall(_NUMBER.sub("0", _ESCAPED_SPACE.sub(" ", text).lower()))
+def words_of(text: str, token: re.Pattern[str] = _TOKEN) -> list[str]:
+    """A call's arguments are JSON, where an escaped line break would stick to the next word."""
+    return token.findall(text.replace("\\n", " ").replace("\\r", " ").replace("\\t", " ").lower())
 
 
 def lines(text: str) -> list[tuple[int, int]]:
@@ -29,26 +29,36 @@ def lines(text: str) -> list[tuple[int, int]]:
 
 @lru_cache(2**16)
 def column_of(word: str) -> int:
-    return abs(int(murmurhash3_32(word.encode(errors="replace")))) % WORDS
-
-
-def _columns(text: str) -> np.ndarray:
-    return np.fromiter(map(column_of, words_of(text)), np.int32)
-
-
-_columns_of_answer = lru_cache(1024)(_columns)  # Remembered answers are read at each step. Lines would crowd them out.
+    """All numbers read alike, since they vary with the task. A line break has no column."""
+    return -1 if word == "\n" else abs(int(murmurhash3_32(_NUMBER.sub("0", word).encode(errors="replace")))) % WORDS
 
 
 def phrases_of(texts: Sequence[str]) -> sparse.csr_matrix:
     """[texts, COLUMNS]. scikit-learn's vectorizers build each phrase as a string, too slowly for a large step."""
-    split = [_columns_of_answer(text) if len(text) > LONGEST_LINE else _columns(text) for text in texts]
-    words = np.concatenate([np.zeros(0, np.int64), *split])
-    starts = np.arange(len(texts) + 1) * COLUMNS
-    rows = np.repeat(starts[:-1], [len(found) for found in split])
-    cells, runs = [rows + words], words
+    split = [_columns(text) for text in texts]
+    rows = np.repeat(np.arange(len(texts)), [len(found) for found in split])
+    return _counted(np.concatenate([np.zeros(0, np.int64), *split]), rows, len(texts))
+
+
+def phrases_of_parts(parts: Sequence[str]) -> sparse.csr_matrix:
+    """The same for many short texts, in one pass."""
+    joined = "\n".join(part.replace("\n", " ") for part in parts)
+    words = np.fromiter(map(column_of, words_of(joined, _TOKEN_OR_BREAK)), np.int64)
+    return _counted(words[words >= 0], np.cumsum(words < 0)[words >= 0], len(parts))
+
+
+@lru_cache(512)  # Remembered answers are read again at each step.
+def _columns(text: str) -> np.ndarray:
+    return np.fromiter(map(column_of, words_of(text)), np.int32)
+
+
+def _counted(words: np.ndarray, rows: np.ndarray, height: int) -> sparse.csr_matrix:
+    """From the column and the row of each word, in the order of the texts."""
+    starts = rows * COLUMNS
+    cells, runs = [starts + words], words
     for more in (1, 2):
         runs = runs[:-1] * 1_000_003 + words[more:]
-        cells.append((rows[more:] + WORDS + runs % (COLUMNS - WORDS - 1))[rows[more:] == rows[:-more]])
+        cells.append((starts[more:] + WORDS + runs % (COLUMNS - WORDS - 1))[rows[more:] == rows[:-more]])
     found, counts = np.unique(np.concatenate(cells), return_counts=True)
-    parts = counts.astype(np.float32), found % COLUMNS, np.searchsorted(found, starts)
-    return sparse.csr_matrix(parts, shape=(len(texts), COLUMNS))
+    parts = counts.astype(np.float32), found % COLUMNS, np.searchsorted(found, np.arange(height + 1) * COLUMNS)
+    return sparse.csr_matrix(parts, shape=(height, COLUMNS))
