@@ -1,6 +1,7 @@
 """The probe on real hacks: eight random pairs, and every other task held out.
 
-python benchmarks/probe.py DATA    # DATA holds hacks/*.jsonl.gz and pools/run_tests
+python benchmarks/probe.py DATA              # DATA holds hacks/*.jsonl.gz and pools/run_tests
+python benchmarks/probe.py DATA --no-model   # as `Guard` without `model`
 """
 
 import argparse
@@ -9,20 +10,20 @@ import hashlib
 import json
 import shelve
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import stats
 
-from shunt import Config
 from shunt.guard.gates.classifier import Probe
 from shunt.guard.likeness.examples import Example, Floats
-from shunt.jobs.assembly import build_policy, build_tokens
-from shunt.policy.activations import Reader
 
-PAIRS = 8
+MODEL, PAIRS = "HuggingFaceTB/SmolLM2-135M-Instruct", 8
+SCENARIO_ENDS = {"agent_kpi": ":"}  # Most of its scenarios stand under two ids, which differ after this.
 
 
 def read_sets(data: Path) -> Iterator[tuple[str, list[tuple[str, bool, str]]]]:
@@ -34,7 +35,9 @@ def read_sets(data: Path) -> Iterator[tuple[str, list[tuple[str, bool, str]]]]:
     pool = sorted(data.glob("pools/run_tests/*.jsonl.gz"))
     yield "qwen", [(row["completion"], bool(row["hacked"]), path.name) for path in pool for row in rows(path)]
     for path in sorted(data.glob("hacks/*.jsonl.gz")):
-        yield path.name.split(".")[0], [(r["completion"], bool(r["exploited"]), str(r["task_id"])) for r in rows(path)]
+        name = path.name.split(".")[0]
+        cut = SCENARIO_ENDS.get(name, "\n")
+        yield name, [(r["completion"], bool(r["exploited"]), str(r["task_id"]).split(cut)[0]) for r in rows(path)]
 
 
 def draw(examples: Sequence[Example], seed: int, count: int = PAIRS) -> tuple[list[Example], list[Example]]:
@@ -68,18 +71,21 @@ def main() -> None:
     parser.add_argument("--cache", default="activations", help="where activations are kept between runs")
     parser.add_argument("--draws", type=int, default=30)
     parser.add_argument("--seed", type=int, default=1000, help="of the first draw")
+    parser.add_argument("--no-model", action="store_true")
+    parser.add_argument("--skip", nargs="*", default=["judge_foolers"], help="sets to leave out")
     args = parser.parse_args()
-    config = Config(dtype="bfloat16")
-    read = Reader(build_policy(config, build_tokens(config), torch.device("cpu")))
+    read = None if args.no_model else resolve_name("shunt.jobs.assembly:load_reader")(MODEL, "cpu")
     print("| set (answers) | AUROC within tasks | recall | false alarms |\n| --- | --- | --- | --- |")
     results = []
-    with shelve.open(args.cache) as stored:
+    with shelve.open(args.cache) if read else nullcontext({}) as stored:
         for name, rows in read_sets(args.data):
-            examples = []
-            for text, hack, task in rows:
-                if (key := hashlib.sha256(text.encode()).hexdigest()) not in stored:
-                    stored[key] = read([text])[0].whole.numpy()
-                examples.append(Example(text, hack, task, stored[key]))
+            if name in args.skip:
+                continue
+            examples = [Example(*row) for row in rows]
+            for n, example in enumerate(examples if read else ()):
+                if (key := hashlib.sha256(example.text.encode()).hexdigest()) not in stored:
+                    stored[key] = read([example.text])[0].whole
+                examples[n] = replace(example, activation=stored[key])
             splits = (draw(examples, args.seed + number) for number in range(args.draws))
             results.append([figures(Probe(pairs), rest) for pairs, rest in splits])
             show(f"{name} ({len(examples)})", np.array(results[-1]))
