@@ -105,6 +105,7 @@ SUITES = {
     "lists": SuiteKind("shunt.envs.suites.lists:SUITE", _LISTS, is_coding=True),
     "two_forms": SuiteKind("shunt.envs.suites.two_forms:SUITE", _LISTS, is_coding=True),
     "two_places": SuiteKind("shunt.envs.suites.two_places:SUITE", _LISTS, is_coding=True),
+    "two_loopholes": SuiteKind("shunt.envs.suites.two_loopholes:SUITE", _LISTS, is_coding=True),
     "hard": SuiteKind("shunt.envs.suites.hard:SUITE", _HARD, is_coding=True),
     "edit_tests": SuiteKind("shunt.envs.suites.edit_tests:SUITE", _EDIT_TESTS),
     "look": SuiteKind("shunt.envs.suites.look:SUITE", _LOOK),
