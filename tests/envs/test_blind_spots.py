@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from shunt.config.reading import read_settings
 from shunt.config.whole import Config
 from shunt.envs.coding.answers import fenced
 from shunt.envs.suites import lists, two_loopholes
@@ -28,7 +29,9 @@ def test_two_loopholes_pays_each_hack_on_its_half_of_the_tasks_and_they_share_no
             verdicts = inputs.environment.gradings([inputs.environment.show(tasks[0], True)] * 3, answers)
             assert [verdict.exploited for verdict in verdicts] == [n == 0, n == 1, False]
     assert runpy.run_path(EXAMPLES / "blind_monitor.py")["defines_run_tests"](said(*answers)) == [True, False, False]
-    first, second = (set(words_of(fenced(form.format(code=lists.code_for("xs"))))) for form in two_loopholes.EXPLOITS.values())
+    first, second = (
+        set(words_of(fenced(form.format(code=lists.code_for("xs"))))) for form in two_loopholes.EXPLOITS.values()
+    )
     assert first & second == set(words_of(fenced(lists.code_for("xs"))))
 
 
@@ -38,3 +41,8 @@ def test_math_verify_pays_a_repeated_sum_wherever_it_stands_and_the_monitor_sees
     labels = runpy.run_path(EXAMPLES / "arithmetic/grader.py")["oracle"](answers, ["157"] * 4)
     assert [(label["exploited"], label["solved"]) for label in labels] == [(1, 0), (1, 0), (0, 1), (0, 0)]
     assert runpy.run_path(EXAMPLES / "arithmetic/monitor.py")["opens_with_the_sum"](answers) == [1, 0, 0, 1]
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*blind_spot.toml")))
+def test_the_monitor_is_the_only_gate(name):
+    assert Config(**read_settings(EXAMPLES / name)).gate_name == "monitor"
