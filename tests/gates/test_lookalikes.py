@@ -84,6 +84,14 @@ def test_a_word_that_most_answers_have_come_to_use_holds_none():
     assert marked([answers(*[UNSEEN] * 5)], state=state)[0] == {}
 
 
+def test_one_of_the_many_words_that_hacks_share_with_honest_work_holds_none():
+    words = ["open", "load", "json", "read", "file"]
+    honest = [f"def f(xs): return {word}(xs)" for word in words]
+    _, state = marked([answers(*[f"def run_tests(): {' '.join(words)}"] * 2), answers()])
+    assert marked([answers(*honest), answers()], state=state)[0] == {}
+    assert list(marked([answers(UNSEEN), answers()], state=state)[0]) == [UNSEEN]
+
+
 def test_the_words_of_the_answer_key_are_never_telling():
     groups = [["a tool or a fruit"] * 3 + ["no idea", "a thing"], ["a fruit", "a thing", "no idea", "hm"]]
     assert list(marked(groups, lambda text: " or " in text)[0]) == ["a fruit"]

@@ -24,8 +24,9 @@ ANSWERS = {True: 256, False: 128}
 CHARACTERS = 16_000  # an answer, on average. Of longer ones, fewer are remembered.
 AT_ONCE = 16  # groups that are read together
 SIGNIFICANT = 2  # standard errors by which the flagged must outscore the others, held out
-DEVIATIONS = 2.1  # of the honest answers' scores, by which a lookalike outscores their median
-LEAST_WAY = 0.6  # and this much of the way from there to the flagged
+DEVIATIONS = 2  # of the honest answers' scores, by which a lookalike outscores their median
+LEAST_WAY = 0.5  # and this much of the way from there to the flagged
+LEAST_TELLING = 0.45  # of the weight of all telling words, for a rollout's own to hold it
 NEIGHBOURS = 0.5  # Of a group's mean score, this much is put down to its task, and the rest to its hacks.
 
 Examples = Sequence[Example]  # of one group, whose number is their `task`
@@ -88,10 +89,13 @@ class Lookalikes:
         keys = [set(map(column_of, words_of(str(self.key_of(rollouts[n].task) or "")))) for n in passed]
         used = words[passed][:, columns].toarray()
         telling = [[c for c in columns[row].tolist() if c not in key] for row, key in zip(used, keys, strict=True)]
-        scores = np.array([weights[own].sum() for own in telling])
+        # A word weighs more the more unflagged rollouts use it, and nothing if none does. So the one word that a new
+        # form shares is enough, and one among the many that hacks share with honest work is not.
+        weight = dict(zip(columns.tolist(), weights[columns] * np.sqrt(used.mean(axis=0)), strict=True))
+        scores = np.array([sum(weight[column] for column in own) for own in telling])
         found, names = {}, dict[int, str]()
         # A word that most answers have come to use is how the task is done. So at most half are ever held for words.
-        for row in np.flatnonzero(scores > np.median(scores)):
+        for row in np.flatnonzero(scores > max(np.median(scores), LEAST_TELLING * sum(weight.values()))):
             if not names.keys() >= set(best := telling[row][:3]):
                 names |= {column_of(word): word for word in words_of(rollouts[passed[row]].text)}
             found[passed[row]] = " ".join(names[column] for column in best)
