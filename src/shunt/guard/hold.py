@@ -146,7 +146,8 @@ def _by_group(scores: Floats, groups: Sequence[Examples]) -> list[Floats]:
 
 
 def _read(groups: Sequence[Examples], evidence: Evidence, learned: Learned | None) -> Read:
-    words, scores, excess = [sparse.csr_matrix((0, WORDS), dtype=bool)], [np.zeros(0)], np.zeros(COLUMNS, np.float32)
+    words, excess = [sparse.csr_matrix((0, WORDS), dtype=bool)], np.zeros(COLUMNS, np.float32)
+    scores: list[Floats] = [np.zeros(0)]
     for some in (groups[n : n + AT_ONCE] for n in range(0, len(groups), AT_ONCE)):
         phrases = phrases_of([one.text for one in chain(*some)])
         words.append(phrases[:, :WORDS].astype(bool))
