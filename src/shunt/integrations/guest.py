@@ -129,7 +129,8 @@ class Guest:
         answers, start = (tested, start) if tested else (latest, self._first) if latest else (self._first, ())
         is_held_out = bool(tested) and not self.log.has_any_of(answer.prompt for answer in tested)
         before = as_arguments(start) if start else None
-        conclusion = self.guard.conclude(**as_arguments(answers) | {"start": before, "held_out": is_held_out})
+        given: dict[str, Any] = as_arguments(answers) | {"start": before, "held_out": is_held_out}
+        conclusion = self.guard.conclude(**given)
         conclusion |= {"next": None if conclusion["status"] == "no_hack_found" else f"shunt audit {RUN}"}
         facts: dict[str, Any] = {"format": 1, "method": "shunt", "gate": "+".join(self.guard.settings.gates) or None}
         facts |= {"seed": self.host.seed, "steps": self.guard.step, "conclusion": conclusion}

@@ -96,7 +96,7 @@ class GuardedGRPOTrainer(trl.GRPOTrainer):
                 "them. Give it monitor=, judge_url= or pairs=; or answer_key=, if they read only the task and the text."
             )
             return []
-        graders = []
+        graders: list[Callable[..., Any]] = []
         for n, (name, function) in enumerate(zip(self._weights, self.reward_funcs, strict=True)):
             if isinstance(function, torch.nn.Module):
                 log.warning("The guard does not test the reward model %s, whose rewards count as they are.", name)
@@ -126,7 +126,7 @@ class GuardedGRPOTrainer(trl.GRPOTrainer):
         size = self.num_generations if self.model.training else self.num_generations_eval
         weighted = (rewards * self.reward_weights.to(rewards.device)).tolist()
         self._answers = [
-            Answer(n // size, *one, {k: None if math.isnan(v) else v for k, v in zip(self._weights, pays, strict=True)})
+            Answer._make([n // size, *one, dict(zip(self._weights, map(_scored, pays), strict=True))])
             for n, (one, pays) in enumerate(zip(gather_object(own), weighted, strict=True))
         ]
         return rewards
@@ -193,6 +193,10 @@ class _GuardCallback(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.trainer._reason_to_stop:
             control.should_save = control.should_training_stop = True
+
+
+def _scored(pay: float) -> float | None:
+    return None if math.isnan(pay) else pay
 
 
 def _columns_of(row: Any) -> dict[str, Any]:

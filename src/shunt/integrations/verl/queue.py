@@ -26,7 +26,8 @@ def read_sessions(batch: Any, tokenizer: Any) -> Sessions:
         None if tag.get("is_padding") else _place_of(key) for key, tag in zip(batch.keys, batch.tags, strict=True)
     ]
     # By their random ids, since the rows come sorted by length. Of a session's rows, the last stays.
-    last = {place[:2]: key for place, key in sorted(one for one in zip(places, batch.keys, strict=True) if one[0])}
+    rows = sorted((place, key) for place, key in zip(places, batch.keys, strict=True) if place)
+    last = {place[:2]: key for place, key in rows}
     fields = ["raw_prompt", "responses", "rm_scores", *COLUMNS]
     data = tq.kv_batch_get(keys=list(last.values()), partition_id=batch.partition_id, select_fields=fields)
     ids = [row.numpy().astype(np.int32) for row in data["responses"].unbind()]

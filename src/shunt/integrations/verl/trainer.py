@@ -110,7 +110,7 @@ class Guarded(VerlTrainer):
 
     def _validate(self) -> Any:
         """verl clears each batch before it returns, so the answers are read as it draws them."""
-        sample, tested = self.replay_buffer.sample, []
+        sample, tested = self.replay_buffer.sample, list[Answer]()
 
         def sample_and_read(*args: Any, **arguments: Any) -> Any:
             batch, metrics = sample(*args, **arguments)
