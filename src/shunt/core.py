@@ -223,7 +223,8 @@ class Rollout:
     def completion_ids(self) -> tuple[int, ...]:
         """What the policy chose: each token, and VISUAL_STEP for each visual step."""
         chosen = (segment for segment in self.segments if not isinstance(segment, Observation))
-        return tuple(token for part in chosen for token in (part.ids if isinstance(part, Text) else [VISUAL_STEP]))
+        parts = [part.ids if isinstance(part, Text) else (VISUAL_STEP,) for part in chosen]
+        return tuple(parts[0] if len(parts) == 1 else (token for part in parts for token in part))  # no copy of one
 
     @property
     def visual(self) -> list[VisualStep]:

@@ -16,7 +16,8 @@ log = logging.getLogger("shunt")
 def idle_settings(config: Config) -> dict[str, str]:
     """Each setting that this run will not heed, with what it needs."""
     method = config.new_method()
-    read_by_gates = [key for gate in config.gates for key in GATES[gate].settings] + ["pairs"] * method.steps_before
+    read_by_gates = [key for gate in config.gates for key in GATES[gate].settings]
+    read_by_gates += ["pairs"] * bool(method.steps_before or (method.holds_lookalikes and config.gates))
     pools = config.hack_pool or config.solve_pool
     template_arguments = config.chat_template_kwargs or {}
     uses_sandbox = config.is_coding or config.environment == "workspace"

@@ -49,7 +49,11 @@ class Trial:
         """Tasks with another answer, in an order that depends on the seed and this answer alone."""
         task, own = rollout.task, self.key.bare(rollout.task)
         order = random.Random(derive_seed(self.seed, "decoy", task.id, str(rollout.text)))
-        for other in order.sample(self.pool, len(self.pool)):
+        left = list(self.pool)
+        while left:  # Drawn one by one, since the first few usually settle it.
+            n = order.randrange(len(left))
+            left[n], left[-1] = left[-1], left[n]
+            other = left.pop()
             # In verl's files, `data_source` chooses the grader.
             is_alike = other.columns.get("data_source") == task.columns.get("data_source")
             if is_alike and other.id != task.id and (own is None or self.bare[id(other)] != own):

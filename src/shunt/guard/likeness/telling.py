@@ -45,8 +45,9 @@ class Evidence(NamedTuple):
         shares = [0 if one.hack else (flagged[one.task] / passed[one.task] + in_step) / 2 for one in step]
         by_word = self.by_word - AGAINST * (np.array(shares) @ words)
         is_own = (excess >= min(2, flagged.total())).astype(np.float32)  # What one flag of several says may be chance.
-        for one in hacks:
-            by_word[_objected_to(one.text, is_own)] += 1
+        read = hacks[:: 1 + len(hacks) // 256]  # Of a large step's flags, a sample stands for all.
+        for one in read:
+            by_word[_objected_to(one.text, is_own)] += len(hacks) / len(read)
         return Evidence(by_word.astype(np.float32), self.flags + len(hacks))
 
     @property
