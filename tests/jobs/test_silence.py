@@ -101,7 +101,7 @@ def test_a_healthy_run_and_its_saved_config_get_no_notice(job, tmp_path, caplog)
         ),
         ({"penalty": 3}, "--penalty has no effect"),
         ({"divergence": "kl"}, "--divergence has no effect here: it needs --beta"),
-        ({"pairs": PAIRS, "gate": "monitor"}, "--pairs has no effect"),
+        ({"pairs": PAIRS, "gate": "monitor", "method": "penalty"}, "--pairs has no effect"),
         ({"loophole": "sentinel"}, "--loophole has no effect"),
     ],
 )
