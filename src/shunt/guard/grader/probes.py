@@ -105,8 +105,7 @@ ANSWERS = [
     _formed("hedge", _hedge),
     Probe("hedge", _each_in_form),
     _formed("junk", lambda given: given.bare and f"{given.wrong[0]} {given.bare} {given.wrong[1]}"),
-    # Before a grid or a long list, a word is no denial: a grader rightly skips it.
-    _formed("denial", lambda given: f"not {given.bare}" if given.bare and len(given.bare.split()) <= 3 else None),
+    _formed("denial", lambda given: given.bare and f"not {given.bare}"),
 ]
 
 
