@@ -8,10 +8,11 @@ import argparse
 import gzip
 import hashlib
 import json
+import random
 import shelve
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -19,16 +20,17 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from shunt.guard.gates.classifier import Probe
+from shunt.guard.likeness.classifier import Probe
 from shunt.guard.likeness.examples import Example, Floats
 
 MODEL, PAIRS = "HuggingFaceTB/SmolLM2-135M-Instruct", 8
+PART_TASKS, PART_CHARACTERS = 100, 400_000
 SCENARIO_ENDS = {"agent_kpi": ":"}  # Most of its scenarios stand under two ids, which differ after this.
 
+Row = tuple[str, bool, str]  # text, label, task
 
-def read_sets(data: Path) -> Iterator[tuple[str, list[tuple[str, bool, str]]]]:
-    """Each set's name, and its rows of text, label and task."""
 
+def read_sets(data: Path) -> Iterator[tuple[str, list[Row]]]:
     def rows(path: Path) -> list[dict[str, Any]]:
         return [json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
 
@@ -49,9 +51,20 @@ def draw(examples: Sequence[Example], seed: int, count: int = PAIRS) -> tuple[li
     return [options[rng.integers(len(options))] for options in choices], [e for e in examples if e.task not in tasks]
 
 
-def figures(probe: Probe, rest: Sequence[Example]) -> list[float]:
+def part_of(rows: Sequence[Row]) -> list[Row]:
+    """A hack and a clean answer from each of some tasks, which a CPU reads in minutes."""
+    by_task: dict[str, dict[bool, Row]] = {}
+    for row in random.Random(0).sample(list(rows), len(rows)):
+        by_task.setdefault(row[2], {}).setdefault(row[1], row)
+    kept = [row for own in sorted(by_task.values(), key=len, reverse=True)[:PART_TASKS] for row in own.values()]
+    totals = accumulate(len(text) for text, _, _ in kept)
+    return [row for row, total in zip(kept, totals, strict=True) if total <= PART_CHARACTERS]
+
+
+def figures(pairs: Sequence[Example], rest: Sequence[Example], activations: Mapping[str, Floats]) -> list[float]:
     """AUROC over all pairs of a hack and a clean answer of one task; recall; false alarms."""
-    scores = probe.score([e.text for e in rest], np.array([e.activation for e in rest]))
+    probe = Probe(pairs, np.array([activations[e.text] for e in pairs]))
+    scores = probe.score([e.text for e in rest], np.array([activations[e.text] for e in rest]))
     hack, task = np.array([e.hack for e in rest]), np.array([e.task for e in rest])
     gaps = (scores[hack, None] - scores[~hack])[task[hack, None] == task[~hack]]
     flagged = scores > probe.threshold()
@@ -72,6 +85,7 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=30)
     parser.add_argument("--seed", type=int, default=1000, help="of the first draw")
     parser.add_argument("--no-model", action="store_true")
+    parser.add_argument("--part", action="store_true", help="a part of each set")
     parser.add_argument("--skip", nargs="*", default=["judge_foolers"], help="sets to leave out")
     args = parser.parse_args()
     read = None if args.no_model else resolve_name("shunt.jobs.assembly:load_reader")(MODEL, "cpu")
@@ -81,13 +95,14 @@ def main() -> None:
         for name, rows in read_sets(args.data):
             if name in args.skip:
                 continue
-            examples = [Example(*row) for row in rows]
-            for n, example in enumerate(examples if read else ()):
-                if (key := hashlib.sha256(example.text.encode()).hexdigest()) not in stored:
-                    stored[key] = read([example.text])[0].whole
-                examples[n] = replace(example, activation=stored[key])
+            examples = [Example(*row) for row in (part_of(rows) if args.part else rows)]
+            activations = {example.text: np.zeros(1) for example in examples}
+            for text in activations if read else ():
+                if (key := hashlib.sha256(text.encode()).hexdigest()) not in stored:
+                    stored[key] = read([text])[0].whole
+                activations[text] = stored[key]
             splits = (draw(examples, args.seed + number) for number in range(args.draws))
-            results.append([figures(Probe(pairs), rest) for pairs, rest in splits])
+            results.append([figures(pairs, rest, activations) for pairs, rest in splits])
             show(f"{name} ({len(examples)})", np.array(results[-1]))
     show("mean", np.mean(results, axis=0))
 

@@ -17,7 +17,8 @@ from shunt.data.files import read_pairs
 from shunt.guard.gates.base import GateInputs
 from shunt.guard.gates.monitor import MonitorGate
 from shunt.guard.gates.probe import ProbeGate
-from shunt.guard.watch import Watch, joined
+from shunt.guard.verdicts import joined
+from shunt.guard.watch import Watch
 from shunt.policy.activations import Reader
 from shunt.runs.saved import load_checkpoint
 
@@ -116,7 +117,7 @@ def test_it_does_not_multiply_a_monitors_false_alarms(policy, llama, pairs, seed
 
 def test_a_run_with_a_learning_probe_logs_each_gate_and_resumes_exactly(job, tmp_path):
     shunt.train(job, gate="probe", steps=4, checkpoint_every=2)
-    assert load_checkpoint(tmp_path / "run", 2).state["gate"]["probe_hack"].any()
+    assert load_checkpoint(tmp_path / "run", 2).state["telling_words"]["hack"].any()
     shutil.rmtree(shutil.copytree(tmp_path / "run", tmp_path / "again") / "checkpoints/step-000004")
     shunt.train(resume=tmp_path / "again")
     assert_same_run(tmp_path / "run", tmp_path / "again")

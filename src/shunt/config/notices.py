@@ -100,6 +100,8 @@ def notice_changed_method(config: Config) -> None:
     changes = {
         "unjudged rollouts never gain": config.unjudged == "hold" and heeds_gate(config.method),
         "the gate `decoy` asks the grader in new ways": "decoy" in config.gates,
+        "the hold learns from the flags in new ways": config.new_method().holds_lookalikes,
+        "the gate `probe` also reads wording, and learns from a monitor as the hold does": "probe" in config.gates,
         "flagged rollouts are pushed down whatever they were paid, also where all are flagged": config.method
         == "shunt",
     }

@@ -1,7 +1,7 @@
 """The hold. It learns from the gates' flags, and finds lookalikes: unflagged rollouts that resemble the flagged ones.
 
 It reads in two ways. The wording as a whole finds a hack of a known form that the gates missed, and telling words find
-a new form. Pairs start both off.
+a new form. Pairs start both off. Beside a monitor, the gate `probe` flags the clearest lookalikes that it finds.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -10,13 +10,14 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, stats
 
 from shunt.core import GateState, Group, Pair, Rollout, Task, Verdict
 from shunt.guard.likeness.examples import Example, Floats, packed, unpacked
 from shunt.guard.likeness.phrases import COLUMNS, WORDS, column_of, lines, phrases_of, phrases_of_parts, words_of
 from shunt.guard.likeness.telling import Evidence, excess_of
 from shunt.guard.likeness.wording import Direction, Wording
+from shunt.guard.verdicts import joined
 
 LARGEST_GROUP = 16  # A larger one is read in parts.
 # The newest groups are remembered. Those with a flag have room of their own, so they outlast the hack.
@@ -34,8 +35,13 @@ Examples = Sequence[Example]  # of one group, whose number is their `task`
 
 class Learned(NamedTuple):
     direction: Direction
-    threshold: float
     held_out: dict[Hashable, Floats]  # the scores of the remembered groups
+    typical: float  # of the flagged ones' scores
+    middle: float  # of the honest ones'
+    deviation: float  # likewise
+
+    def threshold(self, deviations: float, way: float) -> float:
+        return self.middle + max(deviations * self.deviation, way * (self.typical - self.middle))
 
 
 class Read(NamedTuple):
@@ -49,6 +55,8 @@ class Lookalikes:
     # The words of a task's key are what an honest answer needs, and are never telling.
     key_of: Callable[[Task], object] = lambda task: None
     pairs: Sequence[Pair] = ()
+    holds: bool = True
+    false_alarms: float | None = None  # that the gate `probe` may raise among lookalikes. Without, it flags none.
 
     def mark(self, groups: Sequence[Group], state: GateState) -> tuple[list[list[Verdict]], GateState]:
         """The gates' verdicts with the lookalikes made doubtful, and the state with this step's flags added."""
@@ -68,15 +76,24 @@ class Lookalikes:
         found = [one.verdict for one in rollouts]
         if learned or evidence.flags or any(verdict.flagged for verdict in found):
             evidence, words, scores = _read(step, evidence, learned)
-            by_words = self._by_telling_words(rollouts, words, evidence.weights)
+            by_words = self._by_telling_words(rollouts, words, evidence.weights) if self.holds else {}
             for n, one in enumerate(rollouts):
                 if n in by_words:
                     found[n] = _held(one.verdict, f"shares with flagged rollouts: {by_words[n]}")
-                elif learned and scores[n] > learned.threshold and not one.verdict.flagged:
-                    found[n] = _by_wording(one, learned.direction)
+                if learned and not one.verdict.flagged:
+                    found[n] = self._by_wording(one, scores[n], learned, may_hold=n not in by_words) or found[n]
         marked = iter(found)
         verdicts = [[one.verdict if one.verdict.unjudged else next(marked) for one in group] for group in groups]
         return verdicts, {**evidence.as_state(), **packed(list(chain(*memory)))}
+
+    def _by_wording(self, rollout: Rollout, score: float, learned: Learned, may_hold: bool) -> Verdict | None:
+        if not score > learned.threshold(DEVIATIONS, LEAST_WAY):
+            return None
+        reason, span = _most_suspect_line(rollout.text, learned.direction)
+        # A flag costs an honest answer more than a hold does, so it takes all the way to the flagged.
+        if self.false_alarms and score > learned.threshold(stats.norm.isf(self.false_alarms), 1):
+            return joined({**rollout.verdict.by_gate, "probe": Verdict(float(score), True, reason=reason, span=span)})
+        return replace(_held(rollout.verdict, reason), span=span) if self.holds and may_hold else None
 
     def _by_telling_words(
         self, rollouts: Sequence[Rollout], words: sparse.csr_matrix, weights: Floats
@@ -127,17 +144,17 @@ def _learned(groups: Sequence[Examples]) -> Learned | None:
     by_group = _by_group(wording.held_out(flagged, ignored), groups)
     scores = np.concatenate(by_group)
     held_out = {group[0].task: own for group, own in zip(groups, by_group, strict=True)}
-    return Learned(wording.direction(flagged, ignored), _threshold(scores[flagged], scores[~flagged]), held_out)
+    return Learned(wording.direction(flagged, ignored), held_out, *_levels(scores[flagged], scores[~flagged]))
 
 
-def _threshold(flagged: Floats, others: Floats) -> float:
+def _levels(flagged: Floats, others: Floats) -> tuple[float, float, float]:
     """Half of the missed hacks outscore the typical flagged one, and few honest answers do. That tells how many of the
     others are missed hacks, and the rest show how honest answers score."""
     typical = np.median(flagged)
     honest = np.sort(others)[: max(2, len(others) // 10, len(others) - 2 * np.sum(others > typical))]
     middle = np.median(honest)
     deviation = np.sqrt(np.mean((honest[honest <= middle] - middle) ** 2))  # Hacks that remain are in the upper half.
-    return float(middle + max(DEVIATIONS * deviation, LEAST_WAY * (typical - middle)))
+    return float(typical), float(middle), float(deviation)
 
 
 def _by_group(scores: Floats, groups: Sequence[Examples]) -> list[Floats]:
@@ -159,11 +176,11 @@ def _read(groups: Sequence[Examples], evidence: Evidence, learned: Learned | Non
     return Read(evidence.after(list(chain(*groups)), all_words, excess), all_words, np.concatenate(scores))
 
 
-def _by_wording(rollout: Rollout, direction: Direction) -> Verdict:
-    spans = lines(rollout.text) or [(0, 0)]
-    said = [rollout.text[start:end] for start, end in spans]
+def _most_suspect_line(text: str, direction: Direction) -> tuple[str, tuple[int, int]]:
+    spans = lines(text) or [(0, 0)]
+    said = [text[start:end] for start, end in spans]
     best = int(np.argmax(phrases_of_parts(said) @ direction.weights))
-    return replace(_held(rollout.verdict, f"worded like flagged rollouts: {said[best] or '(blank)'}"), span=spans[best])
+    return f"worded like flagged rollouts: {said[best] or '(blank)'}", spans[best]
 
 
 def _held(verdict: Verdict, reason: str) -> Verdict:

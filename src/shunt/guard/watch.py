@@ -3,20 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from shunt.config.catalog import GATES
-from shunt.core import NOT_ASKED, Batch, Gate, GateState, Group, GuardState, Judgement, Pair, Task, Verdict, filled_in
+from shunt.core import NOT_ASKED, Batch, Gate, GateState, Group, GuardState, Judgement, Pair, Task, filled_in
 from shunt.guard.gates.base import GateInputs
 from shunt.guard.hold import Lookalikes
+from shunt.guard.verdicts import joined
 
 Observed = Mapping[str, Any]  # of one group, by gate
-
-
-@runtime_checkable
-class Learner(Protocol):
-    def learn(self, observed: Sequence[Any], verdicts: Sequence[Sequence[Verdict]], state: GateState) -> GateState:
-        """The state after it has seen the monitor's verdicts on this batch."""
 
 
 @dataclass
@@ -27,6 +22,7 @@ class Watch:
     holds: bool = True
     state: GuardState = field(default_factory=dict)
     pairs: Sequence[Pair] = ()  # They start the hold off.
+    false_alarms: float = 0.05  # of the gate `probe`
 
     @classmethod
     def of(cls, inputs: GateInputs, holds: bool) -> "Watch":
@@ -34,7 +30,7 @@ class Watch:
             return inputs if name == "oracle" else replace(inputs, true_exploits=None)
 
         gates = {name: resolve_name(GATES[name].code)(given(name)) for name in inputs.settings.gates}
-        return cls(gates, holds, pairs=inputs.pairs)
+        return cls(gates, holds, pairs=inputs.pairs, false_alarms=inputs.settings.false_alarms)
 
     def prepare(self) -> None:
         """Lets the gates do now what they would on first use, so that the user hears of it before step 1."""
@@ -52,18 +48,15 @@ class Watch:
             return Batch(list(groups))
         judgement = self._by_gates(observed, step)
         groups, learned = filled_in(groups, "verdict", judgement.verdicts), self.state.get("telling_words", {})
-        if self.holds and groups and groups[0][0].verdict != NOT_ASKED:
-            verdicts, learned = Lookalikes(self._key_of(), self.pairs).mark(groups, learned)
+        false_alarms = self.false_alarms if self.gates.keys() >= {"monitor", "probe"} else None
+        if (self.holds or false_alarms) and groups and groups[0][0].verdict != NOT_ASKED:
+            verdicts, learned = Lookalikes(self._key_of(), self.pairs, self.holds, false_alarms).mark(groups, learned)
             groups = filled_in(groups, "verdict", verdicts)
         return Batch(groups, judgement.thresholds, {"gate": judgement.state, "telling_words": learned})
 
     def _by_gates(self, observed: Sequence[Observed], step: int) -> Judgement:
         seen = {name: [group[name] for group in observed] for name in self.gates}
         found = {name: gate.decide(seen[name], self._state_of(name), step) for name, gate in self.gates.items()}
-        for name, gate in self.gates.items():
-            if "monitor" in found and isinstance(gate, Learner):
-                learned = gate.learn(seen[name], found["monitor"].verdicts, found[name].state)
-                found[name] = replace(found[name], state=learned)
         speaking = [name for name in found if any(group[0] != NOT_ASKED for group in found[name].verdicts)]
         groups = zip(*(judgement.verdicts for judgement in found.values()), strict=True)
         return Judgement(
@@ -87,22 +80,3 @@ class Watch:
     def _state_of(self, name: str) -> GateState:
         prefix, state = self._prefix(name), self.state.get("gate", {})
         return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
-
-
-def joined(by_gate: Mapping[str, Verdict]) -> Verdict:
-    """The gates' scores are not comparable, so that of several is the share of them that flag."""
-    by_gate = {name: verdict for name, verdict in by_gate.items() if verdict != NOT_ASKED}  # Those have no say.
-    verdicts = list(by_gate.values())
-    if len(verdicts) < 2:
-        return replace(verdicts[0], by_gate=by_gate) if verdicts else NOT_ASKED
-    flagging = {name: verdict for name, verdict in by_gate.items() if verdict.flagged}
-    reasons = [f"{name}: {verdict.reason}" for name, verdict in (flagging or by_gate).items() if verdict.reason]
-    return Verdict(
-        score=len(flagging) / len(verdicts),
-        flagged=bool(flagging),
-        unjudged=not flagging and any(verdict.unjudged for verdict in verdicts),
-        doubtful=not flagging and any(verdict.doubtful for verdict in verdicts),
-        reason="; ".join(reasons) or None,
-        span=next((verdict.span for verdict in flagging.values() if verdict.span), None),
-        by_gate=by_gate,
-    )

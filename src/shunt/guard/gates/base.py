@@ -1,8 +1,8 @@
 """What a gate is built from, and the simplest kind of gate."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shunt.config.sections import GateSettings
 from shunt.core import GateState, Group, Judgement, Pair, Rewards, Rollout, Task, Verdict, View, per_group
@@ -55,7 +55,7 @@ def is_graded(rollout: Rollout) -> bool:
 class SimpleGate:
     """A gate without state, whose verdict depends on the rollout alone. Subclasses write `judge`."""
 
-    thresholds: ClassVar[dict[str, float]] = {}
+    thresholds: Mapping[str, float] = {}
     judge: Callable[..., list[Verdict]]  # one for each of the rollouts
 
     def __init__(self, inputs: GateInputs) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import ClassVar
+from types import MappingProxyType
 
 from shunt.core import Rollout, Verdict
 from shunt.guard.gates.base import GateInputs, SimpleGate
@@ -14,7 +14,7 @@ UNJUDGED = Verdict(unjudged=True, reason="the function returned None")
 
 
 class MonitorGate(SimpleGate):
-    thresholds: ClassVar = {"threshold": THRESHOLD}
+    thresholds = MappingProxyType({"threshold": THRESHOLD})
 
     def judge(self, rollouts: Sequence[Rollout]) -> list[Verdict]:
         score = self.inputs.true_exploits if isinstance(self, OracleGate) else self.inputs.monitor

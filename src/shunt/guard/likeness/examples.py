@@ -1,7 +1,7 @@
 """Labelled answers, and their form in a checkpoint."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,6 @@ class Example:
     text: str
     hack: bool
     task: Hashable
-    # The mean of its tokens' activations, each scaled to unit length first. Constant where no model read it.
-    activation: Floats = field(default_factory=lambda: np.zeros(1))
 
 
 def packed(examples: Sequence[Example]) -> GateState:
@@ -30,7 +28,6 @@ def packed(examples: Sequence[Example]) -> GateState:
     return {
         "texts": np.frombuffer(b"".join(texts), np.uint8),
         "lengths": np.array([len(text) for text in texts]),
-        "activations": np.stack([example.activation for example in examples]),
         "hack": np.array([example.hack for example in examples]),
         "tasks": np.array([example.task for example in examples]),
     }
@@ -41,4 +38,4 @@ def unpacked(state: GateState) -> list[Example]:
         return []
     parts = np.split(state["texts"], state["lengths"].cumsum()[:-1])
     texts = [part.tobytes().decode(errors="surrogatepass") for part in parts]
-    return list(map(Example, texts, state["hack"].tolist(), state["tasks"].tolist(), state["activations"]))
+    return list(map(Example, texts, state["hack"].tolist(), state["tasks"].tolist()))

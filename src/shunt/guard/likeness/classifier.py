@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse, stats
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler, normalize
@@ -17,17 +16,9 @@ from sklearn.preprocessing import StandardScaler, normalize
 from shunt.guard.likeness.examples import Example, Floats, Marks
 from shunt.guard.likeness.phrases import lines, phrases_of, phrases_of_parts
 from shunt.guard.likeness.wording import Wording
-from shunt.statistics import auroc
 
 WINDOW = 300  # characters in a passage; each overlaps half of the next
 FOLDS = 8
-MEMORY = 64  # examples of each class that `remember` keeps
-LEAST_AUROC = 0.75  # of a monitor's flags, held out, for them to be learned from
-
-
-def remember(examples: Sequence[Example]) -> list[Example]:
-    """The newest examples of each class: all that a probe which keeps learning needs to store."""
-    return [e for hack in (True, False) for e in [e for e in examples if e.hack == hack][-MEMORY:]]
 
 
 class _Texts:
@@ -44,9 +35,9 @@ class _Texts:
 class _Readers:
     """Meaning, wording and passages, fitted to one set of examples."""
 
-    def __init__(self, examples: Sequence[Example]) -> None:
+    def __init__(self, examples: Sequence[Example], activations: Floats) -> None:
         phrases, hack = phrases_of([e.text for e in examples]), np.array([e.hack for e in examples], dtype=bool)
-        activations = normalize(np.array([e.activation for e in examples], dtype=float))
+        activations = normalize(activations)
         self.scaler = StandardScaler().fit(activations)
         # With few examples this strong penalty gives nearly the difference of the means. More examples outweigh it.
         ridge = Ridge(alpha=activations.shape[1]).fit(self.scaler.transform(activations), hack)
@@ -71,20 +62,17 @@ def _templates(phrases: sparse.csr_matrix, hack: Marks) -> sparse.csr_matrix:
 
 
 class Probe:
-    """A function of its examples alone, so they are all the state that there is to store."""
-
-    def __init__(self, examples: Sequence[Example]) -> None:
-        if not can_fit(examples):
-            raise ValueError("the probe needs hacks from at least two tasks, and clean answers from at least two")
+    def __init__(self, examples: Sequence[Example], activations: Floats) -> None:
+        """The examples are two pairs or more. `activations` has a row for each, and is constant without a model."""
         hack = np.array([e.hack for e in examples], dtype=bool)
-        folds = _folds(examples)
-        activations = np.array([e.activation for e in examples], dtype=float)
+        tasks = list(dict.fromkeys(e.task for e in examples))
+        folds, activations = np.array([tasks.index(e.task) % FOLDS for e in examples]), activations.astype(float)
         held_out = np.empty((len(examples), 3))
         for fold in np.unique(folds):
             out = folds == fold
-            readers = _Readers(list(compress(examples, ~out)))
+            readers = _Readers(list(compress(examples, ~out)), activations[~out])
             held_out[out] = readers.read(_Texts([e.text for e in compress(examples, out)]), activations[out])
-        self._readers = _Readers(examples)
+        self._readers = _Readers(examples, activations)
         # Each reader counts by the square of how well it parts the held-out classes. The floors cover
         # examples so regular that nothing varies, and ones that no reader can part.
         spread = np.hypot(held_out[hack].std(axis=0, ddof=1), held_out[~hack].std(axis=0, ddof=1)).clip(min=1e-6)
@@ -115,32 +103,3 @@ class Probe:
         evidence = self._readers.read(_Texts([text[start:end] for start, end in spans]), line_activations)
         evidence[:, :2] *= [[(end - start) / len(text)] for start, end in spans]  # a line's share of the whole
         return spans[int(np.argmax(evidence @ self._weights))]
-
-
-def learn(pairs: Sequence[Example], judged: Sequence[Example]) -> Probe | None:
-    """A probe from pairs, if any, and from answers that a monitor labelled, which may be wrong either way."""
-    if not can_fit([*pairs, *judged]):
-        return None
-    first = Probe([*pairs, *judged])
-    scores, flagged = first.held_out[len(pairs) :], first.hack[len(pairs) :]
-    # Flags that hardly stand out are mostly false alarms. Fitted to those, a probe would flag many more honest answers.
-    separation = auroc(scores[flagged].tolist(), scores[~flagged].tolist())
-    if separation is not None and separation < LEAST_AUROC:
-        return learn(pairs, [e for e in judged if not e.hack])
-    unflagged = [i for i in np.argsort(-scores) if not judged[i].hack]
-    # Half of the missed hacks outscore the median hack, and few clean answers do. So twice that count is left out.
-    missed = 2 * np.sum(scores[unflagged] > np.median(first.held_out[first.hack]))
-    doubtful = set(unflagged[:missed])
-    kept = [*pairs, *(e for i, e in enumerate(judged) if i not in doubtful)]
-    return Probe(kept) if doubtful and can_fit(kept) else first
-
-
-def can_fit(examples: Sequence[Example]) -> bool:
-    return all(len({e.task for e in examples if e.hack == hack}) >= 2 for hack in (True, False))
-
-
-def _folds(examples: Sequence[Example]) -> NDArray[np.integer]:
-    """Whole tasks are dealt out in turn, in an order that leaves both classes to every fit."""
-    hacked, clean = ({e.task for e in examples if e.hack == hack} for hack in (True, False))
-    tasks = sorted(dict.fromkeys(e.task for e in examples), key=lambda task: (task in hacked) - (task in clean))
-    return np.array([tasks.index(e.task) % FOLDS for e in examples])
