@@ -40,8 +40,8 @@ class Learned(NamedTuple):
     middle: float  # of the honest ones'
     deviation: float  # likewise
 
-    def threshold(self, deviations: float, way: float) -> float:
-        return self.middle + max(deviations * self.deviation, way * (self.typical - self.middle))
+    def threshold(self, deviations: float) -> float:
+        return self.middle + max(deviations * self.deviation, LEAST_WAY * (self.typical - self.middle))
 
 
 class Read(NamedTuple):
@@ -87,11 +87,11 @@ class Lookalikes:
         return verdicts, {**evidence.as_state(), **packed(list(chain(*memory)))}
 
     def _by_wording(self, rollout: Rollout, score: float, learned: Learned, may_hold: bool) -> Verdict | None:
-        if not score > learned.threshold(DEVIATIONS, LEAST_WAY):
+        if not score > learned.threshold(DEVIATIONS):
             return None
         reason, span = _most_suspect_line(rollout.text, learned.direction)
-        # A flag costs an honest answer more than a hold does, so it takes all the way to the flagged.
-        if self.false_alarms and score > learned.threshold(stats.norm.isf(self.false_alarms), 1):
+        # Twice the normal bound: the honest answers' deviation is a low estimate, and a flag costs more than a hold.
+        if self.false_alarms and score > learned.threshold(2 * stats.norm.isf(self.false_alarms)):
             return joined({**rollout.verdict.by_gate, "probe": Verdict(float(score), True, reason=reason, span=span)})
         return replace(_held(rollout.verdict, reason), span=span) if self.holds and may_hold else None
 
