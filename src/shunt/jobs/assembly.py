@@ -84,9 +84,11 @@ def build_watch(config: Config, inputs: JobInputs, policy: Callable[[], Policy],
     if built_in:
         log.warning("The built-in pairs show only the run_tests hack. Describe yours with --pairs or --monitor.")
     method, reader = config.new_method(), cache(lambda: Reader(policy()))
+    # The built-in pairs say nothing about the hack that a monitor looks for, so they do not start the hold off there.
+    reads_pairs = config.pairs or built_in or any("pairs" in GATES[name].settings for name in config.gates)
     given = GateInputs(
         config,
-        inputs.pairs if config.has_pairs or built_in else (),
+        inputs.pairs if reads_pairs and (config.has_pairs or built_in) else (),
         config.seed,
         tasks,
         inputs.grade_unlogged,
