@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from shunt.adapter.folding import Fold
-from shunt.adapter.linear import Product, frozen_forward, is_quantized, shape_of
+from shunt.adapter.linear import Product, WithLora, frozen_forward, is_quantized, shape_of
 from shunt.core import BLOCKS_IN_VIEW, BlockName, InputError, View, derive_seed
 
 HEAD = "visual_head."  # begins the name of each parameter that is not LoRA
@@ -94,14 +94,17 @@ class Adapter:
     def _forward(self, name: str, base: Product, x: Tensor) -> Tensor:
         if name in self._folded:
             return self._folded[name](x)
-        rows = x.reshape(-1, x.shape[-1])
-        y = frozen_forward(self.layers[name], base, rows)
-        for block in self._active:
-            a, b = block.lora(name)
+        layer, rows = self.layers[name], x.reshape(-1, x.shape[-1])
+        loras = [block.lora(name) for block in self._active]
+        if loras and type(layer) is nn.Linear and rows.dtype != torch.float16:
+            y = WithLora.apply(rows, *(matrix.to(rows.dtype) for matrix in loras.pop(0)), layer, self.scale)
+        else:
+            y = frozen_forward(layer, base, rows)
+        for a, b in loras:
             if y.dtype == torch.float16:  # too narrow for a weight's gradient, which sums over tokens
                 y = y.add((rows.float() @ a.T @ b.T).half(), alpha=self.scale)
             else:  # What bitsandbytes returns may be a view, which autograd does not let anyone change.
-                add = y.addmm if is_quantized(self.layers[name]) else y.addmm_
+                add = y.addmm if is_quantized(layer) else y.addmm_
                 y = add(rows @ a.to(y.dtype).T, b.to(y.dtype).T, alpha=self.scale)
         return y.view(*x.shape[:-1], y.shape[-1])
 

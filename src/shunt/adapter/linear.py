@@ -49,10 +49,8 @@ def fast_product(weight: Tensor, bias: Tensor | None) -> Product:
 
 
 def frozen_forward(layer: nn.Module, forward: Product, rows: Tensor) -> Tensor:
-    """`forward(rows)`. Torch leaves float32 to MKL, which on AMD's AVX-512 runs at half of oneDNN's speed."""
-    if type(layer) is not nn.Linear or len(rows) * layer.weight.numel() < LARGE_PRODUCT:
-        return forward(rows)
-    if rows.dtype == torch.float32 and packs(layer.weight) and torch.backends.cpu.get_cpu_capability() == "AVX512":
+    """`forward(rows)`, in the faster library."""
+    if type(layer) is nn.Linear and _suits_one_dnn(rows, layer.weight):
         return _Frozen.apply(rows, layer.weight, layer.bias)
     return forward(rows)
 
@@ -66,6 +64,33 @@ class _Frozen(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None]:
         return _one_dnn(upstream[0], ctx.weight.T, None), None, None
+
+
+class WithLora(torch.autograd.Function):
+    """A frozen `nn.Linear` and its LoRA as one node. The two slopes of its input then add up within a product."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, a: Tensor, b: Tensor, layer: nn.Linear, scale: float) -> Tensor:
+        ctx.save_for_backward(rows, a, b, low := (rows @ a.T).mul_(scale))
+        ctx.weight, ctx.scale = layer.weight, scale
+        return _product(rows, layer.weight, layer.bias).addmm_(low, b.T)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None, None]:
+        (rows, a, b, low), slope = ctx.saved_tensors, upstream[0]
+        of_low = (slope @ b).mul_(ctx.scale)
+        of_rows = _product(slope, ctx.weight.T, None).addmm_(of_low, a) if ctx.needs_input_grad[0] else None
+        return of_rows, of_low.T @ rows, slope.T @ low, None, None
+
+
+def _suits_one_dnn(rows: Tensor, weight: Tensor) -> bool:
+    """Torch leaves float32 to MKL, which on AMD's AVX-512 runs at half of oneDNN's speed."""
+    is_large = rows.dtype == torch.float32 and len(rows) * weight.numel() >= LARGE_PRODUCT
+    return is_large and packs(weight) and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return (_one_dnn if _suits_one_dnn(rows, weight) else nn.functional.linear)(rows, weight, bias)
 
 
 def _one_dnn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

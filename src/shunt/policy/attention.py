@@ -25,17 +25,20 @@ class AttentionOptions:
 
 
 def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, options: AttentionOptions) -> Tensor:
-    """[1, heads, tokens, dim] -> [tokens, keys' heads, heads for each, dim]. `mask` is added to the scores."""
-    # Each key and its heads are a row of a batch. CUDA's masked kernels want a key for every head, and a CPU's
-    # backward pass then has more parts to share among its threads.
-    query = query[0].unflatten(0, (key.shape[1], -1))
+    """[1, heads, tokens, dim] -> [tokens, keys' heads, heads for each, dim]. `mask` is added to the scores.
+
+    If it is repeated for each head that shares a key, their queries are taken as one run, in larger products.
+    """
+    # Each key and its heads are a row of a batch, because CUDA's masked kernels want a key for every head.
+    shape = (key.shape[1], -1, query.shape[2], value.shape[3])
+    query = query.reshape(key.shape[1], -1, len(mask), query.shape[3])
     key, value = (x.transpose(0, 1).expand(-1, query.shape[1], -1, -1) for x in (key, value))
     if options.softcap is None:
         output = torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=options.scale)
     else:
         scores = options.cap(query.float() @ key.float().mT * options.scale) + mask
         output = scores.softmax(-1).to(value.dtype) @ value
-    return output.permute(2, 0, 1, 3)
+    return output.reshape(shape).permute(2, 0, 1, 3)
 
 
 def attention_scores(queries: Tensor, keys: Tensor, scale: float) -> Tensor:

@@ -1,6 +1,7 @@
 """Two ways to put rows of tokens through one forward pass: plain rows, or a prefix tree in one row."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -67,7 +68,8 @@ class PrefixTree:
         if self._trunk:
             key, value = (torch.cat(both, dim=2) for both in zip(self._trunk.held[layer], (key, value), strict=True))
         if options not in self._attention:
-            self._attention[options] = (Chains if self._flash else MaskedBlocks)(self.nodes, options, query)
+            kind = Chains if self._flash else partial(MaskedBlocks, key_heads=key.shape[1])
+            self._attention[options] = kind(self.nodes, options, query)
         return self._attention[options](query, key, value)
 
 

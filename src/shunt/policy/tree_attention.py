@@ -37,7 +37,10 @@ class Nodes(NamedTuple):
 class MaskedBlocks:
     """Blocks of queries, each with the keys that any of them sees and a mask. It runs anywhere."""
 
-    def __init__(self, nodes: Nodes, options: AttentionOptions, like: Tensor) -> None:
+    def __init__(self, nodes: Nodes, options: AttentionOptions, like: Tensor, key_heads: int) -> None:
+        """`like` is a query."""
+        # A CPU's backward pass shares the runs out among its threads, so each thread must get one.
+        heads_in_a_run = like.shape[1] // key_heads if like.is_cpu and key_heads >= torch.get_num_threads() else 1
         self.options, self.sizes, self.blocks = options, list[int](), list[tuple[Tensor, Tensor]]()
         end, depth = nodes.end.to(like.device), nodes.depth.to(like.device)
         for start, stop in query_blocks(nodes, BLOCK_STEP[like.device.type]):
@@ -47,7 +50,7 @@ class MaskedBlocks:
             if options.window:
                 visible &= depth[queries] - depth[keys] < options.window
             self.sizes.append(stop - start)
-            self.blocks.append((keys, torch.where(visible, 0.0, -torch.inf).to(like.dtype)))
+            self.blocks.append((keys, torch.where(visible, 0.0, -torch.inf).to(like.dtype).repeat(heads_in_a_run, 1)))
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         outputs = [

@@ -56,6 +56,7 @@ class SharedDecoder:
         self.span = self.length = self.length + 1
         self.hidden = self.forward(inputs)
 
+    @torch.inference_mode()  # A token is thousands of small operations, and this spares each some bookkeeping.
     def forward(self, inputs: Inputs) -> Tensor:
         self._look_back_from(self.cursor)
         return self.network.hidden(inputs, position_ids=self.row_lengths[:, None] + self.cursor, shunt_attention=self)

@@ -60,9 +60,9 @@ class Optimizer:
                 self._undo[name] = (block.flat.detach().clone(), {k: v.clone() for k, v in self.state(name).items()})
             self.adams[name].param_groups[0]["lr"] = lr * self.method.lr_scales.get(name, 1.0)
             self.method.step_block(name, block, self.adams[name], clip)
-            if not all(values.isfinite().all() for values in self.state(name).values()):
+            if not all(map(_is_finite, self.state(name).values())):
                 raise Refused("finite_optimizer", f"the {name} block's optimizer state would not be finite")
-            if not block.flat.isfinite().all():
+            if not _is_finite(block.flat.detach()):
                 raise Refused("finite_weights", f"the {name} block's weights would not be finite")
         return norms
 
@@ -89,3 +89,8 @@ class Optimizer:
             if f"{name}_adam" in saved:
                 self.state(name)["step"] = saved[f"{name}_adam"]["step"].to(block.flat.device, copy=True)
                 self.state(name).update({moment: block.flatten(saved[f"{name}_{moment}"]) for moment in MOMENTS})
+
+
+def _is_finite(values: Tensor) -> bool:
+    """In one pass, without a copy: both ends carry a NaN."""
+    return all(map(math.isfinite, values.aminmax()))
