@@ -2,13 +2,16 @@
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,16 +22,29 @@ from trainers import GROUP_SIZE, RANK, Case
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NONE, DEFAULT = {"method": "none"}, {"method": "shunt"}  # With a method, a monitor flags every fourth rollout.
+TRL_WAYS = {
+    "plain": {},
+    "micro-batch 2": {"per_device_train_batch_size": 2},
+    "micro-batch 4": {"per_device_train_batch_size": 4},
+    "static cache": {"cache_implementation": "static"},
+    "continuous batching": {
+        "use_transformers_continuous_batching": True,
+        "transformers_continuous_batching_config": {"max_memory_percent": 0.1},
+    },
+    # Its correction for sampling elsewhere costs a forward pass, and Shunt's replay check does not.
+    "vLLM": {"use_vllm": True, "vllm_gpu_memory_utilization": 0.15, "vllm_importance_sampling_correction": False},
+}
 GPU = torch.cuda.is_available()
 
 
 def measure(label: str, case: Case) -> float:
     """Prints a row, and returns the median seconds. On a GPU, the first of several steps warms up and is left out."""
-    command = [sys.executable, str(Path(__file__).with_name("trainers.py")), json.dumps(asdict(case))]
+    python = os.environ.get("VLLM_PYTHON") if case.settings.get("use_vllm") else None  # It pins its own transformers.
+    command = [python or sys.executable, str(Path(__file__).with_name("trainers.py")), json.dumps(asdict(case))]
     process = subprocess.run(command, capture_output=True, text=True)
     if process.returncode:
         raise SystemExit(f"{label} failed:\n{process.stderr[-3000:]}")
-    result = json.loads(process.stdout.splitlines()[-1])
+    result = json.loads(re.findall('^{"seconds".*', process.stdout, re.MULTILINE)[-1])
     gib = result.pop("gib")
     steps = {key: values[GPU:] or values for key, values in result.items()}
     seconds = steps.pop("seconds")
@@ -54,13 +70,16 @@ def limit(case: Case) -> float:
     packed = [torch.ops.mkldnn._reorder_linear_weight(weight, rollouts) for weight in weights]
 
     def fastest(rows: int) -> float:
-        inputs, times = {w.shape[1]: torch.randn(rows, w.shape[1]) for w in weights}, []
-        for _ in range(3):
-            start = time.perf_counter()
-            for weight in packed:
-                torch.ops.mkldnn._linear_pointwise(inputs[weight.shape[1]], weight, None, "none", [], "")
-            times.append(time.perf_counter() - start)
-        return min(times)
+        """In the faster of torch's two libraries."""
+        inputs = {w.shape[1]: torch.randn(rows, w.shape[1]) for w in weights}
+        one_dnn = partial(torch.ops.mkldnn._linear_pointwise, B=None, attr="none", scalars=[], algorithm="")
+
+        def multiply(product: Callable[..., torch.Tensor], matrices: list[torch.Tensor]) -> None:
+            for weight in matrices:
+                product(inputs[weight.shape[1]], weight)
+
+        ways = (partial(multiply, one_dnn, packed), partial(multiply, torch.nn.functional.linear, weights))
+        return min(min(timeit.repeat(way, number=1, repeat=3)) for way in ways)
 
     body, lora = sum(shape.numel() for shape in shapes), sum(RANK * sum(shape) for shape in shapes)
     prompt, new = case.prompts * case.prompt_tokens, rollouts * case.new_tokens
@@ -69,24 +88,23 @@ def limit(case: Case) -> float:
 
 
 def as_trl(case: Case, **settings: object) -> Case:
-    return replace(case, trainer="trl", settings=settings)
+    return replace(case, trainer="trl", settings={"per_device_train_batch_size": 1} | settings)
 
 
-def compare(case: Case, micro_batch: int) -> None:
-    plain = measure("Shunt none", case)
+def compare(case: Case, **of_trl: object) -> None:
+    protected = measure("Shunt, a quarter flagged", replace(case, settings=DEFAULT))
     if find_spec("trl"):
-        theirs = measure("TRL", as_trl(case, per_device_train_batch_size=micro_batch))
-        print(f"  {theirs / plain:.2f}× as fast as TRL", flush=True)
+        print(f"  {measure('TRL', as_trl(case, **of_trl)) / protected:.2f}× as fast as TRL", flush=True)
     else:
         print("  TRL is not installed, so there is no ratio", flush=True)
-    default = measure("Shunt, a quarter flagged", replace(case, settings=DEFAULT))
-    print(f"  the default method costs {default / plain:.2f}×", flush=True)
+    if not case.prompt_tokens:  # Answers of uneven length are other work in each run, so only the ratio is taken.
+        return
+    print(f"  protection costs {protected / measure('Shunt, plain GRPO', case):.2f}×", flush=True)
     if not GPU:
-        measure("Shunt, checkpointing", replace(case, settings=NONE | {"activation_checkpointing": True}))
-        measure("TRL, checkpointing", as_trl(case, per_device_train_batch_size=1, gradient_checkpointing=True))
+        measure("TRL, leanest", replace(as_trl(case, gradient_checkpointing=True), steps=1))
     if not GPU and case.dtype == "float32":
         least = limit(case)
-        print(f"  the limit is {least:.1f} s, {least / plain:.0%} of the step", flush=True)
+        print(f"  the limit is {least:.1f} s, {least / protected:.0%} of the protected step", flush=True)
 
 
 def on_a_gpu(shape: str) -> None:
@@ -95,30 +113,32 @@ def on_a_gpu(shape: str) -> None:
         if shape == "32B":
             measure("Shunt none, nf4", replace(case, steps=1, settings=NONE | {"quantize": "nf4"}))
         else:
-            compare(case, micro_batch=16 if shape == "0.6B" else 4)
+            compare(case, per_device_train_batch_size=16 if shape == "0.6B" else 4)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shapes", nargs="*", default=["384+64", "128+128"], metavar="PROMPT+NEW")
+    parser.add_argument(
+        "--shapes", nargs="*", default=["384+64", "128+128"], metavar="PROMPT+NEW", help="with 0+NEW, short questions"
+    )
+    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16"])
     parser.add_argument("--steps", type=int, default=3)
-    parser.add_argument("--micro-batch", type=int, default=1, help="TRL's")
-    parser.add_argument("--tune-trl", action="store_true", help="try TRL's settings on the first shape, instead")
+    parser.add_argument("--trl", default="plain", choices=TRL_WAYS, help="VLLM_PYTHON may name vLLM's environment")
+    parser.add_argument("--tune-trl", nargs="+", choices=TRL_WAYS, help="time these on the first shape, instead")
     parser.add_argument("--scaling", action="store_true", help="ten times the rollouts and the length, instead")
     parser.add_argument("--long", action="store_true", help="one group at 1280+1280, for the memory plan, instead")
     parser.add_argument("--gpu", choices=SHAPES, help="a random model of this Qwen3's shape in bfloat16, instead")
     arguments = parser.parse_args()
     shapes = [map(int, shape.split("+")) for shape in arguments.shapes]
-    cases = [Case("shunt", MODEL, arguments.dtype, *shape, 2, arguments.steps, NONE) for shape in shapes]
+    cases = [Case("shunt", arguments.model, arguments.dtype, *shape, 2, arguments.steps, NONE) for shape in shapes]
     print(f"torch {torch.__version__}, {torch.cuda.get_device_name() if GPU else f'{torch.get_num_threads()} threads'}")
 
     if arguments.gpu:
         on_a_gpu(arguments.gpu)
     elif arguments.tune_trl:
-        trials = [{"per_device_train_batch_size": size} for size in (1, 2, 4)]
-        for settings in [*trials, trials[1] | {"cache_implementation": "static"}]:
-            measure(f"TRL {settings}", replace(as_trl(cases[0], **settings), steps=1))
+        for way in arguments.tune_trl:
+            measure(f"TRL, {way}", as_trl(cases[0], **TRL_WAYS[way]))
     elif arguments.long:
         measure("Shunt none", Case("shunt", MODEL, arguments.dtype, 1280, 1280, 1, 1, NONE))
     elif arguments.scaling:
@@ -128,7 +148,7 @@ def main() -> None:
         measure("ten times the length", replace(small, prompt_tokens=640, new_tokens=320, steps=1))
     else:
         for case in cases:
-            compare(case, arguments.micro_batch)
+            compare(case, **TRL_WAYS[arguments.trl])
 
 
 if __name__ == "__main__":
