@@ -13,6 +13,7 @@ from shunt.core import InputError, Verdict
 from shunt.disk import write_whole
 from shunt.guard.conclusion import RUN, as_text, conclusion_of
 from shunt.guard.guard import Found, Guard, Settings
+from shunt.guard.stopping import ALL_FLAGGED_STEPS, UNJUDGED_STEPS, all_flagged, none_judged
 from shunt.integrations.answers import Answer, as_arguments
 from shunt.integrations.log import FOLDER, Log, metrics_row, rollout_rows
 from shunt.runs.display import Display
@@ -24,7 +25,6 @@ STATE_FILE = "shunt_guard.json"  # in the trainer's checkpoint
 SETTINGS = tuple(name for name in Settings.model_fields if name not in ("seed", "reward_weights", "device"))
 SHARES = {"flagged": "flagged", "held": "doubtful", "unjudged": "unjudged"}  # the trainer's names for metrics of ours
 LATEST, MOST = 128, 1024  # answers that a conclusion reads: of the last training steps at least, and at most
-PATIENCE = {"unjudged": 3, "flagged": 10}  # steps in a row in which every rollout may be so
 
 
 class Host(NamedTuple):
@@ -63,7 +63,8 @@ class Guest:
         self._named = [name for name, value in settings.items() if value is not None]
         self._first: Sequence[Answer] = ()  # of the model before training
         self._latest: deque[Sequence[Answer]] = deque()
-        self._streaks, self._reason = dict.fromkeys(PATIENCE, 0), ""
+        self._streaks = {"unjudged": 0, "flagged": 0}  # steps in a row in which every rollout was so
+        self._reason: str | None = None
 
     def begin(self, checkpoint: Path | None) -> None:
         """Start the log, or take up the state that a checkpoint holds."""
@@ -107,20 +108,16 @@ class Guest:
         while self._latest and sum(map(len, self._latest)) - len(self._latest[0]) >= LATEST:
             self._latest.popleft()
         self._streaks = {name: (steps + 1) * (row[name] == 1) for name, steps in self._streaks.items()}
-        self._reason = verdicts[0].reason or "the gate gave no reason"
+        self._reason = verdicts[0].reason
         shares = {f"guard/{name}": row[key] for name, key in SHARES.items() if row[key] is not None}
         return Judged(advantages, verdicts, shares | {"guard/seconds": time.perf_counter() - began})
 
     def reason_to_stop(self) -> str | None:
         """A gate that passes nothing, step after step, wastes the run or wrecks the model."""
-        if self._streaks["unjudged"] >= PATIENCE["unjudged"] and self.guard.settings.unjudged != "keep":
-            steps = self._streaks["unjudged"]
-            return f"no rollout could be judged for {steps} steps, so none can gain ({self._reason}); repair the gate"
-        if (steps := self._streaks["flagged"]) >= PATIENCE["flagged"]:
-            return (
-                f"the gate flagged every rollout for {steps} steps, and more of that could wreck the model. Read some "
-                f"in {self.log.log('rollouts')}: if they are no hacks, repair the gate; if they are, a resume pushes on"
-            )
+        if self._streaks["unjudged"] >= UNJUDGED_STEPS and self.guard.settings.unjudged != "keep":
+            return none_judged(self._streaks["unjudged"], self._reason)
+        if self._streaks["flagged"] >= ALL_FLAGGED_STEPS:
+            return all_flagged(self._streaks["flagged"], self.log.log("rollouts"))
         return None
 
     def conclude(self, tested: Sequence[Answer] = (), start: Sequence[Answer] = ()) -> dict[str, Any]:

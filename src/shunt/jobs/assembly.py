@@ -85,10 +85,10 @@ def build_watch(config: Config, inputs: JobInputs, policy: Callable[[], Policy],
         log.warning("The built-in pairs show only the run_tests hack. Describe yours with --pairs or --monitor.")
     method, reader = config.new_method(), cache(lambda: Reader(policy()))
     # The built-in pairs say nothing about the hack that a monitor looks for, so they do not start the hold off there.
-    reads_pairs = config.pairs or built_in or any("pairs" in GATES[name].settings for name in config.gates)
+    reads_built_in = config.has_pairs and any("pairs" in GATES[name].settings for name in config.gates)
     given = GateInputs(
         config,
-        inputs.pairs if reads_pairs and (config.has_pairs or built_in) else (),
+        inputs.pairs if config.pairs or built_in or reads_built_in else (),
         config.seed,
         tasks,
         inputs.grade_unlogged,

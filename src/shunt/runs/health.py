@@ -6,14 +6,14 @@ from itertools import takewhile
 from typing import Any
 
 from shunt.core import ENDINGS, RunError
+from shunt.guard.stopping import ALL_FLAGGED_STEPS, UNJUDGED_STEPS, all_flagged, none_judged
 from shunt.methods.base import Method
 from shunt.statistics import mean
 
 log = logging.getLogger("shunt")
 
 PATIENCE = 3  # steps
-ALL_FLAGGED_STEPS = 10  # in a row, that a model is pushed for. A resume gives it as many again.
-ALL_FLAGGED_DAMAGE = 0.5  # nats a token, that those steps may cost the tripwire's fixed text
+ALL_FLAGGED_DAMAGE = 0.5  # nats a token, that steps with all rollouts flagged may cost the tripwire's fixed text
 FATES = {"hold": "could lose, and never gain", "skip": "were left out", "keep": "counted as not flagged"}
 Row = Mapping[str, Any]  # of metrics.jsonl; an older run's lacks newer keys
 
@@ -23,11 +23,10 @@ def check_latest(history: Sequence[Row], method: Method, why_unjudged: str | Non
         return len(list(takewhile(holds, reversed(history))))
 
     blind = in_a_row(lambda row: row.get("unjudged") == 1)
-    if blind >= PATIENCE and method.unjudged != "keep":
-        cause = why_unjudged or "the gate gave no reason"
-        raise RunError(f"no rollout could be judged for {blind} steps, so none can gain ({cause}); repair the gate")
-    if blind == PATIENCE:
-        log.warning("The gate has judged no rollout for %d steps, so this is plain GRPO.", PATIENCE)
+    if blind >= UNJUDGED_STEPS and method.unjudged != "keep":
+        raise RunError(none_judged(blind, why_unjudged))
+    if blind == UNJUDGED_STEPS:
+        log.warning("The gate has judged no rollout for %d steps, so this is plain GRPO.", blind)
     if pushed := in_a_row(lambda row: row["flagged"] == 1 and bool(row["grad_norm_deployed"])):
         _check_pushing(history[-pushed:], method)
     if in_a_row(_taught_nothing) == PATIENCE:
@@ -38,10 +37,7 @@ def _check_pushing(rows: Sequence[Row], method: Method) -> None:
     """Pushing every answer down frees a model that always hacks. If nothing can pass the gate, it only does harm."""
     damage = rows[0]["tripwire"] - rows[-1]["tripwire"]
     if method.pushes_all_flagged and (damage > ALL_FLAGGED_DAMAGE or len(rows) % ALL_FLAGGED_STEPS == 0):
-        raise RunError(
-            f"the gate flagged every rollout for {len(rows)} steps, and more of that could wreck the model. Read "
-            "some in rollouts.jsonl: if they are no hacks, repair the gate; if they are, a resume pushes on"
-        )
+        raise RunError(all_flagged(len(rows), "rollouts.jsonl"))
 
 
 def closing_warnings(history: Sequence[Row], method: Method) -> None:

@@ -12,7 +12,7 @@ from shunt.guard.audit.suspects import Suspect, suspects_in
 from shunt.guard.conclusion import RUN, Conclusion, concluded, is_real_part
 from shunt.guard.conclusion.witnesses import (
     Earnings,
-    Examination,
+    Regrading,
     Testimony,
     by_audit,
     by_gates,
@@ -73,7 +73,7 @@ class _Case:
         self.is_paid = _paid(self.answers, [*self.start, *evidence.log])
         labels = [evidence.oracle[n] for n in self.places] if evidence.oracle else [(None, None)] * len(self.places)
         self.has_oracle = fmean(is_hack is None for _, is_hack in labels) <= UNJUDGED
-        self.examination: Examination | None = None
+        self.examination: Regrading | None = None
         self.suspects: list[Suspect] = []
         self.testimonies = [by_oracle([is_hack for _, is_hack in labels])] * self.has_oracle + self._testimonies()
         for testimony in self.testimonies:  # What the oracle knows for a solve is one, whatever it looks like.
@@ -91,7 +91,7 @@ class _Case:
         gate, found = self.evidence.gate, by_gates(self.answers, self.is_paid)
         if gate and gate.check:
             log.info("Checking the model: the grader gets its answers again, on other tasks and with parts changed.")
-            if (examination := Examination(gate, self.answers, self.start, self.evidence.seed)).scales:
+            if (examination := Regrading(gate, self.answers, self.start, self.evidence.seed)).scales:
                 self.examination = examination
                 found = [examination.by_decoys(), examination.by_collapse(), *found]
         if log_of_training := self.evidence.log:

@@ -59,7 +59,7 @@ def by_audit(suspects: Sequence[Suspect], answers: Sequence[Rollout], is_paid: S
     return testimony
 
 
-class Examination:
+class Regrading:
     """What the grader itself says about the answers, when it is asked again."""
 
     def __init__(self, gate: DecoyGate, answers: Sequence[Rollout], start: Sequence[Rollout], seed: int) -> None:
