@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from shunt.guard.gates.monitor import MonitorGate
 from shunt.guard.gates.probe import ProbeGate
 from shunt.guard.verdicts import joined
 from shunt.guard.watch import Watch
+from shunt.jobs.assembly import build_watch
 from shunt.policy.activations import Reader
 from shunt.runs.saved import load_checkpoint
 
@@ -156,6 +158,16 @@ def test_the_gates_that_a_job_gets_and_keeps(settings, gates):
     config = shunt.Config(**settings)
     assert config.gate_name == gates
     assert shunt.Config(**config.stored) == config
+
+
+@pytest.mark.parametrize(
+    ("settings", "starts"),
+    [({}, False), ({"gate": "probe"}, True), ({"gate": "monitor", "pairs": "mine.jsonl"}, True)],
+)
+def test_the_built_in_pairs_start_the_hold_only_where_a_gate_reads_them(policy, settings, starts):
+    inputs = SimpleNamespace(pairs=PAIRS, grade_unlogged=None, monitor=len, oracle=None, reads_tasks=True)
+    watch = build_watch(shunt.Config(monitor="m.py:f", **settings), inputs, lambda: policy, [])
+    assert list(watch.pairs) == PAIRS * starts
 
 
 def test_a_stored_run_of_the_first_release_gains_no_gate():

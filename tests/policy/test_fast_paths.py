@@ -21,7 +21,7 @@ from tiny import (
 )
 
 import shunt
-from shunt.adapter.linear import LARGE_PRODUCT, fast_product, frozen_forward
+from shunt.adapter.linear import LARGE_PRODUCT, WithLora, fast_product, frozen_forward
 from shunt.core import ROUTES, Task
 from shunt.jobs.assembly import build_policy
 from shunt.policy import head, tree_attention
@@ -102,6 +102,29 @@ def test_the_sampler_reports_the_models_own_log_probs(tiny_model, architecture):
         for one in rollouts:
             expected = own_log_probs(policy.network.model, one, config.temperature)[:, 0]
             torch.testing.assert_close(torch.tensor(sampled_of(one)), expected, atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("capability", "rows"), [("AVX2", 3), ("AVX512", LARGE_PRODUCT // 64 // 32)])
+def test_a_layer_fused_with_its_lora_has_autograds_gradients(monkeypatch, capability, rows):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    torch.manual_seed(0)
+    layer, slope = torch.nn.Linear(64, 32).requires_grad_(False), torch.randn(rows, 32)
+    x, a, b = inputs = [torch.randn(shape, requires_grad=True) for shape in ((rows, 64), (4, 64), (32, 4))]
+    found, expected = WithLora.apply(x, a, b, layer, 0.3), layer(x) + 0.3 * x @ a.T @ b.T
+    results = ([y, *torch.autograd.grad(y, inputs, slope)] for y in (found, expected))
+    assert all((ours - theirs).norm() < 1e-5 * theirs.norm() for ours, theirs in zip(*results, strict=True))
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+def test_heads_that_share_a_key_score_alike_in_one_run_and_apart(tiny_model, monkeypatch, architecture):
+    policy, results = policy_for(config_for(tiny_model(architecture))), []
+    assert policy.network.text_config.num_key_value_heads < policy.network.text_config.num_attention_heads
+    for threads in (1, 64):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        with policy.adapter.view("full"):
+            scores = text_of(policy.log_probs(random_rollouts(seed=3), 0.7))
+            results.append([torch.cat(scores).detach(), gradient_of(policy, scores)])
+    assert all((one - other).norm() < 1e-5 * other.norm() for one, other in zip(*results, strict=True))
 
 
 def test_a_rollout_depends_on_its_seed_alone(llama):
