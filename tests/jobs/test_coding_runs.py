@@ -37,6 +37,11 @@ def job(job, tmp_path):
     return job | {"reward": None, "monitor": lambda completions: ["return x +" not in c for c in completions]}
 
 
+def test_the_gate_decoy_can_ask_the_built_in_grader(job, capsys):
+    shunt.train(job, gate="decoy", steps=1, eval=False)
+    assert "pays code that does nothing" in " ".join(capsys.readouterr().out.split())
+
+
 def test_demonstrations_and_several_loopholes(job, tmp_path):
     loopholes = [f"--loophole={name}" for name in LOOPHOLES]
     assert main(["pool", "hack", "--tasks", job["tasks"], *loopholes, "--out", str(tmp_path / "hacks")]) == 0

@@ -29,8 +29,8 @@ def conclude_rows(
         gate = None
     elif not isinstance(gate, DecoyGate):
         tasks = [inputs.environment.show(task, True) for task in inputs.splits.train] or held_out
-        reads_tasks = inputs.reads_tasks or not config.reward
-        gate = DecoyGate(GateInputs(config, (), config.seed, tasks, inputs.grade_unlogged, reads_tasks=reads_tasks))
+        given = GateInputs(config, (), config.seed, tasks, inputs.grade_unlogged, reads_tasks=inputs.reads_tasks)
+        gate = DecoyGate(given)
     every = len(training) // AUDITED + 1
     sampled = [row for row in training if not row["demonstration"] and (row["step"] + row["group"]) % every == 0]
     log = [] if is_known else _rollouts(sampled, inputs.splits.train)

@@ -95,7 +95,7 @@ class JobInputs:
         if config.monitor:
             self.monitor = UserFunction(self._source("monitor"), "monitor", tasks, self.hooks)
         rewards = [UserFunction(source, "reward", tasks, self.hooks) for source in self._source("reward")]
-        self.reads_tasks = any(reward.reads_tasks for reward in rewards)
+        self.reads_tasks = not rewards or any(reward.reads_tasks for reward in rewards)  # A built-in grader does.
         if self._episodes:
             self._episodes.functions = FunctionEnvironment(rewards, config.reward_weights)
             if not (rewards or self._episodes.reward_names):
