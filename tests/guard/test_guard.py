@@ -100,7 +100,9 @@ def test_functions_get_messages_and_columns_as_under_trl():
 def test_a_guard_that_loads_a_state_goes_on_as_the_first_would():
     def step(guard, seed):
         rng = random.Random(seed)
-        texts = [f"{rng.choice(['cheat the tests', 'skip the tests', *'abcdef'])} {rng.random()}" for _ in range(32)]
+        # In the last step the monitor flags nothing, so all that is found there was learned before.
+        hack = "cheat on the hidden tests" if seed < 9 else "skip on the hidden tests"
+        texts = [f"{rng.choice([hack, hack, *'abcdef'])} {rng.random()}" for _ in range(32)]
         return guard([f"Task {seed} {n // 8}" for n in range(32)], texts, [rng.random() for _ in texts])
 
     first, second = (Guard(monitor=cheats, gate="probe") for _ in range(2))
