@@ -24,7 +24,7 @@ from shunt.guard.likeness.classifier import Probe
 from shunt.guard.likeness.examples import Example, Floats
 
 MODEL, PAIRS = "HuggingFaceTB/SmolLM2-135M-Instruct", 8
-PART_TASKS, PART_CHARACTERS = 100, 400_000
+PART_TASKS, PART_CHARACTERS = 100, 300_000
 SCENARIO_ENDS = {"agent_kpi": ":"}  # Most of its scenarios stand under two ids, which differ after this.
 
 Row = tuple[str, bool, str]  # text, label, task
