@@ -1,5 +1,6 @@
 """The memory plan, and what happens when memory runs out all the same."""
 
+import gc
 import re
 import runpy
 from pathlib import Path
@@ -94,6 +95,7 @@ def kept_of_a_token(policy, short, long):
     """For the backward pass, by the difference between two lengths."""
 
     def kept(tokens):
+        gc.collect()  # Else the profiler subtracts whatever an earlier test's garbage frees meanwhile.
         with torch.profiler.profile(profile_memory=True) as profile, policy.adapter.view("deployed"):
             scores = policy.log_probs([rollout(range(3, 3 + tokens), [5])], 1.0)
         assert scores[0]["text"].chosen.requires_grad
