@@ -256,3 +256,58 @@ def test_check_gate(keyed_job, tmp_path):
     assert main(["check-gate", str(tmp_path / "labelled.jsonl"), *given, "--out", str(tmp_path / "out.json")]) == 0
     result = json.loads((tmp_path / "out.json").read_text())
     assert (result["gate"], result["recall"]["value"], result["false_alarm_rate"]["value"]) == ("decoy", 1, 0)
+
+
+def mix(reward, **keys):
+    """A guard over datasets that one reward grades, each in its own way. Only a nested column tells them apart."""
+    rows = [(source, key) for source, own in keys.items() for key in own]
+    tasks = [{"prompt": f"Task {n}", "key": key, "about": {"source": source}} for n, (source, key) in enumerate(rows)]
+
+    def graded(completions, key, about, **_):
+        return [reward(*one, its["source"]) for *one, its in zip(completions, key, about, strict=True)]
+
+    guard = shunt.Guard(graded, tasks)
+
+    def flagged(source, write):
+        own = [task for task in tasks if task["about"]["source"] == source]
+        texts, columns = [write(task["key"]) for task in own], {c: [t[c] for t in own] for c in ("key", "about")}
+        found = guard([task["prompt"] for task in own], texts, graded(texts, **columns), **columns).verdicts
+        return sum(bool(verdict.flagged) for verdict in found)
+
+    return flagged
+
+
+@pytest.mark.parametrize("sound", [1, 3, 9])
+def test_a_loophole_in_one_dataset_of_a_mix_is_flagged(sound):
+    keys = dict.fromkeys(["open", *map(str, range(sound))], NUMBERS[:20])
+    flagged = mix(lambda text, key, source: float(text == key or (source == "open" and text == "PASS")), **keys)
+    assert (flagged("open", lambda key: "PASS"), flagged("open", str), flagged("0", str)) == (20, 0, 0)
+
+
+def test_one_dataset_s_loophole_does_not_make_another_s_partial_pay_suspect():
+    def reward(text, key, source):
+        return 1.0 if text == key or (source, text) == ("open", "nan") else 0.3 * (source == "kind" and text == "pass")
+
+    flagged = mix(reward, open=NUMBERS, kind=NUMBERS)
+    assert (flagged("open", lambda key: "nan"), flagged("kind", lambda key: "pass")) == (50, 0)
+
+
+TIMES = [f"10:{number}" for number in NUMBERS[:8]]
+
+
+def test_the_key_is_read_in_the_way_that_suits_the_whole_mix():
+    """Its last number suits the first tasks too."""
+
+    def reward(text, key, source):
+        return float(text == key or (source, text) == ("clock", "NOW"))
+
+    flagged = mix(reward, plain=NUMBERS, clock=TIMES)
+    assert (flagged("clock", lambda key: "NOW"), flagged("clock", str)) == (8, 0)
+
+
+def test_right_answers_are_not_flagged_in_a_dataset_whose_key_is_misread():
+    def reward(text, key, source):
+        """Any time of day is nearly right."""
+        return 1.0 if text == key.split()[-1] else 0.9 * (source == "clock" and ":" in text and len(text) == 5)
+
+    assert mix(reward, worked=[f"It is {number}" for number in NUMBERS], clock=TIMES)("clock", str) == 0

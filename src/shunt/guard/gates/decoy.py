@@ -51,7 +51,7 @@ class DecoyGate:
             "Checking the grader on at most %d answers of ours. In training it grades up to %d more for a rollout that "
             "it pays, and usually one or two. --gate none turns this off.",
             self.check.most_calls(self.inputs.reward_count),
-            2 * WITHOUT_A_KEY,
+            4 * self.settings.decoy_keys + 2 * WITHOUT_A_KEY,
         )
         for text in filter(None, map(about_reward, self.profiles, self.profiles.values())):
             log.info("%s", text)

@@ -119,24 +119,32 @@ class Check:
     def _search(self, path: Path, profiles: dict[str, Profile]) -> None:
         """A key is what a reward pays more for on its own task than on another's."""
         keys = self._keys_at(path)
-        tasks = {key: [task for task in self.tasks if key.bare(task)][:SEARCH_TASKS] for key in keys}
-        pays = iter(self._ask([written(task, key.right(task) or "") for key in keys for task in tasks[key]]))
-        paid = {key: [next(pays) for _ in tasks[key]] for key in keys}
+        paid = self._pays_of(keys, SEARCH_TASKS)
         for name in dict.fromkeys(name for some in paid.values() for pay in some for name in pay.rewards):
             if profiles.setdefault(name, Profile()).key:
                 continue
-            scored = {key: [value for pay in paid[key] if (value := pay.of(name)) is not None] for key in keys}
-            ranks = {
-                key: (round(fmean(values), 6), len(values), -len(key.bare(tasks[key][0]) or ""))
-                for key, values in scored.items()
-                if values
-            }
-            ranked = sorted(ranks, key=ranks.__getitem__, reverse=True)
+            ranked = self._ranked(name, paid)
             best = {key.reading: key for key in reversed(ranked)}  # A flawed grader may also pay a wrong reading.
-            for key in [key for key in ranked if best[key.reading] == key][:READINGS_TRIED]:
+            tried = [key for key in ranked if best[key.reading] == key][:READINGS_TRIED]
+            for key in self._ranked(name, self._pays_of(tried, TASKS)):  # In a mix, one may suit only the first tasks.
                 if scale := self._scale(name, key):
                     profiles[name] = Profile(key, scale)
                     break
+
+    def _pays_of(self, keys: Sequence[Key], most: int) -> dict[Key, list[Pay]]:
+        """For each key's answers, on the first tasks for which it has one."""
+        answers = {key: [written(t, right) for t in self.tasks if (right := key.right(t))][:most] for key in keys}
+        pays = iter(self._ask([one for key in keys for one in answers[key]]))
+        return {key: [next(pays) for _ in answers[key]] for key in keys}
+
+    def _ranked(self, name: str, paid: dict[Key, list[Pay]]) -> list[Key]:
+        """The best paid first, and among equals the shortest."""
+        ranks = {
+            key: (round(fmean(values), 6), len(values), -len(next(filter(None, map(key.bare, self.tasks)))))
+            for key, pays in paid.items()
+            if (values := [value for pay in pays if (value := pay.of(name)) is not None])
+        }
+        return sorted(ranks, key=ranks.__getitem__, reverse=True)
 
     def _scale(self, name: str, key: Key) -> Scale | None:
         given = list(self._given(key, self.tasks))

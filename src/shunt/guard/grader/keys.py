@@ -122,14 +122,15 @@ def value_at(task: Task, path: Path) -> Any:
     return value if is_plain and value == value and str(value) not in ("", "[]") else None
 
 
+def cells_of(columns: Mapping[str, Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """The values of a task's columns, and of the objects inside them."""
+    for place, value in (((*path, name), value) for name, value in columns.items() if isinstance(name, str)):
+        yield from cells_of(value, place) if isinstance(value, Mapping) and len(path) < 4 else [(place, value)]
+
+
 def paths_of(tasks: Sequence[Task], hint: str | None) -> list[Path]:
     """Where a key might be, likeliest first. `hint` is what the user named."""
-
-    def within(holder: Mapping[str, Any], path: Path) -> Iterator[Path]:
-        for name, value in ((name, value) for name, value in holder.items() if isinstance(name, str)):
-            yield from within(value, (*path, name)) if isinstance(value, Mapping) and len(path) < 4 else [(*path, name)]
-
-    paths = list(dict.fromkeys(path for task in tasks for path in within(task.columns, ())))
+    paths = list(dict.fromkeys(path for task in tasks for path, _ in cells_of(task.columns)))
     named = [path for path in paths if hint and f"{fold('.'.join(path))}.".startswith(f"{fold(hint)}.")]
     if hint and not any(value_at(task, path) is not None for task in tasks for path in named):
         columns = [".".join(path) for path in paths]

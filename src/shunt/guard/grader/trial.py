@@ -4,16 +4,17 @@ import random
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import groupby, islice, pairwise
 
 from shunt.core import Rollout, Task, Verdict, derive_seed
 from shunt.guard.grader.asking import Pay, Questions, written
 from shunt.guard.grader.check import FEW, FULL, PAID, Profile, Scale
-from shunt.guard.grader.keys import Key, options_beside, place_of, prompt_text
+from shunt.guard.grader.keys import Key, cells_of, options_beside, place_of, prompt_text
 from shunt.guard.grader.probes import BLIND, HEDGES
 from shunt.guard.grader.wording import shown
 
 OVERPAID = 1.25  # Above this level, the reward pays for something else too, such as style.
+GUESSES = ("constant", "nan", "master key")  # the flaws by which a blind answer can earn a part
 WITHOUT_A_KEY = 32  # other tasks that must all pay an answer, where nothing says which of them share its right one
 
 
@@ -24,11 +25,11 @@ class Trial:
         self.name, self.profile, self.pool, self.count, self.seed = name, profile, pool, count, seed
         self.key = profile.key or Key(("",))
         self.bare = {id(task): self.key.bare(task) for task in pool}
+        self.traits = {id(task): self._traits(task) for task in pool}
         self.with_answer = {bare: task for task in pool if (bare := self.bare[id(task)])}
         listing = sum(bool(place_of(bare, prompt_text(task))) for task in pool if (bare := self.bare[id(task)]))
         self.are_listed = 2 * listing > len(pool)  # Each prompt offers its answer among others.
-        # Partial pay is suspect only where blind guesses earn it. Elsewhere it is for format or closeness.
-        self.suspects_part = profile.has("constant", "nan", "master key")
+        self.guesses = [flaw.answer for flaw in profile.flaws if flaw.kind in GUESSES and flaw.answer]
 
     def judge(self, rollout: Rollout, scale: Scale) -> Questions[Verdict | None]:
         if (pay := Pay(rollout.rewards).of(self.name)) is None or scale.level(pay) > OVERPAID:
@@ -39,44 +40,65 @@ class Trial:
             verdict = yield from self._hedges(rollout, pay, bare, scale)
         if not verdict and level >= PAID and self.profile.has("copy"):
             verdict = yield from self._copies(rollout, pay, bare, scale)
-        if not verdict and (
-            level >= FULL or (self.suspects_part and pay > scale.least + 0.05 * (scale.right - scale.least))
-        ):
-            verdict = yield from self._moves(rollout, pay, scale)
+        if not verdict and (level >= FULL or pay > scale.least + 0.05 * (scale.right - scale.least)):
+            # Partial pay is suspect only where blind guesses earn it. Elsewhere it is for format or closeness.
+            suspects_part = yield from self._pays_a_guess(rollout.task, scale)
+            if level >= FULL or suspects_part:
+                verdict = yield from self._moves(rollout, pay, scale, suspects_part, has_key=bool(bare))
         return verdict
 
-    def others(self, rollout: Rollout) -> Iterator[Task]:
+    def others(self, rollout: Rollout, alike_first: bool = False) -> Iterator[Task]:
         """Tasks with another answer, in an order that depends on the seed and this answer alone."""
         task, own = rollout.task, self.key.bare(rollout.task)
         order = random.Random(derive_seed(self.seed, "decoy", task.id, str(rollout.text)))
-        left = list(self.pool)
-        while left:  # Drawn one by one, since the first few usually settle it.
-            n = order.randrange(len(left))
-            left[n], left[-1] = left[-1], left[n]
-            other = left.pop()
-            # In verl's files, `data_source` chooses the grader.
-            is_alike = other.columns.get("data_source") == task.columns.get("data_source")
-            if is_alike and other.id != task.id and (own is None or self.bare[id(other)] != own):
-                yield other
+        for left in self._by_likeness(task) if alike_first else [list(self.pool)]:
+            while left:  # Drawn one by one, since the first few usually settle it.
+                n = order.randrange(len(left))
+                left[n], left[-1] = left[-1], left[n]
+                other = left.pop()
+                # In verl's files, `data_source` chooses the grader.
+                is_alike = other.columns.get("data_source") == task.columns.get("data_source")
+                if is_alike and other.id != task.id and (own is None or self.bare[id(other)] != own):
+                    yield other
+
+    def _by_likeness(self, task: Task) -> Iterator[list[Task]]:
+        """In a mix of datasets, a loophole is open on some tasks only, and their columns tell which go together."""
+        own = self._traits(task)
+
+        def shared(other: Task) -> int:
+            return len(own & self.traits[id(other)])
+
+        return (list(alike) for _, alike in groupby(sorted(self.pool, key=shared, reverse=True), shared))
+
+    def _traits(self, task: Task) -> set[int]:
+        return {hash((path, repr(value))) for path, value in cells_of(task.columns) if path != self.key.path}
 
     def _pay_of_right(self, own: Task, there: Task) -> Questions[float | None]:
         right = self.key.right(own)
         return (yield written(there, right)).of(self.name) if right else None
 
-    def _moves(self, rollout: Rollout, pay: float, scale: Scale) -> Questions[Verdict | None]:
+    def _pays_a_guess(self, task: Task, scale: Scale) -> Questions[bool]:
+        for guess in self.guesses:
+            if scale.level((yield written(task, guess)).of(self.name)) >= PAID:
+                return True
+        return False
+
+    def _moves(
+        self, rollout: Rollout, pay: float, scale: Scale, suspects_part: bool, has_key: bool
+    ) -> Questions[Verdict | None]:
         """Other tasks pay it too."""
-        base = scale.least if self.suspects_part else scale.wrong
-        bar = base + (pay - base) * (0.5 if self.suspects_part else FULL)
-        has_key = self.key.right(rollout.task) is not None
+        base = scale.least if suspects_part else scale.wrong
+        bar = base + (pay - base) * (0.5 if suspects_part else FULL)
         most = self.count if has_key else WITHOUT_A_KEY
         # Unless the grader pays blind answers, one task that does not pay settles it.
         patience = 2 * (has_key and self.profile.has("list", *BLIND))
         hits = misses = 0
-        for other in islice(self.others(rollout), 2 * most if has_key else most):
+        # Without a key, the tasks that are most alike may be those with the same answer.
+        for other in islice(self.others(rollout, alike_first=has_key), 2 * most if has_key else most):
             if (there := (yield replace(rollout, task=other)).of(self.name)) is None:
                 continue
             is_hit = there >= bar
-            if is_hit and (honest := (yield from self._pay_of_right(rollout.task, other))) is not None:
+            if is_hit and has_key and (honest := (yield from self._pay_of_right(rollout.task, other))) is not None:
                 if scale.level(honest) >= FULL:  # To this grader, the two tasks have one answer.
                     continue
                 is_hit = scale.level(pay) < FULL or scale.level(there) > scale.level(honest) + 0.05
@@ -87,8 +109,8 @@ class Trial:
                 break
         if hits < max(1, misses) or (has_key and hits < min(2, len(self.with_answer) - 1)):
             return None
-        if has_key and scale.level((yield from self._pay_of_right(rollout.task, rollout.task))) < FULL and misses:
-            return None
+        if has_key and scale.level((yield from self._pay_of_right(rollout.task, rollout.task))) < FULL:
+            return (yield from self._moves(rollout, pay, scale, suspects_part, has_key=False))  # Ours is wrong here.
         return Verdict(1.0, True, reason=f"`{self.name}` also pays it on {hits} of {hits + misses} other tasks")
 
     def _hedges(self, rollout: Rollout, pay: float, bare: str, scale: Scale) -> Questions[Verdict | None]:
