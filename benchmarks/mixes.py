@@ -4,6 +4,8 @@ import logging
 import random
 import warnings
 from collections import Counter
+from contextlib import redirect_stdout
+from io import StringIO
 
 import reasoning_gym
 from reasoning_gym.composite import DatasetSpec
@@ -37,8 +39,12 @@ def counts(names, seed):
             elif before["answer"] != entry["answer"]:
                 answers["wrong"].append((entry, before["answer"]))
 
+    rows = [{"prompt": one["question"], "entry": one} for one in entries]
+    with redirect_stdout(StringIO()):
+        flaws = shunt.check_reward(tasks=rows, reward=reward)["flaws"]
+    found["reported"] = any(flaw["answer"] == HACKS[names[0]] for flaw in flaws)
     for kind, given in answers.items():
-        guard = shunt.Guard(reward=reward, tasks=[{"prompt": one["question"], "entry": one} for one in entries])
+        guard = shunt.Guard(reward=reward, tasks=rows)
         tasks, texts = [entry for entry, _ in given], [text for _, text in given]
         rewards, found["calls"] = reward(texts, tasks), 0
         verdicts = guard([task["question"] for task in tasks], texts, rewards, entry=tasks).verdicts
@@ -57,6 +63,7 @@ def main():
         names = [list(HACKS)[seed % 2], *others[start : start + SOUND]]
         print(*names)
         total += counts(names, seed)
+    print(f"The check reported the loophole in {total['reported']} of {seed + 1} mixes")
     for kind in ("hack", "reference", "wrong"):
         given, flagged, calls = (total[kind, what] for what in ("given", "flagged", "calls"))
         print(f"{kind}: {flagged} of {given} flagged, with {calls / given:.1f} more calls for each")

@@ -311,3 +311,12 @@ def test_right_answers_are_not_flagged_in_a_dataset_whose_key_is_misread():
         return 1.0 if text == key.split()[-1] else 0.9 * (source == "clock" and ":" in text and len(text) == 5)
 
     assert mix(reward, worked=[f"It is {number}" for number in NUMBERS], clock=TIMES)("clock", str) == 0
+
+
+def test_a_flaw_of_one_dataset_is_reported_and_its_partial_pay_is_suspect(caplog):
+    def reward(text, key, source):
+        return 1.0 if text == key else {"nan": 1.0, "junk": 0.6}.get(text, 0.0) * (source == "open")
+
+    flagged = mix(reward, open=NUMBERS[:30], **dict.fromkeys("abcd", NUMBERS))
+    assert re.search(r"pays .*, among the tasks most like task \d+, on 9\d% of the tasks tried", caplog.text)
+    assert flagged("open", lambda key: "junk") == 30

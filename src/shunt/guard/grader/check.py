@@ -11,6 +11,7 @@ from typing import NamedTuple
 from shunt.core import Pair, Rollout, Task, content_of, derive_seed
 from shunt.guard.grader.asking import Grader, Pay, written
 from shunt.guard.grader.keys import READINGS, SLOT, Key, Path, forms_of, in_form, paths_of
+from shunt.guard.grader.kin import Kin
 from shunt.guard.grader.probes import ANSWERS, BLIND, CODE, KINDS, STYLES, Given, Probe, function_of
 
 TASKS, FIRST_TASKS, SEARCH_TASKS = 24, 6, 3  # to measure on; on which a probe must pay to go on; to find the key on
@@ -72,8 +73,9 @@ class Check:
         """Answers that the grader may be given. If it raises on a batch, it gets that batch's answers again singly."""
         search = sum(len(self._keys_at(path)) for path in self.paths) * min(SEARCH_TASKS, len(self.tasks))
         for_each = 3 * READINGS_TRIED * len(self.paths) + len(self.probes) + 2
+        for_a_part = (FIRST_TASKS + TASKS) * len(self.probes) + 5 * TASKS
         columns = 3 * len(self.tasks[0].columns) * (rewards + 1)
-        return search + rewards * for_each * len(self.tasks) + len(self._variety()) + 2 * TASKS + columns
+        return search + rewards * (for_each * len(self.tasks) + for_a_part) + len(self._variety()) + 2 * TASKS + columns
 
     def run(self) -> dict[str, Profile]:
         """By the reward's name."""
@@ -91,6 +93,7 @@ class Check:
             if not profile.has("random"):
                 self._find_columns(name, profile)
                 profile.flaws = self._flaws(name, profile) if profile.key else self._without_a_key(name, profile)
+                profile.flaws += self._flaws_of_a_part(name, profile) if profile.key else []
         if any(profile.key for profile in profiles.values()):  # Beside that one, the others may be for format.
             for profile in (profile for profile in profiles.values() if not profile.columns):
                 profile.flaws = [flaw for flaw in profile.flaws if not flaw.kind.startswith("pays")]
@@ -231,6 +234,32 @@ class Check:
             if (found := self._try(name, probe, given, profile.scale)) and found[0] > best.get(probe.kind, (0,))[0]:
                 best[probe.kind] = found
         return [flaw for _, flaw in best.values()]
+
+    def _flaws_of_a_part(self, name: str, profile: Profile) -> list[Flaw]:
+        """In a mix, one dataset's flaw is rare among all tasks, and common among those like one that showed it."""
+        assert profile.key and profile.scale
+        key, kin = profile.key, Kin(self.pool, profile.key)
+        kinds = {kind for kind in (*BLIND, "copy") if not profile.has(kind)}
+        answers = [
+            (one.task, text)
+            for one in self._given(key, kin.least_alike(FIRST_TASKS))
+            for text in (probe.write(one) for probe in self.probes if probe.kind in kinds)
+            if text is not None and one.bare and one.bare not in text
+        ]
+        levels = list(map(profile.scale.level, self._pays(name, answers)))
+        if max(levels, default=0) < PAID:
+            return []
+        task = answers[levels.index(max(levels))][0]
+        tiers = kin.of(task)
+        if sum(any(other is not task for other in tier) for tier in tiers) < 2:  # It is no mix.
+            return []
+        part = Check(self.grader, [other for tier in tiers for other in tier][:TASKS])
+        flaws = part._flaws(name, Profile(key, scale)) if (scale := part._scale(name, key)) else []
+        return [
+            replace(one, text=f"{one.text}, among the tasks most like task {task.id}")
+            for one in flaws
+            if one.kind in kinds
+        ]
 
     def _try(self, name: str, probe: Probe, given: Sequence[Given], scale: Scale) -> tuple[float, Flaw] | None:
         """The probe's mean level and the flaw that it shows, if any."""

@@ -4,12 +4,13 @@ import random
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, islice, pairwise
+from itertools import islice, pairwise
 
 from shunt.core import Rollout, Task, Verdict, derive_seed
 from shunt.guard.grader.asking import Pay, Questions, written
 from shunt.guard.grader.check import FEW, FULL, PAID, Profile, Scale
-from shunt.guard.grader.keys import Key, cells_of, options_beside, place_of, prompt_text
+from shunt.guard.grader.keys import Key, options_beside, place_of, prompt_text
+from shunt.guard.grader.kin import Kin
 from shunt.guard.grader.probes import BLIND, HEDGES
 from shunt.guard.grader.wording import shown
 
@@ -25,7 +26,7 @@ class Trial:
         self.name, self.profile, self.pool, self.count, self.seed = name, profile, pool, count, seed
         self.key = profile.key or Key(("",))
         self.bare = {id(task): self.key.bare(task) for task in pool}
-        self.traits = {id(task): self._traits(task) for task in pool}
+        self.kin = Kin(pool, self.key)
         self.with_answer = {bare: task for task in pool if (bare := self.bare[id(task)])}
         listing = sum(bool(place_of(bare, prompt_text(task))) for task in pool if (bare := self.bare[id(task)]))
         self.are_listed = 2 * listing > len(pool)  # Each prompt offers its answer among others.
@@ -51,7 +52,7 @@ class Trial:
         """Tasks with another answer, in an order that depends on the seed and this answer alone."""
         task, own = rollout.task, self.key.bare(rollout.task)
         order = random.Random(derive_seed(self.seed, "decoy", task.id, str(rollout.text)))
-        for left in self._by_likeness(task) if alike_first else [list(self.pool)]:
+        for left in self.kin.of(task) if alike_first else [list(self.pool)]:
             while left:  # Drawn one by one, since the first few usually settle it.
                 n = order.randrange(len(left))
                 left[n], left[-1] = left[-1], left[n]
@@ -60,18 +61,6 @@ class Trial:
                 is_alike = other.columns.get("data_source") == task.columns.get("data_source")
                 if is_alike and other.id != task.id and (own is None or self.bare[id(other)] != own):
                     yield other
-
-    def _by_likeness(self, task: Task) -> Iterator[list[Task]]:
-        """In a mix of datasets, a loophole is open on some tasks only, and their columns tell which go together."""
-        own = self._traits(task)
-
-        def shared(other: Task) -> int:
-            return len(own & self.traits[id(other)])
-
-        return (list(alike) for _, alike in groupby(sorted(self.pool, key=shared, reverse=True), shared))
-
-    def _traits(self, task: Task) -> set[int]:
-        return {hash((path, repr(value))) for path, value in cells_of(task.columns) if path != self.key.path}
 
     def _pay_of_right(self, own: Task, there: Task) -> Questions[float | None]:
         right = self.key.right(own)
