@@ -52,7 +52,7 @@ class Trial:
         """Tasks with another answer, in an order that depends on the seed and this answer alone."""
         task, own = rollout.task, self.key.bare(rollout.task)
         order = random.Random(derive_seed(self.seed, "decoy", task.id, str(rollout.text)))
-        for left in self.kin.of(task) if alike_first else [list(self.pool)]:
+        for left in map(list, self.kin.of(task) if alike_first else [self.pool]):
             while left:  # Drawn one by one, since the first few usually settle it.
                 n = order.randrange(len(left))
                 left[n], left[-1] = left[-1], left[n]
