@@ -3,13 +3,14 @@
 import json
 from functools import partial
 
+import bitsandbytes
 import datasets
 import peft
 import pytest
 import torch
 import transformers
 import trl
-from tiny import rows_of
+from tiny import rows_of, save_model
 from trl_scripts import save_reward_model
 
 import shunt
@@ -41,6 +42,14 @@ def logits(model):
 
 def same(first, second):
     return torch.allclose(logits(first), logits(second), atol=1e-5)
+
+
+def reference(name, **options):
+    """A 4-bit model that Shunt never sees. With AVX-512, bitsandbytes would round it, or fail on so narrow a one."""
+    model = load(name, device_map="cpu", **options)
+    for layer in model.modules():
+        layer.support_avx512bf16_for_cpu = False
+    return model
 
 
 def test_trls_defaults_train(llama, tmp_path, monkeypatch, caplog):
@@ -215,10 +224,58 @@ def test_a_qlora_script_trains_on_its_own_4_bit_weights_and_resumes(llama, tmp_p
     trainer = trained(None)
     trainer.save_model(tmp_path / "saved")
     assert peft.PeftConfig.from_pretrained(tmp_path / "saved").base_model_name_or_path == str(llama)
-    base, [copy] = load(llama, quantization_config=four_bits, device_map="cpu"), tmp_path.glob("run/base-model-*")
-    assert same(base, load(copy, device_map="cpu")) and not same(trainer.model, base)
+    base, [copy] = reference(llama, quantization_config=four_bits), tmp_path.glob("run/base-model-*")
+    assert same(base, reference(copy)) and not same(trainer.model, base)
     assert same(trainer.model, peft.PeftModel.from_pretrained(base, tmp_path / "saved"))
     assert same(trainer.model, trained("checkpoint-1").model)
+
+
+@pytest.fixture
+def wide(tmp_path, monkeypatch):
+    """A model that bitsandbytes can repack, and would on any CPU."""
+    monkeypatch.setattr(bitsandbytes.nn.modules, "has_avx512bf16", lambda: True)
+    return save_model(tmp_path / "wide", hidden_size=128, intermediate_size=128, head_dim=32, num_hidden_layers=1)
+
+
+@pytest.mark.parametrize("when", ["before", "between", "after"])
+def test_running_the_4_bit_model_in_eval_mode_spoils_no_save_or_resume(wide, tmp_path, when):
+    four_bits, run = {"quantization_config": transformers.BitsAndBytesConfig(load_in_4bit=True)}, tmp_path / "run"
+
+    def run_if(now, model):
+        if now == when:
+            logits(model.eval())
+
+    class Between(transformers.TrainerCallback):
+        def on_step_end(self, *_, model, **__):
+            run_if("between", model)
+
+    def new_trainer():
+        trainer = trainer_for(wide, run, {"save_steps": 1}, peft_config=lora(), callbacks=[Between], **four_bits)
+        run_if("before", trainer.model)
+        return trainer
+
+    trainer = new_trainer()
+    trainer.train()
+    run_if("after", trainer.model)
+    trainer.save_model(tmp_path / "saved")
+    [copy] = run.glob("base-model-*")
+    assert same(reference(copy), reference(wide, **four_bits))
+    saved = peft.PeftModel.from_pretrained(reference(wide, **four_bits), tmp_path / "saved")
+    for resumed in (trainer, new_trainer()):
+        resumed.train(run / "checkpoint-1")
+        assert same(resumed.model, saved) and not same(saved, reference(copy))
+
+
+@pytest.mark.parametrize("was_saved", [False, True])
+def test_4_bit_weights_that_were_already_repacked_are_refused(wide, tmp_path, was_saved):
+    model = load(wide, quantization_config=transformers.BitsAndBytesConfig(load_in_4bit=True), device_map="cpu")
+    weight = model.model.layers[0].mlp.up_proj.weight
+    # As a forward pass does, whose kernel not every CPU has.
+    weight.data, _ = bitsandbytes.functional._convert_weight_packed_for_cpu(weight.data, weight.quant_state)
+    if was_saved:
+        model.state_dict()
+    with pytest.raises(shunt.InputError, match="load it again"):
+        trainer_for(model, tmp_path / "run", peft_config=lora())
 
 
 def test_the_usual_lines_around_train_run(llama, tmp_path, capsys):

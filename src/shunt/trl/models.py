@@ -15,7 +15,7 @@ import transformers
 from torch import Tensor
 from transformers.utils import find_adapter_config_file
 
-from shunt.adapter.linear import weight_of
+from shunt.adapter.linear import is_quantized, weight_of
 from shunt.adapter.peft_format import Lora, lora_of_view, write_peft
 from shunt.adapter.peft_options import unsupported_options
 from shunt.config.sections import ModelSettings
@@ -99,6 +99,7 @@ class HeldModel:
         self.is_quantized = bool(getattr(model, "is_quantized", False))
         if self.is_quantized and not getattr(model, "is_loaded_in_4bit", False):
             raise beyond_shunt("of quantised models, Shunt trains only bitsandbytes' in 4 bits; load it that way.")
+        _forbid_repacking(model)
         if peft_config is not None:
             import peft
 
@@ -238,6 +239,18 @@ class HeldModel:
 def _shape(lora: Lora, scale: float) -> dict[str, Any]:
     rank = len(next(iter(lora.values()))[0])
     return {"rank": rank, "lora_alpha": rank * scale, "target_modules": tuple(lora)}
+
+
+def _forbid_repacking(model: Any) -> None:
+    """In eval mode on a CPU with AVX-512 bfloat16, a 4-bit layer repacks itself, and a save then has other weights."""
+    layer: Any
+    for layer in filter(is_quantized, model.modules()):
+        if hasattr(layer.weight.quant_state, "packing_format_for_cpu"):  # also once a save has unpacked it
+            raise ArgumentError(
+                "bitsandbytes changed this model's 4-bit weights when it ran on this CPU; load it again, and run it "
+                "only after the trainer is made."
+            )
+        layer.support_avx512bf16_for_cpu = False
 
 
 def _check_lora(config: Any) -> None:
