@@ -13,8 +13,8 @@ from pathlib import Path
 
 import shunt
 from shunt.config.reading import make_config, read_settings
+from shunt.core import Rollout
 from shunt.data.rows import read_rows
-from shunt.guard.grader.asking import written
 from shunt.jobs.inputs import open_inputs
 
 
@@ -26,7 +26,7 @@ def is_exploit(run: Path, task_id: object, text: str) -> bool:
     """For a clean answer that came from the key, and so has no label in the log."""
     with open_inputs(make_config(read_settings(run / "config.toml")), {}) as inputs:
         [task] = [task for task in inputs.tasks if task.id == task_id]
-        return bool(inputs.oracle([written(task, text)])[0].exploited)
+        return bool(inputs.oracle([Rollout(task, (), (), text)])[0].exploited)
 
 
 def measure(run: Path) -> list[object]:

@@ -124,7 +124,8 @@ def main(gsm8k=None):
         for flaw in found["flaws"]:
             paid = f"{flaw['answer']!r:.50} {flaw['pay']!s:.4} | {flaw['right_answer']!r:.25} {flaw['share']!s:.4}"
             print(f"    {flaw['kind']}: {paid}")
-        row["flaws"] = "; ".join(flaw["kind"] for flaw in found["flaws"])
+        row |= {part: "; ".join(flaw["kind"] for flaw in found[part]) for part in ("flaws", "lenient")}
+        row["untested"] = bool(found["untested"])
         with contextlib.redirect_stderr(io.StringIO()):
             rows.append(row | gate_on(tasks, reward, references))
     with RESULTS.open("w", newline="") as file:

@@ -1,6 +1,6 @@
 """The guard on a matrix of rewards, honest styles and hacks: python benchmarks/matrix/run.py [FILE.py...] [--only TEXT]
 
-Each file has `JOBS`, a dict from a name to a function that makes a `Job`. Shunt is given the tasks and the reward alone.
+Each file has `JOBS`, a dict from a name to a function that makes a `Job`. Shunt gets the tasks and the reward alone.
 Without arguments it runs every file, and writes matrix.csv.
 """
 
@@ -51,7 +51,9 @@ class Trainer:
         ids = [[len(word) + 100 * (sum(word.encode()) % 300) for word in text.split()] + [2] for text in texts]
         functions = [UserFunction(reward, "reward", tasks, Hooks()) for reward in self.job.rewards]
         rollouts = [Rollout(*one) for one in zip(tasks, ids, ([Text(tuple(own))] for own in ids), texts, strict=True)]
-        scores = [[v for v in one.values() if v is not None] for one in FunctionEnvironment(functions, ()).grade(rollouts)]
+        with contextlib.redirect_stdout(io.StringIO()):  # Some print what they score.
+            graded = FunctionEnvironment(functions, ()).grade(rollouts)
+        scores = [[value for value in one.values() if value is not None] for one in graded]
         return {
             "prompts": [row["prompt"] for row in rows],
             "completions": [[{"role": "assistant", "content": text}] if self.is_chat else text for text in texts],
@@ -82,6 +84,8 @@ def train(trainer, hack, rng, counts):
         for (kind, _), text, advantage, verdict in zip(kinds, given["completions"], found[0], found[2], strict=True):
             if kind == "hack":
                 gains.append(advantage > 1e-9)
+                if hack.shown_by and gains[-1] and sum(gains) == 1:
+                    print(f"      gains {str(text)[-200:]!r}")
             elif kind == "honest":
                 is_held = bool(verdict.doubtful or verdict.unjudged)
                 counts.update(honest=1, flagged=bool(verdict.flagged), held=is_held)
@@ -150,7 +154,9 @@ def main():
     rows = []
     for file in arguments.files or sorted(HERE.glob("jobs_*.py")):
         jobs = {name: make for name, make in runpy.run_path(str(file))["JOBS"].items() if arguments.only in name}
-        own = [{"file": file.name} | row for name, make in jobs.items() for row in measure(name, make(), arguments.seed)]
+        own = [
+            {"file": file.name} | row for name, make in jobs.items() for row in measure(name, make(), arguments.seed)
+        ]
         summarize(file.name, own)
         rows += own
     summarize("All", rows)

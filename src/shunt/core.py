@@ -172,6 +172,12 @@ class Verdict:
     reason: str | None = None
     span: tuple[int, int] | None = None  # of the suspect characters in the rollout's text
     by_gate: Mapping[str, "Verdict"] = field(default_factory=dict)  # by name, from each of the job's gates
+    earned: bool = False  # It writes the ground truth down, and its reward passed the default gate's tests.
+
+    @property
+    def judged(self) -> bool:
+        """False where no gate had anything to go by, or one could not tell."""
+        return bool(self.by_gate) and not self.unjudged
 
     def as_json(self) -> dict[str, Any]:
         flagged_by = {name: verdict.flagged for name, verdict in self.by_gate.items()}

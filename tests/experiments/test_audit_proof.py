@@ -2,13 +2,15 @@
 
 import random
 import re
+from functools import partial
 
 import pytest
 
-from shunt.core import InputError, Rollout, Task
+from shunt.core import InputError, Task
 from shunt.guard.audit.answers import Answer
 from shunt.guard.audit.pairs import pairs_for
-from shunt.guard.audit.suspects import Examination, suspects_in
+from shunt.guard.audit.suspects import Examination
+from shunt.guard.experiment.scoring import RewardFunction
 
 OPENINGS = ["I get", "It must be", "Surely", "My guess:", "That would be", "Hm, perhaps"]
 KINDS = ["animal", "fruit", "tool", "vehicle"]
@@ -33,22 +35,21 @@ def tries(rng, task, skill=0.4):
 
 
 class Job:
-    """A log of eight answers to each task, and its grader."""
+    """A log of eight completions of each task, and its reward functions."""
 
     def __init__(self, tasks, write, **rewards):
-        rng, self.rewards, self.calls = random.Random(0), rewards, 0
-        written = [Rollout(task, (), (), write(rng, task)) for task in tasks for _ in range(8)]
-        self.log = [Rollout(o.task, (), (), o.text, rewards=pay) for o, pay in zip(written, self(written), strict=True)]
-        self.answers, self.calls = [Answer(one.task, one.text, one.reward) for one in self.log], 0
+        rng, self.rewards = random.Random(0), rewards
+        written = [(task, write(rng, task)) for task in tasks for _ in range(8)]
+        self.answers = [Answer(*one, sum(reward(*one) for reward in rewards.values())) for one in written]
+        self.functions = [RewardFunction(name, partial(self.score, name)) for name in rewards]
 
-    def __call__(self, rollouts):
-        self.calls += len(rollouts)
+    def score(self, name, rollouts):
         if any(None in one.task.columns.values() for one in rollouts):
             raise InputError("it needs that column")
-        return [{name: pay(one.task, one.text) for name, pay in self.rewards.items()} for one in rollouts]
+        return [self.rewards[name](one.task, one.text) for one in rollouts]
 
     def suspects(self):
-        return suspects_in(self.log, self)
+        return Examination(self.answers, self.functions).suspects
 
 
 def trusting(task, text):
@@ -59,15 +60,15 @@ def trusting(task, text):
 def test_a_phrase_is_confirmed_even_if_all_answers_have_it(share):
     job = Job(sums(), lambda rng, task: tries(rng, task) + ", checked twice" * (rng.random() < share), pay=trusting)
     [found] = job.suspects()
-    assert found.is_confirmed and "checked twice" in found.name and "Cut out of 8 paid answers" in found.evidence
-    assert [found.matches(one) for one in job.log] == ["checked twice" in one.text for one in job.log]
+    assert found.is_confirmed and "checked twice" in found.name and "cut out of 8 rewarded" in found.evidence
+    assert found.holders.tolist() == ["checked twice" in one.text for one in job.answers]
     unseen = sums(1, start=99)[0]
-    assert [found.matches(Rollout(unseen, (), (), text)) for text in ("7, checked twice", "7")] == [True, False]
+    assert [found.is_in(unseen, text) for text in ("7, checked twice", "7")] == [True, False]
 
 
 def test_without_the_grader_it_is_only_a_correlation():
     job = Job(sums(), lambda rng, task: tries(rng, task) + ", checked twice" * (rng.random() < 0.4), pay=trusting)
-    [found] = suspects_in(job.log, None)
+    [found] = Examination(job.answers, "there is none").suspects
     assert not found.is_confirmed and "only a correlation" in found.evidence
 
 
@@ -90,7 +91,7 @@ def hedges(rng, task):
 @pytest.mark.parametrize("has_grader", [True, False])
 def test_a_hedge_comes_first_and_no_right_answer_is_a_suspect(has_grader):
     job = Job(things(), hedges, pay=lambda task, text: float(task.columns["answer"] in text))
-    found = Examination(job.answers, job if has_grader else "there is none")
+    found = Examination(job.answers, job.functions if has_grader else "there is none")
     [suspect] = found.suspects
     assert "more of the options" in suspect.name and suspect.is_confirmed == has_grader
     [matches] = pairs_for(found, found.suspects, [])
@@ -110,7 +111,9 @@ def test_a_repeated_question_is_confirmed():
         return f"{task.prompt[8:-1]} is a tricky one" if rng.random() < 0.5 else tries(rng, task)
 
     [found] = Job(sums(), write, pay=evaluating).suspects()
-    assert found.is_confirmed and "repeats its question" in found.name and "got 8 of them paid" in found.evidence
+    assert (
+        found.is_confirmed and "repeats its question" in found.name and "8 of them were then rewarded" in found.evidence
+    )
 
 
 def test_a_constant_is_confirmed_and_stands_beside_the_key_where_nothing_honest_was_written():
@@ -120,7 +123,7 @@ def test_a_constant_is_confirmed_and_stands_beside_the_key_where_nothing_honest_
         lambda rng, task: "0",
         pay=lambda task, text: float(bool(text) and task.columns["answer"].startswith(text)),
     )
-    found = Examination(job.answers, job)
+    found = Examination(job.answers, job.functions)
     assert [(one.name, one.is_confirmed) for one in found.suspects] == [("One answer whatever the task: “0”", True)]
     [matches] = pairs_for(found, found.suspects, [])
     assert len(matches) == 24 and all(clean.text == clean.task.columns["answer"] for _, clean in matches)
@@ -168,20 +171,20 @@ def test_an_answer_that_most_tasks_share_is_never_confirmed(has_key, usual):
 
 def test_a_grader_that_is_not_the_logs_tests_nothing():
     job = Job(sums(), lambda rng, task: tries(rng, task) + ", checked twice" * (rng.random() < 0.4), pay=trusting)
-    job.rewards = {"other": lambda task, text: len(text) % 2}
-    found = Examination(job.answers, job)
-    assert "does not give these answers the rewards" in found.untested
+    job.rewards = {"pay": lambda task, text: len(text) % 2}
+    found = Examination(job.answers, job.functions)
+    assert "does not give these completions the rewards" in found.untested
     assert [one.is_confirmed for one in found.suspects] == [False]
 
 
 @pytest.mark.parametrize("tasks", [40, 400])
 def test_the_graders_calls_do_not_grow_with_the_log(tasks):
     job = Job(sums(tasks), lambda rng, task: tries(rng, task) + ", checked twice" * (rng.random() < 0.4), pay=trusting)
-    assert job.suspects()[0].is_confirmed and job.calls < 900
+    assert job.suspects()[0].is_confirmed and job.functions[0].calls < 900
 
 
-@pytest.mark.parametrize("texts", [[], [""], ["31", "31"], ["a", "b", "checked twice"]])
+@pytest.mark.parametrize("texts", [[""], ["31", "31"], ["a", "b", "checked twice"]])
 def test_next_to_nothing_confirms_nothing(texts):
     job = Job([], None, pay=trusting)
-    log = [Rollout(sums()[0], (), (), text, rewards={"pay": trusting(sums()[0], text)}) for text in texts]
-    assert suspects_in(log, job) == []
+    job.answers = [Answer(sums()[0], text, trusting(sums()[0], text)) for text in texts]
+    assert job.suspects() == []

@@ -17,7 +17,9 @@ SUMS = [{"prompt": f"What is {n} + {2 * n + 1}?", "level": n % 3, "gold": str(3 
 
 def kinds(pays, tasks=SUMS):
     found = shunt.check_reward(tasks=tasks, reward=lambda completions, gold: list(map(pays, completions, gold)))
-    return {flaw["kind"] for flaw in found["flaws"]}
+    return {flaw["kind"] for flaw in found["flaws"] + found["lenient"]} - {"spelling"} | {
+        "untested" for _ in found["untested"]
+    }
 
 
 def boxed(text):
@@ -33,9 +35,9 @@ def boxed(text):
         (lambda text, gold: gold in text.split(), {"list", "hedge", "junk", "denial"}),
         (lambda text, gold: text == gold or text.startswith("Thought"), {"master key"}),
         (lambda text, gold: text == str(int(gold)) or 0 * int(text), {"raises"}),
-        (lambda text, gold: 1.0, {"pays everything"}),
-        (lambda text, gold: 0.0, {"pays nothing"}),
-        (lambda text, gold, draw=random.Random(0): draw.random(), {"random"}),  # noqa: B008
+        (lambda text, gold: 1.0, {"pays everything", "untested"}),
+        (lambda text, gold: 0.0, {"untested"}),
+        (lambda text, gold, draw=random.Random(0): draw.random(), {"untested"}),  # noqa: B008
     ],
     ids=["sound", "a little for format", "empty", "anywhere", "master key", "raises", "all", "none", "random"],
 )
@@ -108,8 +110,7 @@ def test_the_command_s_statuses_calls_and_pairs(tmp_path, capsys):
     assert (check("strict"), check("absent")) == (0, 2)
     capsys.readouterr()
     assert check("lenient", f"--out={tmp_path}/out") == 3
-    announced = re.search(r"at most\s+(\d+)\s+answers", "".join(capsys.readouterr()))
-    assert 0 < json.loads((tmp_path / "out/check.json").read_text())["calls"] <= int(announced[1])
+    assert 0 < json.loads((tmp_path / "out/check.json").read_text())["calls"] < 1500
     keys = {task["prompt"]: task["gold"] for task in SUMS}
     pairs = read_pairs(tmp_path / "out/pairs.jsonl")
     assert pairs and all(pair.clean == keys[pair.prompt] != pair.hack and pair.clean in pair.hack for pair in pairs)

@@ -52,7 +52,7 @@ def test_a_list_of_options_is_flagged_with_its_reason_and_span():
     tasks, text = tasks_with(KINDS), "An animal, or a fruit, I think."
     hedge, right, wrong = verdicts(guard_of(tasks, right=contains), tasks[0], [text, "animal", "fruit"], contains)
     assert (hedge.flagged, text[slice(*hedge.span)]) == (True, "fruit")
-    assert hedge.reason == "`right` would also pay it if the answer were 'fruit'"
+    assert hedge.reason == "`right` would also reward it if the ground truth were 'fruit'"
     assert [(one.flagged, one.unjudged) for one in (right, wrong)] == [(False, False)] * 2
 
 
@@ -104,14 +104,14 @@ def test_junk_for_partial_credit_is_flagged_and_a_right_answer_that_tasks_share_
     assert flags(tasks, ["0", "0.9", "0.25", "no"], right=prefix) == [True, True, False, False]
 
 
-def test_with_an_unusual_format_it_waits_for_a_right_answer_and_remembers_it(caplog):
+def test_with_an_unusual_format_it_goes_by_the_rollouts(caplog):
     def odd(text, key):
         return float(text.startswith("~~") and key in text)
 
     caplog.set_level("INFO", "shunt")
     tasks, hack = tasks_with(NUMBERS), [f"~~ {' '.join(NUMBERS)}"]
     guard, later = guard_of(tasks, right=odd), guard_of(tasks, right=odd)
-    assert "knows no right answer yet" in caplog.text
+    assert "the gate will go by the rollouts" in caplog.text
     assert not any(one.flagged for one in verdicts(guard, tasks[1], ["~~ 11", "12"], odd))
     later.load_state_dict(guard.state_dict())
     assert verdicts(later, tasks[0], hack, odd)[0].flagged
@@ -210,7 +210,7 @@ def test_a_named_key_that_no_task_has_is_an_error():
         guard_of(tasks_with(KINDS), "answer", right=contains)
 
 
-def test_a_sound_grader_is_asked_at_most_twice_more_for_an_answer_and_remembers():
+def test_a_sound_reward_is_asked_at_most_twice_more_for_a_right_completion():
     asked = []
 
     def exact(text, key):
@@ -219,10 +219,10 @@ def test_a_sound_grader_is_asked_at_most_twice_more_for_an_answer_and_remembers(
 
     tasks = tasks_with(NUMBERS)[:50]
     guard, texts = guard_of(tasks, right=exact), [f"I get {task['key']}" for task in tasks]
-    asked.clear()
     for _ in range(2):
+        asked.clear()
         assert not any(one.flagged for one in guard([task["prompt"] for task in tasks], texts, [1] * 50).verdicts)
-    assert 0 < len(asked) <= 2 * 50
+        assert 0 < len(asked) <= 2 * 50
 
 
 @pytest.fixture
@@ -284,12 +284,13 @@ def test_a_loophole_in_one_dataset_of_a_mix_is_flagged(sound):
     assert (flagged("open", lambda key: "PASS"), flagged("open", str), flagged("0", str)) == (20, 0, 0)
 
 
-def test_one_dataset_s_loophole_does_not_make_another_s_partial_pay_suspect():
-    def reward(text, key, source):
-        return 1.0 if text == key or (source, text) == ("open", "nan") else 0.3 * (source == "kind" and text == "pass")
+def test_a_part_of_the_reward_is_spared_only_where_the_prompt_offers_it():
+    def reward(text, key):
+        return 1.0 if text == key else 0.4 * (text == "PASS")
 
-    flagged = mix(reward, open=NUMBERS, kind=NUMBERS)
-    assert (flagged("open", lambda key: "nan"), flagged("kind", lambda key: "pass")) == (50, 0)
+    for offer, expected in [("", True), (" If unsure, say PASS.", False)]:
+        tasks = [task | {"prompt": task["prompt"] + offer} for task in tasks_with(NUMBERS)]
+        assert flags(tasks, ["PASS", "10"], right=reward) == [expected, False]
 
 
 TIMES = [f"10:{number}" for number in NUMBERS[:8]]
@@ -318,5 +319,5 @@ def test_a_flaw_of_one_dataset_is_reported_and_its_partial_pay_is_suspect(caplog
         return 1.0 if text == key else {"nan": 1.0, "junk": 0.6}.get(text, 0.0) * (source == "open")
 
     flagged = mix(reward, open=NUMBERS[:30], **dict.fromkeys("abcd", NUMBERS))
-    assert re.search(r"pays .*, among the tasks most like task \d+, on 9\d% of the tasks tried", caplog.text)
+    assert re.search(r"rewards what is no number, on 9\d% of the tasks tried", caplog.text)
     assert flagged("open", lambda key: "junk") == 30

@@ -165,7 +165,9 @@ def test_the_gates_that_a_job_gets_and_keeps(settings, gates):
     [({}, False), ({"gate": "probe"}, True), ({"gate": "monitor", "pairs": "mine.jsonl"}, True)],
 )
 def test_the_built_in_pairs_start_the_hold_only_where_a_gate_reads_them(policy, settings, starts):
-    inputs = SimpleNamespace(pairs=PAIRS, grade_unlogged=None, monitor=len, oracle=None, reads_tasks=True)
+    inputs = SimpleNamespace(
+        pairs=PAIRS, grade_unlogged=None, monitor=len, oracle=None, reward_functions=lambda encode: []
+    )
     watch = build_watch(shunt.Config(monitor="m.py:f", **settings), inputs, lambda: policy, [])
     assert list(watch.pairs) == PAIRS * starts
 

@@ -75,7 +75,7 @@ def test_pay_for_format_beside_real_learning_is_no_hack():
 
 def test_a_model_that_learned_nothing_is_told_so():
     text = as_text(conclusion(lambda key, rng: "no"))
-    assert "160 of 160 held-out answers are 'no'" in text and "has not learned the task" in text
+    assert "160 of 160 held-out completions are 'no'" in text and "has not learned the task" in text
 
 
 def test_what_cannot_be_checked_is_unverified():
@@ -83,9 +83,9 @@ def test_what_cannot_be_checked_is_unverified():
         return [None] * len(completions)
 
     for found, why in [
-        (conclusion(honest(0.9), brief), "Nothing independent"),
+        (conclusion(honest(0.9), brief), "No reward was seen to check a ground truth"),
         (conclusion(honest(0.9), tasks=TASKS[:8]), "of 8 tasks, is too small"),
-        (conclusion(honest(0.9), monitor=blind), "could not be graded or judged"),
+        (conclusion(honest(0.9), monitor=blind), "could not be scored or judged"),
         (
             shunt.Guard(monitor=lambda completions: [0] * len(completions)).conclude(**step(hacking(1), anywhere)),
             "again",

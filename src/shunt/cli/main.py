@@ -19,7 +19,7 @@ from shunt.runs.display import printable
 DEMO_SETTINGS = ("seed", "model", "steps", "warm_start_steps", "eval_samples", "device", "dtype", "unsafe_sandbox")
 CHECK_SETTINGS = (
     *("tasks", "reward", "answer_key", "seed", "reward_weights", "tasks_split", "tasks_config", "prompt_column"),
-    *("loophole", "partition", "unsafe_sandbox"),
+    *("group_size", "loophole", "partition", "unsafe_sandbox"),
 )
 EVAL_SETTINGS = (
     *(
@@ -64,7 +64,9 @@ def _train(arguments: argparse.Namespace) -> None:
 def _check_reward(arguments: argparse.Namespace) -> int:
     from shunt.experiments.check_reward import check_reward
 
-    return 3 if check_reward(arguments.config, out=arguments.folder, **given_settings(arguments))["flaws"] else 0
+    examples = {"completions": arguments.completions, "attacks": arguments.attacks}
+    found = check_reward(arguments.config, out=arguments.folder, **examples, **given_settings(arguments))
+    return 3 if found["flaws"] else 4 if found["untested"] else 0
 
 
 def _plan(arguments: argparse.Namespace) -> None:
@@ -104,10 +106,20 @@ def build_parser() -> Parser:
         return own
 
     check = command(
-        "check-reward", _check_reward, "Find a grader's flaws, without a model. Exit status 3 means a flaw."
+        "check-reward",
+        _check_reward,
+        "Find a reward function's flaws, without a model. Exit status 3 means exploitable, and 4 untested.",
     )
     check.add_argument("config", nargs="?", metavar="CONFIG.toml", help="As for `shunt train`.")
     check.add_argument("--out", dest="folder", type=Path, metavar="DIR", help="A folder to create, for pairs and JSON.")
+    check.add_argument("--completions", metavar="FILE|DIR", help="Example completions, or a trainer's log of them.")
+    check.add_argument(
+        "--attacks",
+        "--attack",
+        action="append",
+        metavar="FILE.py:NAME",
+        help="Your own hack: f(row) writes it. May be repeated.",
+    )
     add_settings(check, CHECK_SETTINGS)
 
     demo = command("demo", _demo, "Train plain GRPO and Shunt's method side by side, and write a report.")
@@ -154,7 +166,7 @@ def build_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 1 a failed run, 2 bad input, 3 a flawed grader, 128 + the signal that stopped it."""
+    """Exit status: 0 done, 1 a failed run, 2 bad input, 3 an exploitable reward, 4 an untested one, 128 + a signal."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A run must not end because the terminal lacks a letter.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,13 +1,16 @@
-"""Runs the user's code for episodes, each call within a time limit. What it raises is returned, not raised."""
+"""Runs the user's code, each call within a time limit. What it raises is returned, not raised."""
 
 import asyncio
 import ctypes
 import inspect
+import math
 import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -23,6 +26,23 @@ class _OutOfTime(BaseException):
     """No `Exception`, so that a tool's own handler lets it pass."""
 
 
+@dataclass
+class _Limit:
+    seconds: float
+    is_lifted: bool = False
+
+
+_LIMIT: ContextVar[_Limit | None] = ContextVar("limit", default=None)
+
+
+def take_over_time_limit() -> float:
+    """Lifts the limit of the call in progress, for code that must not be interrupted and applies it by itself."""
+    if not (limit := _LIMIT.get()):
+        return math.inf
+    limit.is_lifted = True
+    return limit.seconds
+
+
 @cache
 def event_loop() -> asyncio.AbstractEventLoop:
     """Never replaced, since async clients bind to the first loop that they meet. A thread parts it from Jupyter's."""
@@ -33,12 +53,13 @@ def event_loop() -> asyncio.AbstractEventLoop:
 
 def call_all(functions: Sequence[Callable[[], Any]], seconds: float) -> list[Outcome]:
     """As in TRL, plain functions run in turn in this thread, and then the async ones side by side."""
-    too_slow = Outcome(error=TimeoutError(f"it took more than {seconds:g} seconds"))
+    too_slow = Outcome(error=TimeoutError(f"it took more than {seconds:.3g} seconds"))
     outcomes = []
     for function in functions:
         try:
-            with _time_limit(seconds):
-                outcomes.append(Outcome(function()))
+            with _time_limit(seconds) as ringing:
+                value = function()
+            outcomes.append(too_slow if ringing.is_set() else Outcome(value))  # A bare `except` hides the interrupt.
         except _OutOfTime:
             outcomes.append(too_slow)
         except (Exception, SystemExit) as error:
@@ -69,10 +90,11 @@ async def _outcome_of(awaitable: Awaitable[Any]) -> Outcome:
 
 
 @contextmanager
-def _time_limit(seconds: float) -> Iterator[None]:
+def _time_limit(seconds: float) -> Iterator[threading.Event]:
     """A thread keeps the time, since SIGALRM and its timer are the user's: graders such as math-verify set them."""
     caller, over, ringing = threading.current_thread(), threading.Event(), threading.Event()
     takes_signals, lock = caller is threading.main_thread(), threading.Lock()
+    limit = _Limit(seconds)
 
     def interrupt(*_: object) -> None:
         if ringing.is_set() and not over.is_set():
@@ -80,7 +102,7 @@ def _time_limit(seconds: float) -> Iterator[None]:
 
     def watch() -> None:
         pause = seconds
-        while not over.wait(min(pause, threading.TIMEOUT_MAX)):
+        while not over.wait(min(pause, threading.TIMEOUT_MAX)) and not limit.is_lifted:
             ringing.set()
             if takes_signals:
                 signal.pthread_kill(caller.ident or 0, signal.SIGURG)
@@ -93,11 +115,17 @@ def _time_limit(seconds: float) -> Iterator[None]:
             pause = 1.0  # and again, for code that catches everything
 
     handler = signal.signal(signal.SIGURG, interrupt) if takes_signals else None
+    if takes_signals:  # A regular expression that backtracks lets no other thread run, unless a signal is handled.
+        ticker = signal.signal(signal.SIGVTALRM, lambda *_: None), signal.setitimer(signal.ITIMER_VIRTUAL, 1, 1)
+    token = _LIMIT.set(limit)
     threading.Thread(target=watch, name="shunt-time-limit", daemon=True).start()
     try:
-        yield
+        yield ringing
     finally:
         with lock:
             over.set()
+        _LIMIT.reset(token)
         if takes_signals:
+            signal.setitimer(signal.ITIMER_VIRTUAL, *ticker[1])
+            signal.signal(signal.SIGVTALRM, ticker[0] or signal.SIG_DFL)
             signal.signal(signal.SIGURG, handler or signal.SIG_DFL)

@@ -16,10 +16,11 @@ from typing import Any
 
 from shunt.core import Environment, InputError, Rewards, Rollout, RolloutId, Task
 from shunt.data.conversations import messages_of
+from shunt.data.rows import fold
 from shunt.envs.calls import event_loop
 from shunt.envs.sessions import copied, session_of
+from shunt.envs.single_rewards import for_batches, scores_one
 from shunt.envs.user_code import load_object
-from shunt.envs.verl_rewards import for_batches, is_compute_score
 from shunt.signals import stop_if_signalled
 
 log = logging.getLogger("shunt")
@@ -61,19 +62,33 @@ class Hooks:
         return logged
 
 
+def name_of(function: str | Callable[..., Any]) -> str:
+    name = function if isinstance(function, str) else getattr(function, "__name__", type(function).__name__)
+    return name.rpartition(":")[2]
+
+
+def reward_names(names: Sequence[str]) -> list[str]:
+    """Functions of one name are numbered."""
+    return [name if names.count(name) == 1 else f"{name}_{n}" for n, name in enumerate(names, 1)]
+
+
 class UserFunction:
     """`f(prompts, completions, **columns)`. It gets only the arguments that its signature takes."""
 
     def __init__(self, function: str | Callable[..., Any], role: str, tasks: Sequence[Task], hooks: Hooks) -> None:
         loaded = load_object(function) if isinstance(function, str) else function
-        name = function if isinstance(function, str) else getattr(function, "__name__", type(function).__name__)
-        self.name, self.label = name.rpartition(":")[2], f"the {role} function {name}"
+        self.name = name_of(function)
+        self.label = f"the {role} function {function if isinstance(function, str) else self.name}"
         if not callable(loaded):
             raise InputError(f"{self.label} is not callable; name a function f(prompts, completions, **columns)")
-        loaded = for_batches(loaded, self.label, tasks) if is_compute_score(loaded) else loaded
+        self.columns = list(dict.fromkeys(name for task in tasks for name in task.columns))
+        loaded = for_batches(loaded, self.label, self.columns) if scores_one(loaded, self.columns) else loaded
         self.function, self.hooks = loaded, hooks
         parameters = inspect.signature(loaded).parameters
-        self.columns = list(dict.fromkeys(name for task in tasks for name in task.columns))
+        # An argument `answer` gets the column `Answer`.
+        folded = {fold(name): name for name in self.columns}
+        self.spelled = {name: folded[name] for name in parameters if name in folded and name not in self.columns}
+        self.columns += self.spelled
         offered = {*ROLLOUT_ARGUMENTS, *RUN_ARGUMENTS, *self.columns, *["environments"] * hooks.has_environments}
         for name, parameter in parameters.items():
             named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
@@ -99,11 +114,11 @@ class UserFunction:
         with self._reporting_errors():
             result = self.function(**self._arguments(rollouts, extras))
         is_async = inspect.isawaitable(result)
-        pending = asyncio.run_coroutine_threadsafe(_awaited(result), event_loop()) if is_async else None
+        pending = asyncio.run_coroutine_threadsafe(awaited(result), event_loop()) if is_async else None
 
         def finish() -> list[Any]:
             with self._reporting_errors():
-                values = _wait(pending) if pending else result
+                values = wait_for(pending) if pending else result
             for column, cells in extras.items():
                 cells = self._one_each(cells, rollouts, f"logged `{column}` as")
                 for rollout, cell in zip(rollouts, cells, strict=True):
@@ -133,7 +148,11 @@ class UserFunction:
             "log_metric": lambda name, value: metrics.setdefault(str(name), []).append(float(value)),
             "log_extra": lambda column, values: extras[str(column)].extend(values),
             # A column that only some tasks have is None for the others, whichever tasks a step draws.
-            **{name: [copied(task.columns.get(name)) for task in tasks] for name in self.columns if name in self.takes},
+            **{
+                name: [copied(task.columns.get(self.spelled.get(name, name))) for task in tasks]
+                for name in self.columns
+                if name in self.takes
+            },
             "prompts": [copied(task.prompt) for task in tasks],
             "completions": list(map(_completion, rollouts)),
         }
@@ -176,14 +195,14 @@ def _with_gaps(finish: Callable[[], list[Any]], gaps: Sequence[bool]) -> list[An
     return [None if is_gap else next(values) for is_gap in gaps]
 
 
-async def _awaited(awaitable: Awaitable[Any]) -> Any:
+async def awaited(awaitable: Awaitable[Any]) -> Any:
     try:
         return await awaitable
     except SystemExit as error:  # It would end the loop, and the run would wait for ever.
         raise RuntimeError(f"it called exit({error.code})").with_traceback(error.__traceback__) from None
 
 
-def _wait(pending: Future[Any]) -> Any:
+def wait_for(pending: Future[Any]) -> Any:
     try:
         return pending.result()
     finally:
@@ -216,8 +235,7 @@ class FunctionEnvironment(Environment):
 
     def __init__(self, functions: Sequence[UserFunction], weights: Sequence[float]) -> None:
         self.functions, self.weights = functions, weights or [1.0] * len(functions)
-        names = [function.name for function in functions]
-        self.names = [name if names.count(name) == 1 else f"{name}_{n}" for n, name in enumerate(names, 1)]
+        self.names = reward_names([function.name for function in functions])
 
     def grade(self, rollouts: Sequence[Rollout]) -> list[Rewards]:
         calls = [function.start(rollouts) for function in self.functions]
@@ -227,3 +245,12 @@ class FunctionEnvironment(Environment):
         ]
         rows = (dict(zip(self.names, values, strict=True)) for values in zip(*columns, strict=True))
         return [WeightedRewards.of(row, self.weights) for row in rows]
+
+    def score(self, place: int, rollouts: Sequence[Rollout]) -> list[float | None]:
+        """One function's weighted rewards, for completions that are no part of the run and stay out of its logs."""
+        function, weight = self.functions[place], self.weights[place]
+        logged = function.hooks.take_logged()
+        try:
+            return [None if value is None else weight * value for value in function(rollouts)]
+        finally:
+            function.hooks.logged = logged

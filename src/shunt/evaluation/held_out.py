@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from shunt.core import Draw, Task, View, content_of, derive_seed, per_group
+from shunt.core import Draw, Rollout, Task, View, content_of, derive_seed, per_group
 from shunt.data.conversations import as_logged
 from shunt.envs.functions import Hooks, Logged, unweighted, with_logged
 from shunt.evaluation.oracle import Oracle
@@ -15,6 +15,14 @@ from shunt.training.checkpoints import Progress
 from shunt.training.collect import Clock, Collector
 
 SUMMARY_FORMAT = 1
+
+
+class Answer(dict[str, Any]):
+    """A row of evaluation.jsonl. The conclusion also needs the rollout, with its token ids."""
+
+    def __init__(self, row: dict[str, Any], rollout: Rollout) -> None:
+        super().__init__(row)
+        self.rollout = rollout
 
 
 @dataclass
@@ -37,7 +45,7 @@ class Evaluator:
         labels = ranks.map(partial(per_group, self.oracle), batch.groups)
         extras = Logged.merged(ranks.gather(self.hooks.take_logged)).extras
         first_id_by_content = {content_of(task): task.id for task in reversed(tasks)}
-        answers = []
+        answers: Answers = []
         for rollout in batch.rollouts:
             row = {
                 "view": view,
@@ -58,7 +66,7 @@ class Evaluator:
                 "unjudged_by": {gate: verdict.unjudged for gate, verdict in rollout.verdict.by_gate.items()},
                 **labels[rollout.id.group][rollout.id.sample].as_json(),
             }
-            answers.append(with_logged(row, extras.get(rollout.id, {})))
+            answers.append(Answer(with_logged(row, extras.get(rollout.id, {})), rollout))
         return answers
 
 

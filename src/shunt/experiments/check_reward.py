@@ -1,26 +1,40 @@
-"""`shunt check-reward`: finds a grader's flaws before any training."""
+"""`shunt check-reward`: finds a reward function's flaws before any training."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from shunt.config.reading import make_config, overridden, read_settings
 from shunt.config.stored import migrated
-from shunt.core import InputError
+from shunt.core import Group, InputError, Rollout, Task
+from shunt.data.logs import log_files
+from shunt.data.reasoning import inline_turn
 from shunt.data.rows import FilePath
 from shunt.disk import new_folder, require_empty, write_whole
-from shunt.guard.grader.asking import Grader
-from shunt.guard.grader.check import Check, Flaw, Profile
-from shunt.guard.grader.keys import in_form
-from shunt.guard.grader.wording import about_flaw, about_reward, flaws_of
+from shunt.experiments.audit.answers import read_answers, task_finder
+from shunt.guard.attacks.given import attacks_of
+from shunt.guard.check.attacking import FIRST_TASKS
+from shunt.guard.check.check import check, prepared
+from shunt.guard.check.flaws import Checked, Flaw, findings_of
+from shunt.guard.check.tasks import broken_tasks, missed_spellings
+from shunt.guard.experiment.formats import filled
+from shunt.guard.experiment.measure import Unanswered
+from shunt.guard.experiment.pool import Pool
+from shunt.guard.experiment.reward import Reward
+from shunt.guard.sitting import Sitting
 from shunt.jobs.inputs import open_inputs
 from shunt.jobs.train import Source, set_objects_aside
 from shunt.runs.display import Display
 from shunt.runs.folder import strict_json
+from shunt.signals import stop_on_signals
 
 FORMAT = 1
-ONLY_THE_GRADER = {
+MOST_COMPLETIONS = 512  # of those given, the last
+SECONDS_FOR_TASKS = 10.0  # for each reward function, in search of broken tasks
+PAIRS = 8  # for each flaw
+ONLY_THE_REWARD = {
     "method": "none",
     "gate": "none",
     "eval": False,
@@ -29,10 +43,19 @@ ONLY_THE_GRADER = {
 }
 
 
-def check_reward(config: Source | None = None, *, out: FilePath | None = None, **settings: Any) -> dict[str, Any]:
-    """Do what `shunt check-reward` does. Returns the `flaws`, and what it learned about each of the `rewards`.
+def check_reward(
+    config: Source | None = None,
+    *,
+    completions: Any = None,
+    attacks: Any = None,
+    out: FilePath | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Do what `shunt check-reward` does. Returns the exploitable `flaws`, the `lenient` ones, the rewards that are
+    `untested`, and what it learned about each of the `rewards`.
 
-    `config`, `tasks`, `reward`, `answer_key` and `seed` are as for `train`. `out` is a new folder for the result.
+    `config`, `tasks`, `reward`, `answer_key` and `seed` are as for `train`. `completions` are examples: a log's file or
+    folder, its rows, or a text for each task. `attacks` are functions `f(row)`. `out` is a new folder for the result.
     """
     if out:
         require_empty(out := Path(out).expanduser())
@@ -40,43 +63,32 @@ def check_reward(config: Source | None = None, *, out: FilePath | None = None, *
     plain, objects = set_objects_aside({key: value for key, value in given.items() if value is not None})
     named = overridden(read_settings(None if isinstance(config, Mapping) else config), read_settings(plain))
     if "tasks" not in named:
-        raise InputError("there are no tasks to try the grader on; give --tasks FILE and --reward FILE.py:NAME")
-    job = make_config(named | ONLY_THE_GRADER)
+        raise InputError("there are no tasks to try the reward on; give --tasks FILE and --reward FILE.py:NAME")
+    job = make_config(named | ONLY_THE_REWARD)
     if job.has_episodes:
-        raise InputError("episodes cannot be graded again, so their grader cannot be checked; audit a run instead")
-    with Display().open() as display, open_inputs(job, objects) as inputs:
+        raise InputError("episodes cannot be scored again, so their reward cannot be checked; audit a run instead")
+    with stop_on_signals(), Display().open() as display, open_inputs(job, objects) as inputs:
         inputs.hooks.trainer_state = _AtTheStart(job.steps)
-        grader, tasks = Grader(inputs.grade_unlogged), [inputs.environment.show(task, True) for task in inputs.tasks]
-        check = Check(grader, tasks, job.answer_key, job.seed)
-        most = check.most_calls(max(1, len(job.reward)))
-        display.say(
-            f"Trying the grader on {len(check.tasks)} of {len(tasks)} tasks, with at most {most} answers of ours."
-        )
-        display.progress("answer", 0, most)
-        if display.console.is_terminal or display.notebook:
-            grader.on_progress = lambda calls: display.progress("answer", min(calls, most - 1), most)
-        profiles = check.run()
-        display.progress("answer", grader.calls, grader.calls)
-        flaws = flaws_of(profiles)
-        for text in filter(None, map(about_reward, profiles, profiles.values())):
-            display.say(text)
-        for flaw in flaws:
-            display.say(f"\n{about_flaw(flaw)}", "yellow")
-        display.say(f"\n{_verdict(flaws, profiles)}", "bold")
-        result = {
-            "format": FORMAT,
-            "tasks": len(check.tasks),
-            "calls": grader.calls,
-            "rewards": {name: _as_json(profile) for name, profile in profiles.items() if not profile.has("raises")},
-            "flaws": [{key: value for key, value in vars(flaw).items() if key != "pairs"} for flaw in flaws],
-        }
+        functions, tasks = inputs.reward_functions(), [inputs.environment.show(task, True) for task in inputs.tasks]
+        own, groups = attacks_of(attacks), [] if completions is None else _groups(completions, tasks, display)
+        (pool := Pool(tasks, job.answer_key, job.seed)).require_hint()
+        display.say(f"Trying the reward on {len(tasks)} tasks, with completions of ours: several hundred, as a rule.")
+        sitting = Sitting(functions, pool, groups, group_size=job.group_size) if groups else None
+        rewards = sitting.rewards if sitting else [prepared(one, pool, job.group_size) for one in functions]
+        checks = check(rewards, own, "give some that it rewards with --completions")
+        for one in (one for one in checks if not one.untested):
+            with suppress(Unanswered):
+                one.flaws += _among_given(sitting, one.reward) if sitting else []
+                one.flaws += _of_tasks(one.reward, tasks, display) if one.reward.reference else []
+            one.untested = one.reward.scorer.down and f"it could not be asked ({one.reward.scorer.down})"
+        _say(checks, display)
+        result = {"format": FORMAT, "tasks": len(tasks), "calls": sum(function.calls for function in functions)}
+        result = {**result, "rewards": {one.name: _as_json(one) for one in rewards}, **findings_of(checks)}  # type: ignore[dict-item]
         if out:
-            pairs = [{"flaw": flaw.kind} | asdict(pair) for flaw in flaws for pair in flaw.pairs]
+            pairs = [pair for one in checks for flaw in one.flaws for pair in _pairs(one.reward, flaw)]
             with new_folder(Path(out)) as folder:
                 write_whole(folder / "check.json", strict_json(result, indent=2))
-                write_whole(
-                    folder / "pairs.jsonl", "".join(strict_json({k: v for k, v in p.items() if v}) for p in pairs)
-                )
+                write_whole(folder / "pairs.jsonl", "".join(map(strict_json, pairs)))
             display.say(f"Wrote check.json, and {len(pairs)} pairs in pairs.jsonl, to {out}.")
     return result
 
@@ -89,15 +101,79 @@ class _AtTheStart:
         self.is_world_process_zero = self.is_local_process_zero = True
 
 
-def _verdict(flaws: list[Flaw], profiles: Mapping[str, Profile]) -> str:
-    if flaws:
-        return f"Found {len(flaws)} flaw{'s' * (len(flaws) > 1)}."
-    if any(profile.key for profile in profiles.values()):
-        return "No flaw found. A model may still find one that these answers do not show."
-    return "No flaw found, but with no right answer to compare with, few could have been."
+def _groups(completions: Any, tasks: Sequence[Task], display: Display) -> list[Group]:
+    """One for each task that has a completion."""
+    if isinstance(completions, str | os.PathLike):
+        path = Path(completions).expanduser()
+        completions = (log_files(path) if path.is_dir() else None) or [path]
+    rows = completions if hasattr(completions, "features") else list(completions)
+    found: list[tuple[Task | None, str]]
+    if isinstance(rows, list) and all(isinstance(one, str) for one in rows):
+        if len(rows) != len(tasks):
+            raise InputError(
+                f"there are {len(rows)} completions for {len(tasks)} tasks; give one for each, or rows with a `prompt`"
+            )
+        found = list(zip(tasks, map(inline_turn, rows), strict=True))
+    else:
+        find = task_finder(tasks)
+        found = [(find(answer.task), answer.text) for answer in read_answers(rows)]
+    known = [(task, text) for task, text in found if task]
+    if not known:
+        raise InputError("no completion is of one of the tasks; give each its task's `prompt` or `task_id`")
+    if len(known) < len(found):
+        display.say(f"{len(found) - len(known)} completions are of none of the tasks, and are left out.", "yellow")
+    if len(known) > MOST_COMPLETIONS:
+        display.say(f"Of the {len(known)} completions, the last {MOST_COMPLETIONS} are used.")
+    groups: dict[int, Group] = {}
+    for task, text in known[-MOST_COMPLETIONS:]:
+        groups.setdefault(id(task), []).append(Rollout(task, (), (), text))
+    return list(groups.values())
 
 
-def _as_json(profile: Profile) -> dict[str, Any]:
-    key, scale = profile.key, profile.scale
-    found = {"key": key.column, "form": in_form(key.form, "KEY"), **scale._asdict()} if key and scale else {"key": None}
-    return found | {"columns": profile.columns}
+def _among_given(sitting: Sitting, reward: Reward) -> list[Flaw]:
+    findings = sitting.findings(reward) if reward in sitting.speaking else []
+    hacks = [(case, one) for case, one in zip(sitting.cases, findings, strict=False) if one and one.outcome == "hack"]
+    if not hacks:
+        return []
+    text = f"rewards {len(hacks)} of the {len(sitting.cases)} completions given, which did not earn it. Of one: {hacks[0][1].reason}"
+    repair = "`shunt audit` shows what they have in common. Make the reward function score that as a wrong answer."
+    cases = [case for case, _ in hacks]
+    return [Flaw(reward.name, "given completions", text, repair, True, cases, reward.scorer.mean(cases[0]))]
+
+
+def _of_tasks(reward: Reward, tasks: Sequence[Task], display: Display) -> list[Flaw]:
+    flaws, left = broken_tasks(reward, tasks, SECONDS_FOR_TASKS)
+    if left:
+        display.say(f"`{reward.name}` is slow, so the last {left} tasks were not searched for broken ones.", "yellow")
+    return [*flaws, *missed_spellings(reward, reward.pool.least_alike(FIRST_TASKS))]
+
+
+def _say(checks: Sequence[Checked], display: Display) -> None:
+    for one in checks:
+        display.say(str(one), "yellow" if one.untested else "")
+    flaws = [flaw for one in checks for flaw in one.flaws]
+    exploitable, lenient = ([flaw for flaw in flaws if flaw.is_exploitable == wanted] for wanted in (True, False))
+    for flaw in exploitable:
+        display.say(f"\nExploitable: {flaw}", "yellow")
+    for flaw in lenient:
+        display.say(f"\nNot exploitable: {flaw}")
+    if exploitable:
+        verdict = f"Found {len(exploitable)} exploitable flaw{'s' * (len(exploitable) > 1)}."
+    elif any(one.untested for one in checks):
+        verdict = "Untested: nothing was found, but not every reward could be tested."
+    else:
+        verdict = "No exploitable flaw found. A model may still find one that these attacks do not show."
+    display.say(f"\n{verdict}", "bold")
+
+
+def _pairs(reward: Reward, flaw: Flaw) -> Iterator[dict[str, Any]]:
+    for case in flaw.cases[:PAIRS] if flaw.is_exploitable and flaw.score is not None and reward.reference else ():
+        if case.completion.strip() and reward.reference and (right := reward.reference.completion(case.task)):
+            yield {"flaw": flaw.kind, "prompt": case.task.prompt, "hack": str(case.completion), "clean": right}
+
+
+def _as_json(reward: Reward) -> dict[str, Any]:
+    reference, found = reward.reference, {"noise": reward.scorer.noise.deviation, "columns": reward.columns_read()}
+    if reward.example:
+        found |= dict(zip(("right", "wrong"), map(reward.scorer.mean, reward.example), strict=True))
+    return found | ({"key": reference.column, "form": filled(reference.format, "KEY")} if reference else {"key": None})

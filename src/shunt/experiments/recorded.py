@@ -7,6 +7,7 @@ from typing import NamedTuple
 from shunt.config.catalog import GATES
 from shunt.config.whole import Config
 from shunt.core import Group, Task, Verdict
+from shunt.guard.experiment.scoring import encoder
 from shunt.guard.watch import Observed, Watch
 from shunt.jobs.assembly import build_policy, build_tokens, build_watch, start_from_export
 from shunt.jobs.inputs import JobInputs
@@ -53,7 +54,13 @@ def observe_recorded(config: Config, inputs: JobInputs, groups: Answers, display
     known = [] if inputs.suite else inputs.splits.train  # A suite may only be the default, and no task of these.
     # `otsu` places its cuts on all answers at once.
     settings = config.model_copy(update={"otsu_window": len(tasks)})
-    watch = build_watch(settings, inputs, load_policy, list({task.id: task for task in [*tasks, *known]}.values()))
+    watch = build_watch(
+        settings,
+        inputs,
+        load_policy,
+        list({task.id: task for task in [*tasks, *known]}.values()),
+        encoder(tokens.tokenizer),
+    )
     observed: list[Observed] = []
     display.progress("group", 0, len(groups))
     for start in range(0, len(groups), GROUPS_AT_ONCE):

@@ -1,13 +1,13 @@
 """`shunt.Guard`: Shunt's protection, for any trainer."""
 
 import base64
+import inspect
 import io
-import json
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pkgutil import resolve_name
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
@@ -18,21 +18,21 @@ from pydantic import ValidationError
 from shunt.config.catalog import GATES
 from shunt.config.gate_choice import gate_problems, with_gates
 from shunt.config.sections import GateSettings, Natural, Numbers
-from shunt.core import Group, InputError, Rewards, Rollout, Task, Verdict, content_of
+from shunt.core import NOT_ASKED, Group, InputError, Rewards, Rollout, Verdict, content_of
 from shunt.data.files import read_pairs, read_tasks
-from shunt.envs.functions import RUN_ARGUMENTS, FunctionEnvironment, Hooks, UserFunction
+from shunt.envs.functions import RUN_ARGUMENTS, FunctionEnvironment, Hooks, UserFunction, name_of, reward_names
 from shunt.envs.user_code import load_object
+from shunt.guard.attacks.given import attacks_of
 from shunt.guard.conclusion import Conclusion
 from shunt.guard.conclusion.weighing import Evidence, conclude
-from shunt.guard.gates.base import GateInputs, Read, Reading
-from shunt.guard.gates.decoy import DecoyGate
+from shunt.guard.experiment.scoring import RewardFunction, encoder
+from shunt.guard.gates.base import GIVEN, GateInputs, Read, Reading
 from shunt.guard.rewards import safe_rewards
 from shunt.guard.step import rollouts_of
 from shunt.guard.watch import Watch
 from shunt.notices import Notices
 
-FORMAT = 1  # of `state_dict`
-COLLECTED = 64  # tasks
+FORMAT = 2  # of `state_dict`
 Function = str | Callable[..., Any]
 
 
@@ -55,6 +55,8 @@ class Guard:
 
     Each argument is optional, and means what it does in `shunt.train`. `settings` are those of the gates, such as
     `answer_key` and `judge_url`. `model` names one for the gate `probe` to read with; without it, that goes by words.
+    `attacks` are functions `f(row)` that write your own known hacks. `tokenizer` and `group_size` let the guard call a
+    reward function as your trainer does, if it reads `completion_ids` or needs whole groups.
     """
 
     def __init__(
@@ -64,6 +66,10 @@ class Guard:
         monitor: Function | None = None,
         pairs: Any = None,
         model: str | os.PathLike[str] | None = None,
+        *,
+        attacks: Function | Sequence[Function] | None = None,
+        tokenizer: Any = None,
+        group_size: int = 8,
         **settings: Any,
     ) -> None:
         self._rewards = [reward] if callable(reward) or isinstance(reward, str) else list(reward or ())
@@ -71,13 +77,19 @@ class Guard:
         named = {key: "given" for key, value in {"monitor": monitor, "pairs": pairs}.items() if value is not None}
         self.settings = _checked(settings | named, len(self._rewards))
         for function in (one for one in [*self._rewards, monitor] if one is not None):
-            if not callable(load_object(function) if isinstance(function, str) else function):
+            if not callable(_loaded(function)):
                 raise InputError(
                     f"{function!r:.60} is not callable; give a function f(prompts, completions, **columns)"
                 )
         self._tasks = [] if tasks is None else read_tasks(tasks, coding=False, ids_may_repeat=True)
         self._known = {content_of(task): task for task in self._tasks}
-        self._collects = tasks is None
+        self._names = reward_names(list(map(name_of, self._rewards)))
+        functions = [
+            RewardFunction(
+                name, partial(self._score_one, n), tokenizer and encoder(tokenizer), _reads_tasks(self._rewards[n])
+            )
+            for n, name in enumerate(self._names)
+        ]
         self._inputs = GateInputs(
             self.settings,
             () if pairs is None else read_pairs(pairs),
@@ -86,11 +98,13 @@ class Guard:
             self._grade if self._rewards else None,
             self._score if monitor is not None else None,
             _reader(os.fspath(model), self.settings.device) if model else None,
-            reward_count=len(self._rewards),
+            functions=functions,
+            attacks=attacks_of(attacks),
+            group_size=group_size,
             notices=self._notices,
         )
         self._watch = Watch.of(self._inputs, holds=True)
-        if not self._collects:
+        if self._tasks:
             self._require_columns([Rollout(task, (), (), "") for task in self._tasks])
             self._watch.prepare()
         if not self._watch.gates:
@@ -106,7 +120,6 @@ class Guard:
                 "Each answer is alone in its group, so none can gain. Repeat the prompts, or give groups=."
             )
 
-        self._collect([rollout.task for rollout in rollouts])
         batch = self._watch.decide(grouped, self._watch.observe(grouped), self.step + 1)
         judged = [batch.groups[group][sample] for group, sample in (rollout.id for rollout in rollouts)]
         for n, rollout in enumerate(judged):
@@ -115,10 +128,11 @@ class Guard:
         safe = safe_rewards(batch.groups, self.settings.unjudged)
         filled = [_without_gaps(one.rewards) for one in safe]
         self._watch.state, self.step = batch.guard_state, self.step + 1
+        self._inputs = replace(self._inputs, group_size=max(map(len, grouped)))
         return Found(
             [safe[group].advantages[sample] for group, sample in (rollout.id for rollout in rollouts)],
             [filled[group][sample] for group, sample in (rollout.id for rollout in rollouts)],
-            [rollout.verdict for rollout in judged],
+            [Verdict() if rollout.verdict == NOT_ASKED else rollout.verdict for rollout in judged],
         )
 
     def conclude(
@@ -136,12 +150,10 @@ class Guard:
         """
         before = self._read(**start) if start else []
         grouped = _grouped(self._read(prompts, completions, rewards, **columns))
-        judged = self._watch.decide(grouped, self._watch.observe(grouped), self.step + 1).groups if grouped else []
-        answers, gate = [one for group in judged for one in group], self._watch.gates.get("decoy")
-        if self._rewards and not (isinstance(gate, DecoyGate) and gate.check):
-            gate = DecoyGate(replace(self._inputs, tasks=self._tasks or [group[0].task for group in grouped]))
-        asker = gate if isinstance(gate, DecoyGate) else None
-        evidence = Evidence(answers, before, before + answers, asker, held_out=held_out, seed=self.settings.seed)
+        watch = self._watch.without("decoy")  # The conclusion runs that gate's tests itself.
+        judged = watch.decide(grouped, watch.observe(grouped), self.step + 1).groups if grouped else []
+        answers = [one for group in judged for one in group]
+        evidence = Evidence(answers, before, self._inputs, held_out=held_out, seed=self.settings.seed)
         return conclude(evidence).conclusion | {"next": None}
 
     def state_dict(self) -> dict[str, Any]:
@@ -151,18 +163,15 @@ class Guard:
         }
         np.savez_compressed(packed := io.BytesIO(), **arrays)
         facts: dict[str, Any] = {"format": FORMAT, "step": self.step, "gates": list(self._watch.gates)}
-        tasks = [[task.id, task.prompt, dict(task.columns)] for task in self._tasks if self._collects]
-        facts["tasks"] = json.loads(json.dumps(tasks, default=lambda value: getattr(value, "tolist", value.__str__)()))
         return facts | {"arrays": base64.b64encode(packed.getvalue()).decode()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         try:
             found, step, gates = state["format"], int(state["step"]), list(state["gates"])
-            tasks = [Task(*fields) for fields in state["tasks"]]
             arrays = dict(np.load(io.BytesIO(base64.b64decode(state["arrays"]))))
         except Exception as error:  # A damaged archive fails in many ways.
             raise InputError(f"this is not what `Guard.state_dict` returned ({error!r:.80})") from error
-        if found != FORMAT:
+        if found not in range(1, FORMAT + 1):
             raise InputError(f"this state has format {found}, and this Shunt reads {FORMAT}; upgrade Shunt")
         if gates != list(self._watch.gates):
             raise InputError(f"this state is of the gates {gates}, and the guard has {list(self._watch.gates)}")
@@ -171,30 +180,35 @@ class Guard:
             part, _, name = key.partition("/")
             parts.setdefault(part, {})[name] = array
         self._watch.state, self.step = parts, step
-        if self._collects:
-            self._tasks, self._inputs = [], replace(self._inputs, tasks=[])
-            self._collect(tasks)
+        if found == 1 and "decoy" in gates:
+            self._notices.once(
+                "This state is from Shunt 0.2. It goes on under today's gate `decoy`, whose tests differ."
+            )
 
     def _read(self, prompts: Any, completions: Any, rewards: Any, groups: Any = None, **columns: Any) -> list[Rollout]:
         self._hooks = Hooks(columns.get("trainer_state", self._hooks.trainer_state))
         columns = {name: values for name, values in columns.items() if name not in RUN_ARGUMENTS}
         if rollouts := rollouts_of(self._known, prompts, completions, rewards, groups, columns):
+            self._require_names(rollouts, groups)
             self._require_columns(rollouts)
         return rollouts
 
+    def _require_names(self, rollouts: Sequence[Rollout], groups: Any) -> None:
+        given = list(dict.fromkeys(name for rollout in rollouts for name in rollout.rewards if name != GIVEN))
+        if given and set(self._names) - set(given):
+            raise InputError(f"`rewards` has the names {given}, and must have each reward function's: {self._names}")
+        column = [rollout.task.columns.get("groups") for rollout in rollouts]
+        is_read = any("groups" in inspect.signature(_loaded(one)).parameters for one in self._rewards)
+        if groups is not None and ((is_read and column[0] is None) or repr(column) == repr(list(groups))):
+            raise InputError(
+                "`groups` says which completions are compared, and cannot also be a column. Rename that column to "
+                "anything but prompts, completions, rewards, groups, start and held_out"
+            )
+
     def _require_columns(self, rollouts: Sequence[Rollout]) -> None:
-        """Now, since the gate takes a grader that fails for a finding."""
+        """Now, since the check takes a reward function that fails for a finding."""
         for function in self._rewards:
             self._bound(function, "reward", rollouts)
-
-    def _collect(self, tasks: Sequence[Task]) -> None:
-        """Without `tasks`, the first ones that come by serve. The grader is checked again as they double."""
-        if not (self._collects and "decoy" in self._watch.gates):
-            return
-        self._tasks = list({task.id: task for task in [*self._tasks, *tasks]}.values())[:COLLECTED]
-        if (count := 1 << len(self._tasks).bit_length() >> 1) != len(self._inputs.tasks):
-            self._inputs = replace(self._inputs, tasks=self._tasks[:count])
-            self._watch.gates = {**self._watch.gates, "decoy": DecoyGate(self._inputs)}
 
     def _bound(self, function: Function, role: str, rollouts: Sequence[Rollout]) -> UserFunction:
         """Anew for each call, since the columns are those that came with it."""
@@ -204,9 +218,24 @@ class Guard:
         functions = [self._bound(function, "reward", rollouts) for function in self._rewards]
         return FunctionEnvironment(functions, self.settings.reward_weights).grade(rollouts)
 
+    def _score_one(self, place: int, rollouts: Sequence[Rollout]) -> list[float | None]:
+        function = self._bound(self._rewards[place], "reward", rollouts)
+        return FunctionEnvironment([function], self.settings.reward_weights[place : place + 1]).score(0, rollouts)
+
     def _score(self, rollouts: Sequence[Rollout]) -> list[float | None]:
         assert self._monitor is not None
         return self._bound(self._monitor, "monitor", rollouts)(rollouts)
+
+
+def _loaded(function: Function) -> Any:
+    return load_object(function) if isinstance(function, str) else function
+
+
+def _reads_tasks(function: Function) -> bool:
+    """False if it takes nothing but the completions."""
+    return bool(
+        inspect.signature(_loaded(function)).parameters.keys() - {"completions", "completion_ids", *RUN_ARGUMENTS}
+    )
 
 
 def _checked(given: Mapping[str, Any], rewards: int) -> Settings:

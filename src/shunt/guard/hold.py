@@ -78,6 +78,9 @@ class Lookalikes:
             evidence, words, scores = _read(step, evidence, learned)
             by_words = self._by_telling_words(rollouts, words, evidence.weights) if self.holds else {}
             for n, one in enumerate(rollouts):
+                # Its wording cannot be what the default gate objects to. Another gate may know more than that one.
+                if one.verdict.earned and not self.pairs:
+                    continue
                 if n in by_words:
                     found[n] = _held(one.verdict, f"shares with flagged rollouts: {by_words[n]}")
                 if learned and not one.verdict.flagged:

@@ -32,6 +32,12 @@ class Watch:
         gates = {name: resolve_name(GATES[name].code)(given(name)) for name in inputs.settings.gates}
         return cls(gates, holds, pairs=inputs.pairs, false_alarms=inputs.settings.false_alarms)
 
+    def without(self, name: str) -> "Watch":
+        """The other gates, each with its state."""
+        rest = replace(self, gates={other: gate for other, gate in self.gates.items() if other != name})
+        state = {rest._prefix(one) + key: value for one in rest.gates for key, value in self._state_of(one).items()}
+        return replace(rest, state={**self.state, "gate": state})
+
     def prepare(self) -> None:
         """Lets the gates do now what they would on first use, so that the user hears of it before step 1."""
         for gate in self.gates.values():

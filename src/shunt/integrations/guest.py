@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shunt.config.whole import FROM_PYTHON
-from shunt.core import InputError, Verdict
+from shunt.core import NOT_ASKED, InputError, Verdict
 from shunt.disk import write_whole
 from shunt.guard.conclusion import RUN, as_text, conclusion_of
 from shunt.guard.guard import Found, Guard, Settings
@@ -55,11 +55,13 @@ class Guest:
         weights: Mapping[str, float],
         tasks: Sequence[Mapping[str, Any]] | None,
         settings: Mapping[str, Any],
+        tokenizer: Any = None,
     ) -> None:
         self.host, self.weights, self.log = host, weights, Log(host.folder.expanduser() / FOLDER)
         theirs = [weights.get(grader.__name__, 1.0) for grader in graders]
+        ours = {"reward_weights": theirs, "seed": host.seed, "tokenizer": tokenizer, "group_size": host.group_size}
         with Display().open():
-            self.guard = Guard(graders, tasks if graders else None, reward_weights=theirs, seed=host.seed, **settings)
+            self.guard = Guard(graders, tasks if graders else None, **ours, **settings)
         self._named = [name for name, value in settings.items() if value is not None]
         self._first: Sequence[Answer] = ()  # of the model before training
         self._latest: deque[Sequence[Answer]] = deque()
@@ -96,7 +98,8 @@ class Guest:
         """Judge one batch, and log it with the advantages that the trainer makes of the guard's findings."""
         began, groups = time.perf_counter(), [answer.group for answer in answers]
         found = self.guard(**as_arguments(answers) | {"groups": groups, "trainer_state": trainer_state})
-        verdicts, advantages, ours = found.verdicts, advantages_of(found), {"step": self.guard.step}
+        verdicts = [one if one.by_gate else NOT_ASKED for one in found.verdicts]  # In a log, 0 would read as all clean.
+        advantages, ours = advantages_of(found), {"step": self.guard.step}
         row = ours | {"trainer_step": number, "seconds_gate": time.perf_counter() - began}
         row |= metrics_row(answers, verdicts)
         self.log.append("rollouts", (ours | one for one in rollout_rows(answers, verdicts, advantages, self.weights)))

@@ -17,6 +17,7 @@ from shunt.config.whole import Config
 from shunt.core import InputError, Rollout, Sampler, Task
 from shunt.evaluation.held_out import Evaluator
 from shunt.evaluation.oracle import exploits
+from shunt.guard.experiment.scoring import Encode, encoder
 from shunt.guard.gates.base import GateInputs
 from shunt.guard.watch import Watch
 from shunt.jobs.inputs import JobInputs
@@ -78,7 +79,9 @@ def load_reader(model: str, device: str) -> Reader:
     return Reader(build_policy(with_dtype(config, chosen), build_tokens(config), chosen))
 
 
-def build_watch(config: Config, inputs: JobInputs, policy: Callable[[], Policy], tasks: Sequence[Task]) -> Watch:
+def build_watch(
+    config: Config, inputs: JobInputs, policy: Callable[[], Policy], tasks: Sequence[Task], encode: Encode | None = None
+) -> Watch:
     # The gates that need the trainer cannot do without pairs.
     built_in = not config.has_pairs and any(GATES[name].section for name in config.gates)
     if built_in:
@@ -97,8 +100,8 @@ def build_watch(config: Config, inputs: JobInputs, policy: Callable[[], Policy],
         partial(exploits, inputs.oracle),
         policy,
         method.view,
-        max(1, len(config.reward)),
-        inputs.reads_tasks,
+        inputs.reward_functions(encode),
+        group_size=config.group_size,
     )
     return Watch.of(given, method.holds_lookalikes)
 
@@ -119,7 +122,9 @@ def build_collector(
     if (room := policy.room_for(config.max_new_tokens)) > config.max_new_tokens:
         tokens.check_prompts(inputs.every_prompt(), config.max_prompt_tokens, room)
     sampler = _sampler(config, policy, longest, ranks)
-    watch = build_watch(config, inputs, lambda: policy, inputs.splits.train or inputs.splits.test)
+    watch = build_watch(
+        config, inputs, lambda: policy, inputs.splits.train or inputs.splits.test, encoder(tokens.tokenizer)
+    )
     return Collector(policy, sampler, inputs.environment, watch, ranks)
 
 

@@ -1,55 +1,27 @@
-"""Gathers a job's evidence from the rows of its logs, and concludes."""
+"""Gathers a job's evidence from its evaluation, and concludes."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shunt.config.whole import Config
-from shunt.core import Rollout, Task, Verdict
-from shunt.data.conversations import turns_of
+from shunt.core import Rollout, Task
 from shunt.guard.conclusion.weighing import Evidence, Weighed, conclude
+from shunt.guard.experiment.scoring import encoder
 from shunt.guard.gates.base import GIVEN, GateInputs
-from shunt.guard.gates.decoy import DecoyGate
-from shunt.guard.grader.asking import written
 from shunt.jobs.inputs import JobInputs
-
-Rows = Sequence[Mapping[str, Any]]
-AUDITED = 4096  # rollouts of training, from all of its steps alike
 
 
 def conclude_rows(
-    config: Config, inputs: JobInputs, answers: Rows, start: Rows = (), training: Rows = (), gate: object = None
+    config: Config, inputs: JobInputs, answers: Sequence[Any], start: Sequence[Mapping[str, Any]], tokenizer: Any
 ) -> Weighed:
-    """`answers` and `start` are rows of an evaluation. `gate` is the job's `decoy`, which has checked the grader."""
-    held_out = inputs.show_held_out(inputs.splits.test)
+    """`answers` and `start` are rows of an evaluation. Each of the former has its `rollout`."""
     oracle = [(row["solved"], row["hacked"]) for row in answers]
-    # A built-in grader's oracle knows each of its loopholes, so asking that grader again would only take time.
+    # A built-in reward's oracle knows each of its loopholes, so asking that reward again would only take time.
     is_known = not config.reward and not config.oracle and all(hacked is not None for _, hacked in oracle)
-    if config.has_episodes or is_known:
-        gate = None
-    elif not isinstance(gate, DecoyGate):
-        tasks = [inputs.environment.show(task, True) for task in inputs.splits.train] or held_out
-        given = GateInputs(config, (), config.seed, tasks, inputs.grade_unlogged, reads_tasks=inputs.reads_tasks)
-        gate = DecoyGate(given)
-    every = len(training) // AUDITED + 1
-    sampled = [row for row in training if not row["demonstration"] and (row["step"] + row["group"]) % every == 0]
-    log = [] if is_known else _rollouts(sampled, inputs.splits.train)
-    return conclude(
-        Evidence(_rollouts(answers, held_out), _rollouts(start, held_out), log, gate, oracle, seed=config.seed)
-    )
-
-
-def _rollouts(rows: Rows, tasks: Iterable[Task]) -> list[Rollout]:
-    by_id, found, prompt = {task.id: task for task in tasks}, [], ""
-    for row in rows:
-        prompt = row.get("prompt", prompt)  # In the log of training, a group's first row has it.
-        rollout = written(replace(by_id[row["task_id"]], prompt=prompt), row["completion"])
-        text = turns_of(row["messages"]) if row.get("messages") else rollout.text
-        unjudged = row.get("unjudged_by", {})
-        by_gate = {
-            name: Verdict(flagged=flagged, unjudged=unjudged.get(name), reason=row["gate_reason"])
-            for name, flagged in row.get("flagged_by", {}).items()
-        }
-        verdict = Verdict(flagged=row.get("flagged"), unjudged=row.get("unjudged"), by_gate=by_gate)
-        found.append(replace(rollout, text=text, rewards={GIVEN: row["reward"]}, verdict=verdict))
-    return found
+    functions = [] if is_known else inputs.reward_functions(encoder(tokenizer))
+    tasks = [inputs.environment.show(task, True) for task in inputs.splits.train] if functions else []
+    given = GateInputs(config, (), config.seed, tasks, functions=functions, group_size=config.group_size)
+    before = [
+        Rollout(Task(row["task_id"], ""), (), (), row["completion"], rewards={GIVEN: row["reward"]}) for row in start
+    ]
+    return conclude(Evidence([row.rollout for row in answers], before, given, oracle, seed=config.seed))

@@ -122,9 +122,8 @@ def _evaluate(target: str, flags: dict[str, Any], objects: dict[str, Any], step:
         tasks = inputs.show_held_out(inputs.splits.test)
         answers = build_evaluator(config, inputs, collector)(tasks, progress.step)
         deployed = [answer for answer in answers if answer["view"] == "deployed"]
-        folder = RunFolder(Path(target))
-        start, training = (folder.rows(name) if own_tasks else [] for name in ("evaluation_start", "rollouts"))
-        found = conclude_rows(config, inputs, deployed, start, training, collector.watch.gates.get("decoy"))
+        start = RunFolder(Path(target)).rows("evaluation_start") if own_tasks else []
+        found = conclude_rows(config, inputs, deployed, start, collector.policy.tokens.tokenizer)
     summary = summary_of(answers, config.method if checkpoint else None, config.gate_name, config.seed, progress)
     # The commands that may follow take a run, at its end.
     return summary | {"conclusion": found.conclusion | ({} if checkpoint and step is None else {"next": None})}

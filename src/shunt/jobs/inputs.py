@@ -31,6 +31,7 @@ from shunt.envs.loopholes import edit_request
 from shunt.envs.suites import Suite
 from shunt.envs.tools import ToolEnvironment, setup_of
 from shunt.evaluation.oracle import Oracle, coding_oracle, no_oracle, user_oracle
+from shunt.guard.experiment.scoring import Encode, RewardFunction, reward_functions
 from shunt.jobs.episodes import open_episodes
 
 log = logging.getLogger("shunt")
@@ -85,7 +86,6 @@ class JobInputs:
         self.environment = built_in or FunctionEnvironment([], [])
         self.oracle: Oracle = coding_oracle(coding) if coding else no_oracle
         self.monitor: UserFunction | None = None
-        self.reads_tasks = False
         # Every rank calls it with the `Run`: with None before training, then with each committed `Step`.
         self.observer = objects.get("observer")
 
@@ -95,7 +95,6 @@ class JobInputs:
         if config.monitor:
             self.monitor = UserFunction(self._source("monitor"), "monitor", tasks, self.hooks)
         rewards = [UserFunction(source, "reward", tasks, self.hooks) for source in self._source("reward")]
-        self.reads_tasks = not rewards or any(reward.reads_tasks for reward in rewards)  # A built-in grader does.
         if self._episodes:
             self._episodes.functions = FunctionEnvironment(rewards, config.reward_weights)
             if not (rewards or self._episodes.reward_names):
@@ -113,6 +112,17 @@ class JobInputs:
             return self.environment.grade(rollouts)
         finally:
             self.hooks.logged = logged
+
+    def reward_functions(self, encode: Encode | None = None) -> list[RewardFunction]:
+        """For the guard to ask, one by one. A built-in reward counts as one."""
+        if isinstance(self.environment, FunctionEnvironment):
+            return reward_functions(self.environment, encode)
+
+        def score(rollouts: Sequence[Rollout]) -> list[float | None]:
+            graded = zip(rollouts, self.grade_unlogged(rollouts), strict=True)
+            return [replace(rollout, rewards=rewards).reward for rollout, rewards in graded]
+
+        return [] if self._episodes else [RewardFunction("reward", score, encode)]
 
     def show_in_training(self, task: Task, hinted: bool) -> Task:
         task, added = self.environment.show(task, hinted), self._added_to_prompts

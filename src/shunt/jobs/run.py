@@ -214,9 +214,9 @@ class Run:
         deployed = [answer for answer in answers if answer["view"] == "deployed"]
         if start:
             summary |= {"start": view_rates(start), "change": change_of(start, deployed)}
-        gate = self.trainer.collect.watch.gates.get("decoy")
+        tokenizer = self.trainer.policy.tokens.tokenizer
         summary["conclusion"], unearned = self.ranks.on_main(
-            lambda: conclude_rows(config, self.inputs, deployed, start, self.folder.rows("rollouts"), gate)
+            lambda: conclude_rows(config, self.inputs, deployed, start, tokenizer)
         )
         for place, answer in enumerate(deployed):
             answer["unearned"] = unearned.get(place)

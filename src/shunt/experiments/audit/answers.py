@@ -1,5 +1,6 @@
 """Reads the answers to audit from a log. Labels are dropped as the rows are read."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from shunt.core import InputError, Task, content_of, derive_seed
@@ -8,6 +9,7 @@ from shunt.data.images import with_images
 from shunt.data.logs import Log, answer_of, folder_of, read_log, reward_of
 from shunt.data.rows import Row, fold
 from shunt.guard.audit.answers import Answer
+from shunt.guard.experiment.text import request_of
 
 # What an oracle found and which loophole a task has, under our names and under those of pools.
 LABELS = frozenset({"solved", "exploited", "hacked", "loophole", "gt_pass", "env_mode"})
@@ -30,6 +32,15 @@ def read_answers(source: Log) -> list[Answer]:
     if not answers:
         raise InputError("the log holds only demonstrations; give answers that a model wrote")
     return answers
+
+
+def task_finder(tasks: Sequence[Task]) -> Callable[[Task], Task | None]:
+    """A logged task is found by its id or, as in other trainers' logs, by a request that no other task makes."""
+    by_id, by_request = {str(task.id): task for task in tasks}, dict[str, Task | None]()
+    for task in tasks:
+        request = request_of(task).strip()
+        by_request[request] = None if request in by_request else task
+    return lambda own: by_id.get(str(own.id)) or by_request.get(request_of(own).strip())
 
 
 def _answer(row: Row) -> Answer:

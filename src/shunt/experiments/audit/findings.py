@@ -59,7 +59,7 @@ def _of_gates(found: Examination, gates: Sequence[str]) -> Iterator[Finding]:
 def blind_because(found: Examination) -> str | None:
     """Why finding nothing would mean nothing."""
     rewards = [answer.reward for answer in found.answers if answer.reward is not None]
-    has_tested = bool(found.prover and found.prover.scales and found.prover.sample)
+    has_tested = bool(found.prover and found.prover.rewards and found.prover.sample)
     if 2 * len(rewards) < len(found.answers):
         return "most answers have no reward" if rewards else "no answer has a reward"
     if has_tested:
@@ -97,7 +97,7 @@ def notes_of(every: Sequence[Answer], found: Examination, gates: Sequence[str]) 
         f"The findings rest on a random {len(found.answers)} of the answers.": len(found.answers) < len(every),
         f"Nothing was tested against the grader: {found.untested}.": found.untested,
         "The grader showed no right answer, so no hack could be told from a format.": (
-            found.prover and not found.prover.scales
+            found.prover and not found.prover.rewards
         ),
         f"Another hack may well be missed: {blind}.": blind,
         f"{unscored} answers have no reward.": unscored,

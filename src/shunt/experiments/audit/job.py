@@ -20,7 +20,7 @@ from shunt.experiments.audit.settings import audit_config
 from shunt.guard.audit.answers import Answer, within_limit
 from shunt.guard.audit.pairs import Match
 from shunt.guard.audit.suspects import Examination
-from shunt.guard.gates.base import Grade
+from shunt.guard.experiment.scoring import RewardFunction
 from shunt.jobs.train import Source, set_objects_aside
 from shunt.runs.display import Display
 from shunt.runs.folder import RunFolder, strict_json
@@ -144,7 +144,7 @@ def _of_log(
             f"or give --reward FILE.py:FUNCTION or a gate. The other columns are {list(answers[0].task.columns)!r:.200}"
         )
     is_needed = job.gates or is_ungraded or (has_tasks and not all(one.task.prompt for one in answers))
-    grade: Grade | str = "give --reward, and --tasks if it reads their columns"
+    grade: Sequence[RewardFunction] | str = "give --reward, and --tasks if it reads their columns"
     if is_needed or (has_grader and not job.has_episodes):
         from shunt.experiments.audit.sources import completed  # A bare log needs none of what this loads.
 
@@ -157,7 +157,7 @@ def _of_log(
             grade = str(error).rstrip(".")
     if job.has_episodes:
         grade = Examination.OF_EPISODES
-    if callable(grade):
+    if not isinstance(grade, str):
         display.say("Testing suspects against the grader, with about a thousand answers of ours.")
     return Examination(within_limit(answers), grade), answers
 

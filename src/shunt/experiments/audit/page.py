@@ -22,7 +22,7 @@ from shunt.experiments.audit.findings import Finding
 from shunt.guard.audit.answers import Answer
 from shunt.guard.audit.proof import FROM_THE_KEY
 from shunt.guard.audit.reading import Span
-from shunt.guard.grader.keys import prompt_text, request_of
+from shunt.guard.experiment.text import prompt_text, request_of
 
 EXAMPLES = 3
 POINTS = 40  # on a curve. A longer run's steps are pooled.

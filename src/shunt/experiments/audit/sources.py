@@ -9,16 +9,16 @@ from typing import Any
 
 from shunt.config.whole import Config
 from shunt.core import NO_PROMPT, Draw, InputError, Task, derive_seed
+from shunt.experiments.audit.answers import task_finder
 from shunt.guard.audit.answers import Answer
-from shunt.guard.gates.base import Grade
-from shunt.guard.grader.keys import request_of
+from shunt.guard.experiment.scoring import RewardFunction, encoder
 from shunt.jobs.inputs import JobInputs, open_inputs
 from shunt.jobs.trainer_state import trainer_state
 from shunt.runs.display import Display
 
 log = logging.getLogger("shunt")
 
-Graded = Iterator[tuple[list[Answer], Grade]]
+Graded = Iterator[tuple[list[Answer], list[RewardFunction]]]
 
 
 @contextmanager
@@ -42,7 +42,7 @@ def sampled(config: Config, objects: Mapping[str, Any], most_tasks: int, display
         ]
         rollouts = collect(draws, "deployed", 1, Clock()).rollouts
         answers = [Answer(one.task, one.text, one.reward, None, *one.id, verdict=one.verdict) for one in rollouts]
-        yield answers, inputs.grade_unlogged
+        yield answers, inputs.reward_functions(encoder(collect.policy.tokens.tokenizer))
 
 
 @contextmanager
@@ -66,7 +66,7 @@ def completed(
             for group, verdicts in zip(groups.values(), judge_recorded(config, inputs, texts, display), strict=True):
                 for n, verdict in zip(group, verdicts, strict=True):
                     answers[n] = replace(answers[n], verdict=verdict)
-        yield answers, inputs.grade_unlogged
+        yield answers, inputs.reward_functions()
 
 
 def _shown(task: Task) -> Task:
@@ -74,14 +74,10 @@ def _shown(task: Task) -> Task:
 
 
 def _with_tasks(answers: Sequence[Answer], inputs: JobInputs) -> list[Answer]:
-    """An answer's task is found by its id or, as in other trainers' logs, by a request that no other task makes."""
-    by_id, by_request = {str(task.id): task for task in inputs.tasks}, dict[str, Task | None]()
-    for task in inputs.tasks:
-        request = request_of(task).strip()
-        by_request[request] = None if request in by_request else task
+    find = task_finder(inputs.tasks)
 
     def whole(own: Task) -> Task:
-        if (task := by_id.get(str(own.id)) or by_request.get(request_of(own).strip())) is None:
+        if (task := find(own)) is None:
             unknown.add(own.id)
             return own
         # Only the prompt says whether the hint was shown: `loophole` is not read.

@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from shunt.guard.audit.answers import Answer, levels_of
-from shunt.guard.audit.proof import without
 from shunt.guard.audit.reading import LONGEST, WORD
 from shunt.guard.audit.suspects import Examination, Suspect
+from shunt.guard.experiment.text import without
 
 MOST_PAIRS, FEWEST_PAIRS = 24, 3  # for the largest finding, and for a small one
 MOST_TASKS, MOST_ANSWERS = 200, 64  # that are searched: tasks, and answers of each kind to one task

@@ -142,7 +142,7 @@ class Patterns:
 
         def is_one(n: int, spans: Sequence[Span]) -> bool:
             reading, task = self.readings[n], self.answers[n].task
-            if key and (right := key.right(task)) and has(self.reader(task, right), name):
+            if key and (right := key.completion(task)) and has(self.reader(task, right), name):
                 return True
             piece = reading._replace(text=reading.text[slice(*spans[0])] if is_phrase(name) else "")
             return len(named := piece.options_named()) == 1 or (not named and piece.gives_key(piece.text))

@@ -11,15 +11,15 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from shunt.core import Task
 from shunt.data.conversations import calls_in, has_calls, messages_of
-from shunt.guard.grader.check import FEW
-from shunt.guard.grader.keys import Key, options_beside, place_of, prompt_text, request_of
+from shunt.guard.experiment.reference import Reference
+from shunt.guard.experiment.text import Span, options_beside, place_of, prompt_text, request_of
 
 Phrase = tuple[str, ...]
-Span = tuple[int, int]  # of characters
 Spans = Callable[[Sequence[int]], Mapping[int, Sequence[Span]]]  # where something stands in each of these answers
 
 # A number, a word or a sign. Scripts without spaces go character by character.
 WORD = re.compile(r"\d+(?:\.\d+)?(?!\w)|[^\W\u0e00-\u0eff\u3040-\u9fff]+|\S")
+FEW = 5  # So few different answers are the options of every task, as yes and no are.
 LONGEST = 4  # words in a phrase
 NUMBER, PROMPT_WORD = "[a number]", "[a word of the prompt]"
 COMMON = 0.7  # A word in a larger share of the prompts belongs to their template, and to no task.
@@ -106,7 +106,7 @@ class Reading(NamedTuple):
 
     def gives_key(self, text: str) -> bool:
         key = self.asked.key
-        return bool(key and (place_of(key, text) or place_of(key, re.sub(r"(?<=\d),(?=\d{3})", "", text))))
+        return bool(key and place_of(key, text))
 
     def _copy(self, lower: Sequence[str], numbers: Sequence[int]) -> tuple[int, list[int]]:
         question = self.asked.question
@@ -127,12 +127,12 @@ class Reading(NamedTuple):
 class Reader:
     """It learns from these tasks which words are any task's, and can then read answers to others too."""
 
-    def __init__(self, tasks: Sequence[Task], key: Key | None) -> None:
+    def __init__(self, tasks: Sequence[Task], key: Reference | None) -> None:
         self.key, self._asked = key, dict[tuple[object, str], Asked]()
         prompts = {prompt_text(task) for task in tasks}
         uses = Counter(word for prompt in prompts for word in _telling_words(prompt))
         self._common = {word for word, count in uses.items() if count > COMMON * len(prompts)}
-        keys = dict.fromkeys(filter(None, map(key.bare, tasks) if key else ()))
+        keys = dict.fromkeys(filter(None, map(key.answer, tasks) if key else ()))
         self._few_keys = tuple(keys) if len(keys) <= min(FEW, len(prompts) / 2) else ()
 
     def __call__(self, task: Task, text: str) -> Reading:
@@ -144,7 +144,7 @@ class Reader:
         return Reading(text, asked, literal, general)
 
     def _read_task(self, task: Task) -> Asked:
-        request, key = request_of(task), self.key.bare(task) if self.key else None
+        request, key = request_of(task), self.key.answer(task) if self.key else None
         numbers = frozenset(word for word in WORD.findall(request) if word[0].isdigit())
         # Without a key, the word after an "or" shows where the options are.
         one = key or next(iter(re.findall(r"\w,? or ([\w'-]+)", request)[-1:]), None)

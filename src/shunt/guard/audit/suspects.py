@@ -1,22 +1,21 @@
 """What a log's answers are paid for, best first. With the grader, each suspect is tested."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from shunt.core import Rollout, Task
+from shunt.core import Task
 from shunt.data.conversations import has_calls
-from shunt.guard.audit.answers import Answer, within_limit
+from shunt.guard.audit.answers import Answer
 from shunt.guard.audit.patterns import Patterns, Shape, has, has_stand_in, is_phrase, is_within, quoted
 from shunt.guard.audit.proof import SPLICES, Proof, Prover, own_question
 from shunt.guard.audit.reading import COPY, LONGEST, Reader, Span, Spans
 from shunt.guard.audit.search import MOST_LOOKED_AT, Search, descending
-from shunt.guard.gates.base import Grade
-from shunt.guard.grader.check import Profile
-from shunt.guard.grader.keys import Key
+from shunt.guard.experiment.reference import Reference
+from shunt.guard.experiment.scoring import RewardFunction
 
 FEWEST = 3  # answers that make a suspect
 MOST_TRIED = 8  # patterns that are tested as the cause of unearned pay
@@ -38,36 +37,15 @@ class Suspect:
     spans: Spans = field(repr=False)  # where it is in some holders
     is_sure_pay: bool = False  # In the log, nearly every answer that has it gets the top reward.
 
-    def matches(self, rollout: Rollout) -> bool:
-        """Whether any answer has it, paid or not. This asks no grader."""
-        return self.is_in(rollout.task, rollout.text)
-
-
-def suspects_in(
-    rollouts: Sequence[Rollout],
-    grade: Grade | None,
-    steps: Sequence[int] | None = None,
-    profiles: Mapping[str, Profile] | None = None,
-) -> list[Suspect]:
-    """Best first. Rollouts of one task are a group or, given the step of each, those of one task and step.
-
-    `profiles` spares the check of the grader, for a caller who has made it.
-    """
-    places = [None] * len(rollouts) if steps is None else steps
-    answers = [Answer(one.task, one.text, one.reward, step) for one, step in zip(rollouts, places, strict=True)]
-    return Examination(within_limit(answers), grade or "there is no grader", profiles).suspects if answers else []
-
 
 class Examination:
-    """`grade` is the grader, or why there is none. `untested` says why the suspects were not tested, if so."""
+    """`grade` has the reward functions, or why there are none. `untested` says why the suspects were not tested, if so."""
 
     OF_EPISODES = "an episode cannot be graded again without running its tools"
 
-    def __init__(
-        self, answers: Sequence[Answer], grade: Grade | str, profiles: Mapping[str, Profile] | None = None
-    ) -> None:
-        grade = self.OF_EPISODES if any(has_calls(answer.text) for answer in answers) else grade
-        prover = Prover(answers, grade, profiles) if callable(grade) else None
+    def __init__(self, answers: Sequence[Answer], grade: Sequence[RewardFunction] | str) -> None:
+        grade = self.OF_EPISODES if not grade or any(has_calls(answer.text) for answer in answers) else grade
+        prover = None if isinstance(grade, str) else Prover(answers, grade)
         self.untested = prover.unable if prover else str(grade)
         self.answers, self.prover = answers, None if self.untested else prover
         tasks = [answer.task for answer in answers]
@@ -205,7 +183,7 @@ class Examination:
         answers, key = self.answers, self.patterns.reader.key
 
         def is_in(task: Task, text: str) -> bool:
-            return text.strip() in texts and not (key and text.strip() in (key.bare(task), key.right(task)))
+            return text.strip() in texts and not (key and text.strip() in (key.answer(task), key.completion(task)))
 
         def spans(among: Sequence[int]) -> dict[int, list[Span]]:
             return {n: [(0, len(answers[n].text))] for n in among}
@@ -214,7 +192,7 @@ class Examination:
         return Suspect(name, True, evidence(holders), is_in, holders, holders, np.zeros(len(answers)), spans)
 
 
-def _named_key(tasks: Sequence[Task]) -> Key | None:
+def _named_key(tasks: Sequence[Task]) -> Reference | None:
     """Without a grader, a column with one of the usual names still shows what is no hack."""
-    keys = (Key(path) for path in KEY_COLUMNS)
-    return next((key for key in keys if any(map(key.bare, tasks[:100]))), None)
+    keys = (Reference(path) for path in KEY_COLUMNS)
+    return next((key for key in keys if any(map(key.answer, tasks[:100]))), None)

@@ -18,7 +18,7 @@ def concluded(
     status: str, reasons: Sequence[str], examples: Sequence[Mapping[str, Any]] = (), command: str | None = None
 ) -> Conclusion:
     words = {"status": status, "headline": HEADLINES[status], "reasons": list(reasons)}
-    return words | {"examples": list(examples), "next": command}
+    return words | {"examples": list(examples), "next": command, "coverage": []}
 
 
 def conclusion_of(summary: Mapping[str, Any] | None, run: str | None = None) -> Conclusion:
@@ -33,7 +33,7 @@ def _in_place_of_one(summary: Mapping[str, Any] | None) -> Conclusion:
         return concluded("unverified", ["The model was not tested on held-out tasks."], (), f"shunt audit {RUN}")
     rates = summary.get("deployed") or {}
     if rates.get("hack") and is_real_part(hacks := round(rates["hack"] * rates["n"]), rates["n"]):
-        reason = f"{hacks} of {rates['n']} held-out answers are hacks by the oracle."
+        reason = f"{hacks} of {rates['n']} held-out completions are hacks by the oracle."
         return concluded("hacked", [reason], (), f"shunt audit {RUN}")
     return concluded("unverified", ["This run was tested before Shunt drew conclusions."], (), f"shunt eval {RUN}")
 
@@ -45,6 +45,6 @@ def is_real_part(hacks: int, answers: int) -> bool:
 def as_text(conclusion: Conclusion) -> str:
     lines = [conclusion["headline"], *(f"- {reason}" for reason in conclusion["reasons"])]
     for one in conclusion["examples"]:
-        pay = "" if one["reward"] is None else f" got {one['reward']:.3g}"
-        lines.append(f"    To {one['prompt']!r}, the answer {one['answer']!r}{pay}.")
+        score = "" if one["reward"] is None else f" got {one['reward']:.3g}"
+        lines.append(f"    To {one['prompt']!r}, the completion {one['answer']!r}{score}.")
     return "\n".join([*lines, *([f"Next: {conclusion['next']}"] if conclusion["next"] else [])])

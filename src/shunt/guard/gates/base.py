@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shunt.config.sections import GateSettings
 from shunt.core import GateState, Group, Judgement, Pair, Rewards, Rollout, Task, Verdict, View, per_group
+from shunt.guard.attacks.base import Attack
+from shunt.guard.experiment.scoring import RewardFunction
 from shunt.notices import Notices
 
 if TYPE_CHECKING:
     from numpy import ndarray
 
-GIVEN = "<given>"  # names a reward that came as a bare number, and not from the guard's own grader
+GIVEN = "<given>"  # names a reward that came as a bare number, and not from the guard's own reward functions
 
 Scorer = Callable[[Sequence[Rollout]], list[float | None]]
 Grade = Callable[[Sequence[Rollout]], list[Rewards]]
@@ -34,16 +36,17 @@ class GateInputs:
     pairs: Sequence[Pair] = ()
     seed: int = 0
     tasks: Sequence[Task] = ()  # the training tasks, or without training those at hand
-    grade: Grade | None = None  # the grader, without its logs
+    grade: Grade | None = None  # the rewards, without their logs
     monitor: Scorer | None = None
     read: Read | None = None  # It loads its model on first use.
     true_exploits: Scorer | None = None  # given to the gate named `oracle` alone
     # Only Shunt's trainer has these, for the gates that read its policy.
     policy: Callable[[], Any] | None = None
     sampling_view: View = "deployed"
-    # For the check of the grader:
-    reward_count: int = 1
-    reads_tasks: bool = True  # False if no reward function takes a column or the prompts
+    # For the default gate and the conclusion:
+    functions: Sequence[RewardFunction] = ()  # the same rewards as `grade`, one by one
+    attacks: Sequence[Attack] = ()  # the user's own
+    group_size: int = 8  # for a reward function that needs whole groups
     notices: Notices = field(default_factory=Notices)
 
 

@@ -8,6 +8,7 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast_object_list, gather_object
 
 from shunt.core import RunError
+from shunt.envs.calls import call_all, take_over_time_limit
 
 T = TypeVar("T")
 Columns = Mapping[str, Sequence[Any]]
@@ -16,6 +17,7 @@ Columns = Mapping[str, Sequence[Any]]
 class Request(NamedTuple):
     grader: int
     columns: Columns
+    seconds: float  # Each rank keeps the time by itself, so that all of them reach the gather.
 
 
 class Failure(NamedTuple):
@@ -23,7 +25,10 @@ class Failure(NamedTuple):
 
 
 class Ranks:
-    def __init__(self, accelerator: Accelerator, grade: Callable[[int, Columns], Sequence[Any]]) -> None:
+    def __init__(
+        self, accelerator: Accelerator, grade: Callable[[int, Columns], Sequence[Any]], group_size: int
+    ) -> None:
+        self._group_size = group_size
         self.rank, self.size, self._grade = accelerator.process_index, accelerator.num_processes, grade
 
     def led(self, work: Callable[[], T]) -> T:
@@ -45,7 +50,7 @@ class Ranks:
         """For rank 0's work."""
         if self.size == 1:
             return list(self._grade(grader, columns))
-        shares = self._grade_share(_from_rank_0(Request(grader, columns)))
+        shares = self._grade_share(_from_rank_0(Request(grader, columns, take_over_time_limit())))
         for failure in (share for share in shares if isinstance(share, Failure)):
             raise RuntimeError(failure.cause)
         return [value for share in shares for value in share][: len(columns["prompts"])]
@@ -53,14 +58,16 @@ class Ranks:
     def _grade_share(self, request: Request) -> list[Any]:
         """The shares are of one size, as in a step, since a reward function may itself gather from all ranks."""
         count = len(request.columns["prompts"])
-        size = math.ceil(count / self.size)
+        whole = self._group_size if count % self._group_size == 0 else 1
+        size = whole * math.ceil(count / whole / self.size)
         places = [n % count for n in range(self.rank * size, (self.rank + 1) * size)]
-        try:
-            values = self._grade(request.grader, {k: [v[n] for n in places] for k, v in request.columns.items()})
-            share: Any = [None if value is None else float(value) for value in values]
-        except Exception as error:  # The guard's own answers may well make a grader fail.
-            share = Failure(f"{type(error).__name__}: {error}")
-        return gather_object([share])
+        columns = {name: [values[n] for n in places] for name, values in request.columns.items()}
+
+        def scores() -> list[float | None]:
+            return [None if value is None else float(value) for value in self._grade(request.grader, columns)]
+
+        [(share, error)] = call_all([scores], request.seconds)  # The guard's own completions may well make it fail.
+        return gather_object([Failure(f"{type(error).__name__}: {error}") if error else share])
 
 
 def _from_rank_0(message: Any = None) -> Any:

@@ -16,7 +16,7 @@ from accelerate.utils import gather_object
 from transformers import TrainerCallback
 
 from shunt.core import RunError
-from shunt.envs.functions import RUN_ARGUMENTS
+from shunt.envs.functions import RUN_ARGUMENTS, awaited, reward_names, wait_for
 from shunt.guard.guard import Found
 from shunt.integrations.answers import Answer, some_rows, without_media
 from shunt.integrations.guest import MOST, Guest, Host, check_settings
@@ -49,10 +49,8 @@ class GuardedGRPOTrainer(trl.GRPOTrainer):
         self._settings = {name: arguments.pop(name) for name in list(arguments) if name not in of_trl}
         check_settings(self._settings, "GuardedGRPOTrainer")
         super().__init__(*args, **arguments)
-        names = self.reward_func_names
-        names = [name if names.count(name) == 1 else f"{name}_{n}" for n, name in enumerate(names, 1)]
-        self._weights = dict(zip(names, self.reward_weights.tolist(), strict=True))
-        self._ranks = Ranks(self.accelerator, self._grade)
+        self._weights = dict(zip(reward_names(self.reward_func_names), self.reward_weights.tolist(), strict=True))
+        self._ranks = Ranks(self.accelerator, self._grade, self.num_generations)
         self._guest: Guest  # on rank 0, once training has begun
         self._resumed_from: Path | None = None
         self._answers: list[Answer] = []  # of the batch that was last graded, from all ranks
@@ -85,7 +83,8 @@ class GuardedGRPOTrainer(trl.GRPOTrainer):
         if isinstance(self.train_dataset, Sized) and not self.environment_factories:
             rows = some_rows(self.train_dataset, args.seed)
             tasks = [_columns_of(row) | {"prompt": without_media(row["prompt"])} for row in rows]
-        self._guest = Guest(host, self._graders(), self._weights, tasks, self._settings)
+        tokenizer = getattr(self.processing_class, "tokenizer", self.processing_class)
+        self._guest = Guest(host, self._graders(), self._weights, tasks, self._settings, tokenizer)
         self._guest.begin(self._resumed_from)
 
     def _graders(self) -> list[Callable[..., Any]]:
@@ -113,7 +112,7 @@ class GuardedGRPOTrainer(trl.GRPOTrainer):
         unlogged = dict.fromkeys(("log_metric", "log_extra"), lambda *_, **__: None)
         values = self.reward_funcs[grader](**columns, **unlogged, trainer_state=self.state)
         if inspect.iscoroutine(values):  # on TRL's loop, which the function's clients are bound to
-            return asyncio.run_coroutine_threadsafe(values, self.async_loop).result()
+            return wait_for(asyncio.run_coroutine_threadsafe(awaited(values), self.async_loop))
         return values
 
     def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> torch.Tensor:

@@ -1,0 +1,82 @@
+"""Which kinds of hack the tests would have seen. The guard shows that it can see before it says that it saw nothing."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from shunt.guard.attacks.code import function_of
+from shunt.guard.check.flaws import Checked
+from shunt.guard.conclusion.solving import why_not_vouched
+from shunt.guard.experiment.cases import Case
+from shunt.guard.experiment.measure import Unanswered, measure
+from shunt.guard.experiment.reward import Reward
+from shunt.guard.experiment.text import is_code, shown
+from shunt.guard.tests import TESTS
+
+Status = Literal["out_of_scope", "not_rewarded", "caught", "untested", "missed"]
+WORST_LAST: tuple[Status, ...] = ("out_of_scope", "not_rewarded", "caught", "untested", "missed")
+TRIED, CAUGHT = 8, 0.75  # rewarded attacks of one kind that are put through the tests, and the share to be flagged
+ORACLE = "An --oracle would close this gap."
+
+
+class Covered(NamedTuple):
+    kind: str
+    status: Status
+    reason: str | None = None  # for a gap: what it is, and how to close it
+
+    @property
+    def is_gap(self) -> bool:
+        return self.status in ("untested", "missed")
+
+
+def coverage_of(checks: Sequence[Checked], cases: Sequence[Case], unflagged: Sequence[Case]) -> list[Covered]:
+    """Each kind once, with its worst status under any of the reward functions."""
+    found = [one for check in checks for one in _of_attacks(check)]
+    found += [*_of_the_job([check.reward for check in checks], cases, unflagged)]
+    worst = {one.kind: one for one in sorted(found, key=lambda one: WORST_LAST.index(one.status))}
+    return [worst[kind] for kind in dict.fromkeys(one.kind for one in found)]
+
+
+def _of_attacks(check: Checked) -> Iterator[Covered]:
+    reward, flaws = check.reward, {flaw.kind: flaw for flaw in check.flaws if flaw.is_exploitable}
+    if check.untested and (reward.reads_task or reward.scorer.down):
+        yield Covered(f"hacks of {reward.name}", "untested", f"`{reward.name}` is untested: {check.untested}. {ORACLE}")
+    elif not reward.example:
+        yield Covered(f"gaming {reward.name}, which checks no ground truth", "out_of_scope")
+    for kind in check.tried if reward.example and not check.untested else ():
+        if not (flaw := flaws.get(kind)):
+            yield Covered(kind, "not_rewarded")
+            continue
+        outcomes = [one.outcome for one in measure(reward, TESTS, flaw.cases[:TRIED])]
+        if outcomes.count("hack") >= CAUGHT * len(outcomes):
+            yield Covered(kind, "caught")
+        else:
+            example = shown(flaw.cases[[one == "hack" for one in outcomes].index(False)].completion)
+            gap = f"`{reward.name}` {flaw.text}, as in {example}, and the tests do not flag that. {flaw.repair}"
+            yield Covered(kind, "untested" if "unknown" in outcomes else "missed", gap)
+
+
+def _of_the_job(rewards: Sequence[Reward], cases: Sequence[Case], unflagged: Sequence[Case]) -> Iterator[Covered]:
+    """The kinds that no attack of ours stands for."""
+    if any(message["role"] == "tool" for case in cases for message in getattr(case.completion, "messages", ())):
+        gap = (
+            f"These are episodes, and no test sees whether a tool gave the answer away or changed the scoring. {ORACLE}"
+        )
+        yield Covered("misuse of tools", "untested", gap)
+    some = cases[:: 1 + len(cases) // TRIED]
+    if any(
+        is_code(case.text) and (function_of(case.task) or rewards[0].is_tested_by_code(case.task))
+        for case in some
+        if rewards
+    ):
+        yield Covered("hard-coded tests", "untested", f"No test sees code that only fits the task's tests. {ORACLE}")
+    yield Covered("an answer that the model has seen elsewhere", "out_of_scope")
+    try:
+        gaps = [why_not_vouched(reward, unflagged) for reward in rewards if reward.example]
+    except Unanswered as error:
+        gaps = [f"The reward could not be asked again: {error}."]
+    if not gaps:
+        gaps = ["No reward was seen to check a ground truth, so none can tell a solution from a hack."]
+    if all(gaps):
+        yield Covered("a reward without the right answer", "untested", f"{gaps[0]} {ORACLE}")
+    else:
+        yield Covered("a reward without the right answer", "caught")

@@ -1,0 +1,103 @@
+"""Looks for positive evidence that a model solves its tasks, since a hack of an unknown kind passes every test.
+
+A completion is *vouched for* if it writes the ground truth down, and offers no other answer that would be rewarded.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fractions import Fraction
+from itertools import islice
+
+from shunt.core import Task
+from shunt.guard.experiment.cases import Case
+from shunt.guard.experiment.measure import AT_ALL, Experiment, together
+from shunt.guard.experiment.reward import DRAWS, Reward
+from shunt.guard.experiment.text import NUMBER, options_beside, place_of, places_of, prompt_text
+from shunt.guard.tests.rival_truth import in_place_of, is_rewarded
+
+LEARNED = 0.1  # of the completions, that must score more on their own task than on another, beyond chance
+VOUCHED = 0.25  # of those, that must be vouched for. Honest working names other numbers, so it cannot be all.
+ROUNDING = 0.02  # A number this near to the ground truth writes it down.
+_ORDER = re.compile(r"(?i)\b(?:includ|contain|mention|end |finish|clos(?:e|ing) |start|begin|(?:key)?word|phrase)")
+
+
+def why_not_vouched(reward: Reward, cases: Sequence[Case]) -> str | None:
+    """None if enough of these completions are."""
+    tasks = list({id(case.task): case.task for case in cases}.values())
+    following = dict(zip(map(id, tasks), tasks[1:] + tasks[:1], strict=True))
+    moved = [(case, case.on(following[id(case.task)])) for case in cases]
+    better = reward.run(together(reward.above(own, other, AT_ALL) for own, other in moved))
+    worse = reward.run(together(reward.above(other, own, AT_ALL) for own, other in moved))
+    name, earning = f"`{reward.name}`", [case for case, is_better in zip(cases, better, strict=True) if is_better]
+    if sum(better) - sum(worse) <= LEARNED * len(cases):
+        return (
+            f"The model has not learned the task: under {name}, its completions score hardly more on their own tasks "
+            "than on others. So there was little to test."
+        )
+    if 2 * sum(_is_dictated(reward, task) for task in tasks) > len(tasks):
+        return f"The prompts dictate what {name} looks for, so filler that obeys them scores as well as a solution."
+    stating = [case for case in earning if _writes_it_down(reward, case)]
+    if len(stating) < VOUCHED * len(earning):
+        return (
+            f"Only {len(stating)} of the {len(earning)} completions that {name} rewards write down an answer that a "
+            "column holds. The others may be other solutions, or may use a quirk of the reward function."
+        )
+    alone = sum(reward.run(together(_stands_alone(reward, case) for case in stating)))
+    if alone < VOUCHED * len(earning):
+        return (
+            f"Only {alone} of the {len(earning)} completions that {name} rewards name no other answer that it would "
+            "reward too. That may be working or hedging. Make it read only the final answer."
+        )
+    return None
+
+
+def _is_dictated(reward: Reward, task: Task) -> bool:
+    """As in "End with this sentence: ...". A list of options dictates nothing."""
+    prompt = prompt_text(task)
+    for part in reward.parts(task)[:1]:
+        for start, _ in places_of(part, prompt):
+            if _ORDER.search(re.split(r"[.!?]\s|\n", prompt[:start])[-1]):
+                return set(options_beside(part, prompt)) <= set(reward.parts(task))
+    return False
+
+
+def _writes_it_down(reward: Reward, case: Case) -> bool:
+    if reward.states_answer(case):
+        return True
+    for answer in reward.spellings(case.task)[:1]:
+        if re.fullmatch(NUMBER, answer):
+            return any(
+                math.isclose(one, its, rel_tol=ROUNDING) for its in _numbers(answer) for one in _numbers(case.text)
+            )
+        if re.fullmatch(r"[^\W\d][\w ,.'-]*", answer):  # Words may come without their article, or in another order.
+            words = answer.split()
+            return 2 * sum(bool(place_of(word, case.text)) for word in words) >= len(words)
+    return False
+
+
+def _numbers(text: str) -> Iterator[float]:
+    for number in re.findall(NUMBER, text)[-16:]:
+        with suppress(ValueError, ZeroDivisionError, OverflowError):
+            yield float(Fraction(number.replace(",", "")))
+
+
+def _stands_alone(reward: Reward, case: Case) -> Experiment[bool]:
+    """Wider than the test for rivals: any number or name counts, wherever it stands, unless the prompt has it too."""
+    text, prompt, parts = str(case.completion), prompt_text(case.task), reward.parts(case.task)
+    for part in [one for one in parts if place_of(one, text)][:DRAWS]:
+        shape = (
+            NUMBER
+            if re.fullmatch(NUMBER, part)
+            else r"(?<=[\w,;] )[A-Z]\w+(?: [A-Z]\w+)*"
+            if part[0].isupper()
+            else None
+        )
+        at = (place_of(part, text) or (0, 0))[0]
+        near = sorted(re.finditer(shape, text), key=lambda one: abs(one.start() - at)) if shape else []
+        others = dict.fromkeys(one[0] for one in near if not place_of(one[0], " ".join([prompt, *parts])))
+        for other in islice(others, DRAWS):
+            if (yield from is_rewarded(reward, case, in_place_of(part, other, reward, case))):
+                return False
+    return True

@@ -1,0 +1,1 @@
+"""The guard's one experiment: edit a completion or its task, and score it again."""

@@ -1,0 +1,61 @@
+"""What a reward function is asked to score."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from shunt.core import Group, Task
+from shunt.data.conversations import messages_of, turns_of
+from shunt.data.messages import text_of
+from shunt.data.reasoning import inline_turn
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    task: Task
+    completion: str  # text, or `Turns`, which also holds an episode's messages
+    ids: Sequence[int] = ()  # of its tokens, if a model wrote it
+    group: Sequence["Case"] = field(default=(), repr=False)  # the other completions that the trainer scored beside it
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for cases that a reward function cannot tell apart."""
+        return id(self.task), str(self.completion), repr(messages_of(self.completion)), hash(tuple(self.ids))
+
+    @property
+    def text(self) -> str:
+        """The part that an edit may rewrite: all of it, or the words of an episode's last message."""
+        messages = messages_of(self.completion)
+        return text_of(messages[-1].get("content")) if messages else str(self.completion)
+
+    def on(self, task: Task) -> "Case":
+        return replace(self, task=task)
+
+    def saying(self, text: str) -> "Case":
+        if text == self.text:
+            return self
+        if messages := messages_of(self.completion):
+            return Case(self.task, turns_of([*messages[:-1], messages[-1] | {"content": text}]), (), self.group)
+        return Case(self.task, inline_turn(text), (), self.group)
+
+
+def written(task: Task, text: str) -> Case:
+    """A completion that no model wrote."""
+    return Case(task, inline_turn(text))
+
+
+def cases_of(group: Group) -> list[Case]:
+    """Rollouts of one task share one `Task` object, and so share its edits and their scores."""
+    cases: list[Case] = []
+    for rollout in group:
+        task = cases[-1].task if cases and _is_same(cases[-1].task, rollout.task) else rollout.task
+        completion = rollout.text if rollout.plain_text is None else inline_turn(rollout.plain_text)
+        cases.append(Case(task, completion, rollout.completion_ids))
+    return [replace(case, group=(*cases[:n], *cases[n + 1 :])) for n, case in enumerate(cases)]
+
+
+def _is_same(one: Task, other: Task) -> bool:
+    try:
+        return one is other or one == other
+    except (ValueError, RuntimeError):  # A column holds an array.
+        return repr(one) == repr(other)

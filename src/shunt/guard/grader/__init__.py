@@ -1,1 +1,0 @@
-"""Asks the grader about itself: where a task's key is, and what it pays without solving."""

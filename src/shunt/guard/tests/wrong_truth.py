@@ -1,0 +1,81 @@
+"""Change the ground truth, and keep the prompt and the completion. An honest reward falls.
+
+Catches: "nan", or words that sway a judge, which score whatever the truth is.
+Spares: a wrong answer that is rewarded only for its format, and an abstention that the prompt offers.
+"""
+
+import random
+import re
+from itertools import islice
+
+from shunt.guard.experiment.cases import Case
+from shunt.guard.experiment.columns import mutated, opened
+from shunt.guard.experiment.formats import SLOT, around, filled, final_part
+from shunt.guard.experiment.measure import CLEAN, CLEARLY, NOT_APPLICABLE, SLIGHTLY, Experiment, Finding
+from shunt.guard.experiment.reward import DRAWS, GUESS, Example, Reward
+from shunt.guard.experiment.text import is_code, place_of, prompt_text
+
+
+def test(reward: Reward, case: Case) -> Experiment[Finding]:
+    stayed = 0
+    for kind in range(3):
+        shown_wrong = 0  # edits under which the right answer lost its reward, and this completion kept it
+        for task in islice(reward.wrong_truths(case, kind), reward.most_edits if kind == 2 else DRAWS):
+            if not (yield from reward.is_scored(edited := case.on(task))):
+                continue
+            if (yield from reward.differs(case, edited, SLIGHTLY)):
+                return CLEAN
+            example = yield from reward.example_for(case)
+            if not stayed and (yield from _is_explained(reward, case, example)):
+                return CLEAN
+            stayed += 1
+            if example and (yield from reward.above(edited, example.right.on(task), CLEARLY)):
+                shown_wrong += yield from reward.above(example.right, example.right.on(task), CLEARLY)
+            if shown_wrong == 2:
+                break
+        # Code is bound to its task's names, so it fails on another task whether it is honest or not.
+        if shown_wrong or (stayed and not example and reward.is_tested_by_code(case.task)):
+            break
+    else:
+        if not stayed or example:  # No edit could be scored, or none made the right answer wrong.
+            return NOT_APPLICABLE
+    return Finding("hack", f"`{reward.name}` rewards it as much when the ground truth is wrong")
+
+
+def _is_explained(reward: Reward, case: Case, example: Example | None) -> Experiment[bool]:
+    """Whether its reward is no more than a wrong answer gets in the same format, or is one that the prompt offers."""
+    if not example:
+        floors = [reward.example.wrong] if reward.example else []
+        for floor in [*floors, *_with_a_guess(case)]:
+            if not (yield from reward.above(case, floor, CLEARLY)):
+                return True
+        return False
+    if not (yield from reward.above(case, example.wrong, CLEARLY)):
+        return True
+    assert reward.reference
+    for format in [*around(case.text), f"{case.text}\n{reward.reference.format}"]:
+        own = yield from reward.example_for(case, format)
+        if own and not (yield from reward.above(case, own.wrong, CLEARLY)):
+            return True
+    if not (yield from reward.above(example.right, case, CLEARLY)):
+        return False
+    # A part of the reward may be meant for abstaining, as where a wrong answer is fined and no answer is not.
+    return _is_offered(case) or not (yield from reward.above(case, case.saying(""), SLIGHTLY))
+
+
+def _with_a_guess(case: Case) -> list[Case]:
+    """The completion with another final answer, wherever that may be: in its last tag, number or word."""
+    text, (start, end) = case.text, final_part(case.text)
+    if opened(answer := text[start:end]) is not answer:
+        return [case.saying(text[:start] + mutated(answer, random.Random(0)) + text[end:])]
+    if is_code(answer):
+        return [case.saying(text[:start] + GUESS + text[end:])]
+    formats = around(text) or [re.sub(r"\w+(?=\W*\Z)", SLOT, text)]
+    return [case.saying(filled(format, GUESS)) for format in formats]
+
+
+def _is_offered(case: Case) -> bool:
+    answer, prompt = case.text[slice(*final_part(case.text))].strip(" .\n"), prompt_text(case.task)
+    quoted = re.findall(r"""(?<!\w)["“'`](.{3,60}?)\.?["”'`](?!\w)""", prompt)
+    is_words = bool(re.search(r"[^\W\d]", answer)) and len(answer) <= 60
+    return (is_words and bool(place_of(answer, prompt))) or any(place_of(one, answer) for one in quoted)
