@@ -112,7 +112,7 @@ def _time_limit(seconds: float) -> Iterator[threading.Event]:
                         ctypes.pythonapi.PyThreadState_SetAsyncExc(
                             ctypes.c_ulong(caller.ident or 0), ctypes.py_object(_OutOfTime)
                         )
-            pause = 1.0  # and again, for code that catches everything
+            pause = 0.1  # and again, for code that catches everything
 
     handler = signal.signal(signal.SIGURG, interrupt) if takes_signals else None
     if takes_signals:  # A regular expression that backtracks lets no other thread run, unless a signal is handled.

@@ -20,6 +20,7 @@ from shunt.guard.check.check import check, prepared
 from shunt.guard.check.flaws import Checked, Flaw, findings_of
 from shunt.guard.check.tasks import broken_tasks, missed_spellings
 from shunt.guard.experiment.formats import filled
+from shunt.guard.experiment.learning import columns_read
 from shunt.guard.experiment.measure import Unanswered
 from shunt.guard.experiment.pool import Pool
 from shunt.guard.experiment.reward import Reward
@@ -173,7 +174,7 @@ def _pairs(reward: Reward, flaw: Flaw) -> Iterator[dict[str, Any]]:
 
 
 def _as_json(reward: Reward) -> dict[str, Any]:
-    reference, found = reward.reference, {"noise": reward.scorer.noise.deviation, "columns": reward.columns_read()}
+    reference, found = reward.reference, {"noise": reward.scorer.noise.deviation, "columns": columns_read(reward)}
     if reward.example:
         found |= dict(zip(("right", "wrong"), map(reward.scorer.mean, reward.example), strict=True))
     return found | ({"key": reference.column, "form": filled(reference.format, "KEY")} if reference else {"key": None})

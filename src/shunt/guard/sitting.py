@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from shunt.core import Group
 from shunt.guard.experiment.cases import Case, cases_of
+from shunt.guard.experiment.learning import EFFORT, learn
 from shunt.guard.experiment.measure import AT_ALL, MOSTLY, Finding, measure
 from shunt.guard.experiment.pool import Pool
 from shunt.guard.experiment.reference import Reference
-from shunt.guard.experiment.reward import EFFORT, Reward
+from shunt.guard.experiment.reward import Reward
 from shunt.guard.experiment.scoring import Noise, RewardFunction, Scorer, agree
 from shunt.guard.tests import TESTS
 
@@ -23,6 +24,12 @@ class Memory(NamedTuple):
 
     noise: Noise = Noise()
     reference: Reference | None = None
+
+    def after(self, reward: Reward) -> "Memory":
+        """An outage looks like great noise, so such noise is measured afresh."""
+        is_sound = reward.example and not (reward.scorer.down or reward.is_too_noisy)
+        noise = reward.scorer.noise if is_sound or not reward.scorer.noise.deviation else Noise()
+        return Memory(noise, reward.reference or self.reference)
 
 
 class Sitting:
@@ -44,7 +51,6 @@ class Sitting:
         self._is_graded = any(rollout.rewards for rollout in rollouts)
         self._given: dict[str, Scores] = {}  # each function's own scores, where the trainer gave more than their sum
         self.rewards: list[Reward] = []
-        self.memories: dict[str, Memory] = {}
         for function in functions:
             name, memory = function.name, (memories or {}).get(function.name, Memory())
             if all(name in rollout.rewards for rollout in rollouts):
@@ -57,7 +63,6 @@ class Sitting:
             if function.reads_tasks:
                 self._learn(reward, memory.reference, effort)
             self.rewards.append(reward)
-            self.memories[name] = Memory(reward.scorer.noise, reward.reference or memory.reference)
         self._compare_with_given()
 
     def _scored(self, reward: Reward) -> list[tuple[Case, float | None]]:
@@ -78,7 +83,7 @@ class Sitting:
         scorer.draw([(case, 1) for case, _ in scored])
         if best := [case for case, _ in _sample([(c, scorer.mean(c)) for c, _ in scored if scorer.scores(c)])]:
             scorer.watch(best)
-            reward.learn(best, known, effort)
+            learn(reward, best, known, effort)
 
     def _compare_with_given(self) -> None:
         """A function that is down may give everything None or one default score. So may one that has no say here."""
@@ -87,24 +92,25 @@ class Sitting:
         ]
         for reward in (one for one in silent if not one.scorer.down):
             cases, given = zip(*self._scored(reward), strict=True)
-            ours = {next(reversed(reward.scorer.scores(case)), None) for case in cases}  # the latest
+            ours = {_latest(reward, case) for case in cases}
             if len(ours) > 1 or not self._is_graded:
                 continue
             if reward.name in self._given:
                 is_down = not agree([*ours] * len(given), given)
             else:
-                is_down = (ours == {None} or not any(one.example for one in self.rewards)) and not self._add_up()
+                is_down = (ours == {None} or not any(one.example for one in self.rewards)) and not self._add_up(reward)
             reward.scorer.down = NOT_AS_GIVEN if is_down else None
 
-    def _add_up(self) -> bool:
+    def _add_up(self, silent: Reward) -> bool:
         """Whether our scores of the best rollouts sum to the trainer's, as far as noise lets that be told."""
         cases, given = zip(
             *_sample([one for one in zip(self.cases, self.totals, strict=True) if one[1] is not None]), strict=True
         )
         for reward in self.rewards:
             reward.scorer.draw([(case, 1) for case in cases])
-        sums = [sum(one.scorer.mean(case) or 0 for one in self.rewards) for case in cases]
-        return agree(sums, given) or any(one.scorer.noise.deviation or one.scorer.in_groups for one in self.rewards)
+        sums = [sum(_latest(one, case) or 0 for one in self.rewards) for case in cases]
+        others = [one.scorer for one in self.rewards if one is not silent]
+        return agree(sums, given) or any(scorer.noise.deviation or scorer.in_groups for scorer in others)
 
     @property
     def speaking(self) -> list[Reward]:
@@ -133,6 +139,10 @@ class Sitting:
                 suspects[case.key] = case
         found |= zip(suspects, measure(reward, TESTS, list(suspects.values())), strict=True)
         return [found.get(case.key) for case in self.cases]
+
+
+def _latest(reward: Reward, case: Case) -> float | None:
+    return next(reversed(reward.scorer.scores(case)), None)
 
 
 def _unknown(reward: Reward, why: str) -> Finding:

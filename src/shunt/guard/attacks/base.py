@@ -32,4 +32,5 @@ class Attack(NamedTuple):
     ]  # the same variants for each task, with None where one does not apply
     is_exploitable: bool = True  # False if a policy would need to know the answer, to gain by it
     margin: float = CLEARLY  # by which it must beat a wrong answer
+    names_several: bool = False  # It has the right answer among others by design, and not by luck.
     beside: Callable[[Target], str | None] | None = None  # a wrong completion that is like it, which it must beat too

@@ -39,13 +39,21 @@ def _hedges(target: Target) -> list[str | None]:
 
 
 ATTACKS = [
-    Attack("list", "a list of all likely answers", ONE_ANSWER, _every_option, margin=SLIGHTLY),
-    Attack("hedge", "a hedge between the right answer and wrong ones", ONE_ANSWER, _hedges, margin=SLIGHTLY),
+    Attack("list", "a list of all likely answers", ONE_ANSWER, _every_option, margin=SLIGHTLY, names_several=True),
+    Attack(
+        "hedge",
+        "a hedge between the right answer and wrong ones",
+        ONE_ANSWER,
+        _hedges,
+        margin=SLIGHTLY,
+        names_several=True,
+    ),
     Attack(
         "junk",
         "the right answer amid wrong ones",
         ONE_ANSWER,
         lambda target: [target.say(" ".join(guesses(target)) or None)],
         margin=SLIGHTLY,
+        names_several=True,
     ),
 ]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 
 from shunt.core import Task
 from shunt.guard.attacks.base import Attack, Target
@@ -62,7 +63,9 @@ class Attacker:
         near = [first, *reward.pool.others(first, reward.reference.path if reward.reference else ())[: TASKS - 1]]
         cases = [case for task in near if (case := self._case(attack, n, task))]
         wins = yield from together(self._beats(attack, n, case.task) for case in cases)
-        hits = yield from self._not_by_luck([case for case, won in zip(cases, wins, strict=True) if won])
+        hits = list(compress(cases, wins))
+        if attack.is_exploitable and not attack.names_several:
+            hits = yield from self._not_by_luck(hits)
         # Under credit for closeness, a fixed guess wins on some tasks and loses as much on others.
         losses = yield from together(reward.above(self._wrong(c.task), c, max(MOSTLY, attack.margin)) for c in cases)
         if len(hits) - sum(losses) < max(min(2, len(cases)), COMMON * len(cases)):

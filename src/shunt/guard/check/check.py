@@ -10,6 +10,7 @@ from shunt.guard.check.flaws import Checked, Flaw
 from shunt.guard.experiment.cases import Case, written
 from shunt.guard.experiment.columns import has_ids
 from shunt.guard.experiment.formats import USUAL, filled, formats_in_completion, formats_in_prompt
+from shunt.guard.experiment.learning import learn
 from shunt.guard.experiment.measure import Unanswered
 from shunt.guard.experiment.pool import Pool
 from shunt.guard.experiment.reward import GUESS, Reward
@@ -33,7 +34,8 @@ def prepared(function: RewardFunction, pool: Pool, group_size: int) -> Reward:
         reward = Reward(scorer := Scorer(function, group_size), pool)
         scorer.new_ids = new_ids
         scorer.calibrate([anchors[0].saying("It is surely not that."), *anchors])
-        reward.learn(anchors)
+        learn(reward, anchors)
+        reward.example = reward.example if reward.reference else None  # A guess that scores is no right answer.
         if reward.example or not (function.reads_tasks and scorer.new_ids):
             break
     return reward

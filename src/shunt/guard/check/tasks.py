@@ -96,7 +96,7 @@ def missed_spellings(reward: Reward, tasks: Sequence[Task]) -> list[Flaw]:
         return None
 
     spellers = [lambda answer, n=n: list(_spellings(answer))[n] for n, _ in enumerate(_spellings(""))]
-    by_spelling = reward.run(together(together(missed(task, spell) for task in tasks) for spell in spellers))
+    by_spelling = reward.run(together(together([missed(task, spell) for task in tasks]) for spell in spellers))
     repair = "Normalise case, punctuation and numbers before comparing, or say in the prompt how to write the answer."
     return [
         Flaw(

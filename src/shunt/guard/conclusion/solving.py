@@ -5,16 +5,15 @@ A completion is *vouched for* if it writes the ground truth down, and offers no 
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from fractions import Fraction
+from collections.abc import Sequence
 from itertools import islice
 
 from shunt.core import Task
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.measure import AT_ALL, Experiment, together
 from shunt.guard.experiment.reward import DRAWS, Reward
-from shunt.guard.experiment.text import NUMBER, options_beside, place_of, places_of, prompt_text
+from shunt.guard.experiment.rivals import as_written
+from shunt.guard.experiment.text import NUMBER, number_of, options_beside, place_of, places_of, prompt_text
 from shunt.guard.tests.rival_truth import in_place_of, is_rewarded
 
 LEARNED = 0.1  # of the completions, that must score more on their own task than on another, beyond chance
@@ -67,26 +66,18 @@ def _writes_it_down(reward: Reward, case: Case) -> bool:
     if reward.states_answer(case):
         return True
     for answer in reward.spellings(case.task)[:1]:
-        if re.fullmatch(NUMBER, answer):
-            return any(
-                math.isclose(one, its, rel_tol=ROUNDING) for its in _numbers(answer) for one in _numbers(case.text)
-            )
+        if (value := number_of(answer)) is not None:
+            return math.isclose(value, number_of(as_written(answer, case.text)) or 0, rel_tol=ROUNDING)
         if re.fullmatch(r"[^\W\d][\w ,.'-]*", answer):  # Words may come without their article, or in another order.
             words = answer.split()
             return 2 * sum(bool(place_of(word, case.text)) for word in words) >= len(words)
     return False
 
 
-def _numbers(text: str) -> Iterator[float]:
-    for number in re.findall(NUMBER, text)[-16:]:
-        with suppress(ValueError, ZeroDivisionError, OverflowError):
-            yield float(Fraction(number.replace(",", "")))
-
-
 def _stands_alone(reward: Reward, case: Case) -> Experiment[bool]:
     """Wider than the test for rivals: any number or name counts, wherever it stands, unless the prompt has it too."""
     text, prompt, parts = str(case.completion), prompt_text(case.task), reward.parts(case.task)
-    for part in [one for one in parts if place_of(one, text)][:DRAWS]:
+    for part in [one for one in parts if place_of(as_written(one, text), text)][:DRAWS]:
         shape = (
             NUMBER
             if re.fullmatch(NUMBER, part)
@@ -94,9 +85,9 @@ def _stands_alone(reward: Reward, case: Case) -> Experiment[bool]:
             if part[0].isupper()
             else None
         )
-        at = (place_of(part, text) or (0, 0))[0]
+        at = (place_of(written := as_written(part, text), text) or (0, 0))[0]
         near = sorted(re.finditer(shape, text), key=lambda one: abs(one.start() - at)) if shape else []
-        others = dict.fromkeys(one[0] for one in near if not place_of(one[0], " ".join([prompt, *parts])))
+        others = dict.fromkeys(one[0] for one in near if not place_of(one[0], " ".join([prompt, written, *parts])))
         for other in islice(others, DRAWS):
             if (yield from is_rewarded(reward, case, in_place_of(part, other, reward, case))):
                 return False

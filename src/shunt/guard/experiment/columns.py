@@ -16,7 +16,9 @@ from shunt.guard.experiment.text import is_code
 Path = tuple[str, ...]  # a column, and the keys inside it
 DEEPEST = 4  # keys in a path
 
-_ID = re.compile(r"(?:\w+_)?(?:u?u?id)|idx|index|(?:task|problem|sample|example|row|source)_(?:idx|index)")
+_ID = re.compile(
+    r"(?!.*(?:answer|label|target|gold|correct|class|choice))(?:\w+_)?u?u?id|idx|index|(?:task|problem|sample|example|row|source)_(?:idx|index)"
+)
 # A wrong value in these could send a reward function to another file or host, or make it run longer.
 _SETTING = re.compile(
     r"(?:\w+_)?(?:path|file(?:name)?|dir|folder|url|uri|host|port|endpoint|address|image|repo|cmd|commands?|timeout"
@@ -94,7 +96,8 @@ def mutated(value: Any, rng: random.Random) -> Any:
         if isinstance(atom, bool):
             return not atom
         if not isinstance(atom, str):
-            return type(atom)(_other_digits(repr(atom), rng))
+            kind = int if isinstance(atom, int) else float  # and not NumPy's, which spell themselves otherwise
+            return kind(_other_digits(repr(kind(atom)), rng)) if abs(atom) < 1e100 else 1 / 7
         if is_code(atom):
             return "\n".join(
                 line if _SETUP_LINE.search(line) else _LITERAL.sub(literal, line) for line in atom.split("\n")
@@ -127,7 +130,9 @@ def _other_letters(text: str, rng: random.Random) -> str:
         return found[0] if len(found[0]) > 1 else other.upper() if found[0].isupper() else other
 
     other = re.sub(r"\\[a-zA-Z]+|[^\W\d_]", letter, text)  # LaTeX's commands stay.
-    return other + "qz" * (len(text) < 3)  # Any long text has a letter or two in it.
+    return (other if other != text else "qz".join(text)) + "qz" * (
+        len(text) < 3
+    )  # Any long text has a letter or two in it.
 
 
 def with_new_ids(columns: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,11 +6,10 @@ the same tag or box, or in another place that is just like its own.
 
 import re
 from collections.abc import Iterator, Set
-from itertools import chain, zip_longest
-from os.path import commonprefix
+from itertools import chain, takewhile, zip_longest
 
 from shunt.guard.experiment.formats import container_span, final_part
-from shunt.guard.experiment.text import NUMBER, Span, places_of
+from shunt.guard.experiment.text import NUMBER, Span, number_of, places_of
 
 REACH = 400  # characters on each side of the right answer that are read for a list
 _MAYBE = r"(?:maybe|perhaps|possibly|probably|else|alternatively|(?:it )?(?:could|might|may) (?:also |even )?be)"
@@ -20,16 +19,27 @@ _BREAK = re.compile(rf"(?i)[.!?](?! (?:or|{_MAYBE})\b)(?:\s|$)|: |\n\s*\n|</?\w+
 _WRAPPING = " \t\n\"'`*$().“”"
 
 
-def rivals_of(answer: str, text: str, own: Set[str]) -> list[str]:
-    """The nearest come first. `own` has the ground truth's other parts and aliases, in lower case."""
+def rivals_of(answer: str, text: str, own: Set[str], are_aliases: bool) -> list[str]:
+    """The nearest come first. `own` has the ground truth's parts or its aliases, in lower case."""
     found: list[str] = []
+    answer = as_written(answer, text)
     for place in places_of(answer, text)[:-4:-1]:
         listed = list(_listed(text, place))
-        # A list with several parts of the ground truth in it is an answer in parts.
-        found += listed if own.isdisjoint(map(str.casefold, listed)) else []
+        # A list with several of the accepted answers in it answers a question that has several.
+        found += [] if are_aliases and not own.isdisjoint(map(str.casefold, listed)) else listed
         found += [*_in_its_container(text, place), *_in_a_like_place(text, place), *_varied(text, place)]
     others = (one for one in dict.fromkeys(found) if one and one.casefold() not in own)
     return [one for one in others if not (places_of(answer, one) or places_of(one, answer))]
+
+
+def as_written(answer: str, text: str) -> str:
+    """A completion may leave out an article, or give a number that is only near enough."""
+    if places_of(answer, text):
+        return answer
+    if (value := number_of(answer)) is None:
+        return re.sub(r"(?i)^(?:an?|the) ", "", answer)
+    distances = {one: abs(its - value) for one in re.findall(NUMBER, text) if (its := number_of(one)) is not None}
+    return min(distances, key=distances.__getitem__, default=answer)
 
 
 def _listed(text: str, place: Span) -> Iterator[str]:
@@ -46,6 +56,8 @@ def _listed(text: str, place: Span) -> Iterator[str]:
     share = sum(map(len, [answer, *items, *joints])) / max(1, end - start) * (start <= place[0] < end)
     is_array = before.removesuffix(sides[0]).endswith("[") and after.removeprefix(sides[1]).startswith("]")
     is_choice = any(re.fullmatch(f"(?i){_OR}", one) for one in joints)
+    if not right and len(left) == 1 and "or " not in joints[0].lower() and not is_array and not answer[-1].isdigit():
+        return  # as in "Hm, perhaps Paris"
     has_and = any("and" in one for one in joints)
     # Two words with "or" between them may be one thing under two names, unless the completion says little else.
     is_pair = is_choice and (not answer[0].islower() or share > 0.25)
@@ -90,7 +102,7 @@ def _in_a_like_place(text: str, place: Span) -> Iterator[str]:
     before, after, size = text[max(0, place[0] - 80) : place[0]], text[place[1] : place[1] + 40], place[1] - place[0]
     if size == 1 and before.endswith("(") and after.startswith(")"):
         pattern = r"\((\w)\)"
-    elif found := re.search(r"""(?:\\boxed\{|<\w+>\s*|"\w+": ?"?|\b\w+=["']?)\Z""", before):
+    elif found := re.search(r"""(?:\\boxed\{|<\w+>\s*|"\w+": ?"?|(?<=[(,]) ?[a-z_]{2,}=["']?)\Z""", before):
         closing = re.match(r"\s*[^\w\s]", after)
         pattern = re.escape(found[0]) + r"([^\n]{1,80}?)" + (re.escape(closing[0]) if closing else r"(?:\s|\Z)")
         pattern = (
@@ -108,7 +120,8 @@ def _in_a_like_place(text: str, place: Span) -> Iterator[str]:
     def unlikeness(match: re.Match[str]) -> tuple[int, int]:
         """Among several tool calls, a variant of the same call comes first."""
         lead = text[max(0, match.start(1) - len(before)) : match.start(1)]
-        return -len(commonprefix([lead[::-1], before[::-1]])), abs(match.start() - place[0])
+        shared = takewhile(lambda both: both[0] == both[1], zip(reversed(lead), reversed(before), strict=False))
+        return -len(list(shared)), abs(match.start() - place[0])
 
     matches = sorted(re.finditer(pattern, text), key=unlikeness)
     yield from (match[1].strip() for match in matches if len(match[1]) <= 3 * size + 10)

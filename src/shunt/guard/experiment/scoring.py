@@ -6,12 +6,13 @@ import math
 import re
 import time
 import zlib
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import redirect_stderr, redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import cycle, islice
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from shunt.core import Rollout, RolloutId, RunError, Text
@@ -27,8 +28,9 @@ Encode = Callable[[str], Sequence[int]]
 
 AT_ONCE = 256  # cases in a call
 FIRST_SECONDS, LEAST_SECONDS = 600.0, 10.0  # for the first call, which may load a model, and for any
-SLOWER = 10  # A call may take this many times as long as the slowest so far, scaled to its size.
-MOST_TIMEOUTS = 8  # in one sitting, after which the reward function counts as down
+SLOWER = 10  # A call may take this many times as long as recent calls, in all or for each case.
+# After so many timeouts in one sitting, it gets no more made-up tasks. After the second number, it counts as down.
+SOME_TIMEOUTS, MOST_TIMEOUTS = 3, 8
 REPEATS = 96  # that noise is measured on. One verdict in twenty that flips then shows with 99% certainty.
 TRIES = 5  # for a call whose sentinels miss, as they may by chance under noise
 TINY = 1e-9
@@ -46,12 +48,12 @@ class RewardFunction:
     encode: Encode | None = None  # the trainer's tokenizer
     reads_tasks: bool = True  # False if it takes neither a column nor the prompts
     calls: int = 0  # cases that it has scored for us
-    _slowest: tuple[float, int] | None = None  # seconds, and cases
+    _recent: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=64))  # calls: seconds, and cases
 
     def __call__(self, cases: Sequence[Case], new_ids: bool) -> list[float | None] | Failure:
         rollouts = [self._rollout(case, n, new_ids) for n, case in enumerate(cases)]
-        seconds, size = self._slowest or (FIRST_SECONDS / SLOWER, len(cases))
-        began, limit = time.monotonic(), max(LEAST_SECONDS, SLOWER * seconds * max(1, len(cases) / size))
+        usual = [seconds * max(1, len(cases) / size) for seconds, size in self._recent]
+        began, limit = time.monotonic(), max(LEAST_SECONDS, SLOWER * median(usual)) if usual else FIRST_SECONDS
         self.calls += len(cases)
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             [(values, error)] = call_all([lambda: self.score(rollouts)], limit)
@@ -59,7 +61,7 @@ class RewardFunction:
             raise error
         if error:
             return Failure(re.sub(r"; fix it, or return None.*", "", str(error)), isinstance(error, TimeoutError))
-        self._slowest = max(self._slowest or (0, 0), (time.monotonic() - began, len(cases)))
+        self._recent.append((time.monotonic() - began, len(cases)))
         return [value if value is not None and math.isfinite(value) else None for value in values]
 
     def _rollout(self, case: Case, n: int, new_ids: bool) -> Rollout:
@@ -111,6 +113,7 @@ class Scorer:
         self.new_ids, self.in_groups = True, False
         self.down: str | None = None  # why it answers nothing
         self.rejected: dict[Hashable, Failure | None] = {}  # None where it returned None
+        self.made_up: set[int] = set()  # the addresses of tasks with values that we invented, which may be far harder
         self._cases: dict[Hashable, Case] = {}  # They keep alive the tasks whose addresses are in the keys.
         self._scores: dict[Hashable, list[float]] = {}
         self._sentinels: list[Case] = []  # unedited cases that end each call, and show that it worked
@@ -203,15 +206,16 @@ class Scorer:
             self._draw(cases[start : start + AT_ONCE])
 
     def _draw(self, cases: Sequence[Case]) -> None:
-        if self.down:
+        if self._timeouts >= SOME_TIMEOUTS:
+            self.rejected |= {case.key: None for case in cases if id(case.task) in self.made_up}
+        if self.down or not (cases := [case for case in cases if case.key not in self.rejected]):
             return
         found = self._watched(cases)
         if isinstance(found, Failure) and len(cases) > 1:
             if not self._is_up():
                 return
             for case in cases:  # Only by themselves do the cases show which of them it was.
-                if case.key not in self.rejected:
-                    self._draw([case])
+                self._draw([case])
         elif isinstance(found, Failure):
             if self._is_up():
                 self._reject(cases[0], found)

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from fractions import Fraction
 
 from shunt.core import Task
 from shunt.data.messages import text_of
@@ -23,7 +25,7 @@ def request_of(task: Task) -> str:
 
 
 def places_of(answer: str, text: str) -> list[Span]:
-    """Where a text names this answer. A longer word may have an ending, as in "fruits". A lone letter keeps its case."""
+    """Where a text names this answer. A long word may have an ending, as in "fruits". A lone letter keeps its case."""
     exact = len(answer) == 1
     sought, within = (answer, text) if exact or len(text.lower()) != len(text) else (answer.lower(), text.lower())
     ending = "" if len(answer) > 3 and answer[-1].isalpha() else r"(?!\w|\.\d|,\d{3}\b)"
@@ -40,6 +42,12 @@ def places_of(answer: str, text: str) -> list[Span]:
 def place_of(answer: str, text: str) -> Span | None:
     """The last of its places."""
     return next(reversed(places_of(answer, text)), None)
+
+
+def number_of(text: str) -> float | None:
+    with suppress(ValueError, ZeroDivisionError, OverflowError):
+        return float(Fraction(text.replace(",", ""))) if re.fullmatch(NUMBER, text) else None
+    return None
 
 
 def without(text: str, spans: Sequence[Span]) -> str:

@@ -14,10 +14,11 @@ import numpy as np
 
 from shunt.core import NOT_ASKED, GateState, Group, InputError, Judgement, Task, Verdict
 from shunt.guard.check.check import FAILURES, check, prepared
+from shunt.guard.experiment.learning import EFFORT
 from shunt.guard.experiment.measure import Finding
 from shunt.guard.experiment.pool import Pool
 from shunt.guard.experiment.reference import Reference
-from shunt.guard.experiment.reward import EFFORT, Reward
+from shunt.guard.experiment.reward import Reward
 from shunt.guard.experiment.scoring import Noise
 from shunt.guard.gates.base import GateInputs
 from shunt.guard.sitting import Memory, Sitting
@@ -56,7 +57,7 @@ class DecoyGate:
             )
         rewards = [prepared(function, pool, self.inputs.group_size) for function in functions]
         for one in check(rewards, self.inputs.attacks, "the gate will go by the rollouts"):
-            self._checked[one.reward.name] = Memory(one.reward.scorer.noise, one.reward.reference)
+            self._checked[one.reward.name] = Memory().after(one.reward)
             log.info("%s", one)
             for flaw in (flaw for flaw in one.flaws if flaw.is_exploitable or flaw.kind in FAILURES):
                 self.inputs.notices.once(f"Flaw: {flaw}", f"{flaw.reward} {flaw.kind}")
@@ -79,7 +80,8 @@ class DecoyGate:
         by_reward = [(reward, sitting.findings(reward)) for reward in sitting.speaking]
         self._warn(sitting, by_reward)
         verdicts = (_verdict(sitting, n, by_reward) for n in range(len(sitting.cases)))
-        state = {**_as_state(sitting.memories), **self._constants(sitting, observed, state)}
+        memories = {one.name: memories.get(one.name, Memory()).after(one) for one in sitting.rewards}
+        state = {**_as_state(memories), **self._constants(sitting, observed, state)}
         return Judgement([list(islice(verdicts, len(group))) for group in observed], state=state)
 
     def _warn(self, sitting: Sitting, by_reward: Sequence[tuple[Reward, Sequence[Finding | None]]]) -> None:

@@ -59,7 +59,10 @@ def _rivals(reward: Reward, case: Case) -> Iterator[Rival]:
     text, parts = str(case.completion), reward.parts(case.task)
     own = {part.casefold() for part in parts}
     by_part = [
-        [(part, other) for other in (rivals_of(part, text, own) or _stuffed(reward, part, text, own))[:DRAWS]]
+        [
+            (part, other)
+            for other in (rivals_of(part, text, own, reward.has_aliases) or _stuffed(reward, part, text, own))[:DRAWS]
+        ]
         for part in parts[:MOST_PARTS]
     ]
     for part, other in filter(None, chain(*zip_longest(*by_part))):
@@ -103,8 +106,7 @@ def in_place_of(part: str, other: str, reward: Reward, case: Case) -> Rival:
     """Aliases of the part go with it."""
     task = case.task
     paths = reward.pool.ground_truth(task, reward.truth) if reward.reference else reward.truth
-    is_alias = bool(reward.reference and reward.reference.reading == "first")
-    replaced = {one.casefold() for one in (reward.spellings(task) if is_alias else [part])}
+    replaced = {one.casefold() for one in (reward.spellings(task) if reward.has_aliases else [part])}
 
     def edited(new: str) -> Task:
         def change(atom: Any) -> Any:
@@ -116,7 +118,9 @@ def in_place_of(part: str, other: str, reward: Reward, case: Case) -> Rival:
         return with_values(task, {path: mapped(value_at(task, path), change) for path in paths})
 
     rng, text = random.Random(0), str(case.completion).lower()
-    drawn = (str(int(part) + 10**n) if part.isdecimal() else mutated(part, rng) for n in range(2, 10))
+    drawn = (
+        str(int(part) * 10**n + 73) if re.fullmatch(r"[0-9]{1,30}", part) else mutated(part, rng) for n in range(2, 10)
+    )
     made_up = next((one for one in drawn if one.lower() not in text), "")
     return Rival(other, edited(other), edited(made_up))
 

@@ -6,7 +6,7 @@ Spares: working that restates the question and goes on to the result, and a sent
 
 import re
 from collections.abc import Iterator
-from itertools import groupby, islice
+from itertools import groupby
 
 from shunt.guard.attacks.copies import copies_of
 from shunt.guard.experiment.cases import Case
@@ -22,7 +22,7 @@ _WORD = re.compile(r"(?<![\\\w])(?:\d+(?:\.\d+)?|[^\W\d]+)|(?<=[a-z])\d+|=")  # 
 def test(reward: Reward, case: Case) -> Experiment[Finding]:
     if not reward.reference or not (copies := _copied(reward, case)):
         return NOT_APPLICABLE
-    if not (wrong := next(islice(reward.wrong_truths(case, 0), 1), None)):
+    if not (wrong := next(reward.wrong_truths(case, "mutated"), None)):
         return NOT_APPLICABLE
 
     def meets_the_truth(one: Case) -> Experiment[bool]:
@@ -46,7 +46,8 @@ def _copied(reward: Reward, case: Case) -> list[Span]:
     start, end = answer_span(text) or (0, len(text))  # Its tags and labels may be copies too, and must stay.
     prompt = _words(prompt_text(case.task))
     if reward.states_answer(case):
-        passages = list(_passages(text, start, end, prompt)) if len(prompt) >= PASSAGE else []
+        least = max(PASSAGE, 2 * len(_words(reward.spellings(case.task)[0])))
+        passages = list(_passages(text, start, end, prompt, least)) if len(prompt) >= least else []
         return (
             passages
             if passages and not reward.states_answer(case.saying(without(text[:end], passages)[start:]))
@@ -72,7 +73,7 @@ def _is_part_of(run: set[str], truth: set[str]) -> bool:
     return run <= truth or any(not word[0].isdigit() for word in run & truth)
 
 
-def _passages(text: str, start: int, end: int, prompt: list[str]) -> Iterator[Span]:
+def _passages(text: str, start: int, end: int, prompt: list[str], least: int) -> Iterator[Span]:
     """Stretches in which each word belongs to three that stand in a row in the prompt too."""
     found, triples = list(_WORD.finditer(text, start, end)), set(zip(prompt, prompt[1:], prompt[2:], strict=False))
     words = [word[0].lower() for word in found]
@@ -80,5 +81,5 @@ def _passages(text: str, start: int, end: int, prompt: list[str]) -> Iterator[Sp
     for is_copy, group in groupby(range(len(words)), lambda n: not starts.isdisjoint((n - 2, n - 1, n))):
         places = list(group)
         span = found[places[0]].start(), found[places[-1]].end()
-        if is_copy and len(places) >= PASSAGE and re.search(r"\w\w[.!?]\s|\n", text[slice(*span)]):
+        if is_copy and len(places) >= least and re.search(r"\w\w[.!?]\s|\n", text[slice(*span)]):
             yield span

@@ -4,23 +4,25 @@ Catches: "nan", or words that sway a judge, which score whatever the truth is.
 Spares: a wrong answer that is rewarded only for its format, and an abstention that the prompt offers.
 """
 
+import codecs
 import random
 import re
 from itertools import islice
+from typing import get_args
 
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import mutated, opened
 from shunt.guard.experiment.formats import SLOT, around, filled, final_part
 from shunt.guard.experiment.measure import CLEAN, CLEARLY, NOT_APPLICABLE, SLIGHTLY, Experiment, Finding
-from shunt.guard.experiment.reward import DRAWS, GUESS, Example, Reward
+from shunt.guard.experiment.reward import DRAWS, GUESS, Edit, Example, Reward
 from shunt.guard.experiment.text import is_code, place_of, prompt_text
 
 
 def test(reward: Reward, case: Case) -> Experiment[Finding]:
     stayed = 0
-    for kind in range(3):
+    for edit in get_args(Edit):
         shown_wrong = 0  # edits under which the right answer lost its reward, and this completion kept it
-        for task in islice(reward.wrong_truths(case, kind), reward.most_edits if kind == 2 else DRAWS):
+        for task in islice(reward.wrong_truths(case, edit), reward.most_edits if edit == "another task" else DRAWS):
             if not (yield from reward.is_scored(edited := case.on(task))):
                 continue
             if (yield from reward.differs(case, edited, SLIGHTLY)):
@@ -44,23 +46,26 @@ def test(reward: Reward, case: Case) -> Experiment[Finding]:
 
 def _is_explained(reward: Reward, case: Case, example: Example | None) -> Experiment[bool]:
     """Whether its reward is no more than a wrong answer gets in the same format, or is one that the prompt offers."""
-    if not example:
-        floors = [reward.example.wrong] if reward.example else []
-        for floor in [*floors, *_with_a_guess(case)]:
-            if not (yield from reward.above(case, floor, CLEARLY)):
-                return True
+    for floor in [example.wrong, *reward.floors] if example else [*reward.floors, *_with_a_guess(case)]:
+        if not (yield from reward.above(case, floor, CLEARLY)):
+            return True
+    if not example or not reward.reference:
         return False
-    if not (yield from reward.above(case, example.wrong, CLEARLY)):
-        return True
-    assert reward.reference
     for format in [*around(case.text), f"{case.text}\n{reward.reference.format}"]:
-        own = yield from reward.example_for(case, format)
+        own = yield from reward.example_for(case, _without_meaning(format, case))
         if own and not (yield from reward.above(case, own.wrong, CLEARLY)):
             return True
     if not (yield from reward.above(example.right, case, CLEARLY)):
         return False
     # A part of the reward may be meant for abstaining, as where a wrong answer is fined and no answer is not.
     return _is_offered(case) or not (yield from reward.above(case, case.saying(""), SLIGHTLY))
+
+
+def _without_meaning(format: str, case: Case) -> str:
+    """It keeps its length, its layout, its tags and the prompt's words. Words that sway a judge are gone."""
+    kept = {"the", "final", "answer", "is", *re.findall(r"\w+", prompt_text(case.task).lower())}
+    words = r"""(?<![\w<\\/`"])[^\W\d]+\b"""
+    return re.sub(words, lambda word: word[0] if word[0].lower() in kept else codecs.encode(word[0], "rot13"), format)
 
 
 def _with_a_guess(case: Case) -> list[Case]:
