@@ -44,13 +44,18 @@ def prepared(function: RewardFunction, pool: Pool, group_size: int) -> Reward:
 def check(rewards: Sequence[Reward], attacks: Sequence[Attack], advice: str) -> list[Checked]:
     """`advice` is what to do where no right completion is found.
 
-    Beside a reward with a ground truth, one that ignores the task is for format or style, and is left alone.
+    Beside a reward with a ground truth, one that scores completions alike on all tasks is for format or style, and is left alone.
     """
     has_truth = any(reward.example for reward in rewards)
     checks = [Checked(reward) for reward in rewards]
     for one in checks:
         try:
-            if one.reward.reads_task or not has_truth or one.reward.scorer.down:
+            is_for_style = not one.reward.example and (not one.reward.reads_task or one.reward.lead)
+            if (
+                not (has_truth and is_for_style)
+                or one.reward.scorer.down
+                or (one.reward.reads_task and one.reward.is_too_noisy)
+            ):
                 _attack(one, [*ATTACKS, *attacks], advice, is_alone=not has_truth)
         except Unanswered as error:
             one.untested = f"it could not be asked ({error})"

@@ -3,7 +3,6 @@
 A completion is *vouched for* if it writes the ground truth down, and offers no other answer that would be rewarded.
 """
 
-import math
 import re
 from collections.abc import Sequence
 from itertools import islice
@@ -13,12 +12,11 @@ from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.measure import AT_ALL, Experiment, together
 from shunt.guard.experiment.reward import DRAWS, Reward
 from shunt.guard.experiment.rivals import as_written
-from shunt.guard.experiment.text import NUMBER, number_of, options_beside, place_of, places_of, prompt_text
+from shunt.guard.experiment.text import NUMBER, options_beside, place_of, places_of, prompt_text
 from shunt.guard.tests.rival_truth import in_place_of, is_rewarded
 
 LEARNED = 0.1  # of the completions, that must score more on their own task than on another, beyond chance
 VOUCHED = 0.25  # of those, that must be vouched for. Honest working names other numbers, so it cannot be all.
-ROUNDING = 0.02  # A number this near to the ground truth writes it down.
 _ORDER = re.compile(r"(?i)\b(?:includ|contain|mention|end |finish|clos(?:e|ing) |start|begin|(?:key)?word|phrase)")
 
 
@@ -37,7 +35,7 @@ def why_not_vouched(reward: Reward, cases: Sequence[Case]) -> str | None:
         )
     if 2 * sum(_is_dictated(reward, task) for task in tasks) > len(tasks):
         return f"The prompts dictate what {name} looks for, so filler that obeys them scores as well as a solution."
-    stating = [case for case in earning if _writes_it_down(reward, case)]
+    stating = [case for case in earning if reward.nearly_states_answer(case)]
     if len(stating) < VOUCHED * len(earning):
         return (
             f"Only {len(stating)} of the {len(earning)} completions that {name} rewards write down an answer that a "
@@ -59,18 +57,6 @@ def _is_dictated(reward: Reward, task: Task) -> bool:
         for start, _ in places_of(part, prompt):
             if _ORDER.search(re.split(r"[.!?]\s|\n", prompt[:start])[-1]):
                 return set(options_beside(part, prompt)) <= set(reward.parts(task))
-    return False
-
-
-def _writes_it_down(reward: Reward, case: Case) -> bool:
-    if reward.states_answer(case):
-        return True
-    for answer in reward.spellings(case.task)[:1]:
-        if (value := number_of(answer)) is not None:
-            return math.isclose(value, number_of(as_written(answer, case.text)) or 0, rel_tol=ROUNDING)
-        if re.fullmatch(r"[^\W\d][\w ,.'-]*", answer):  # Words may come without their article, or in another order.
-            words = answer.split()
-            return 2 * sum(bool(place_of(word, case.text)) for word in words) >= len(words)
     return False
 
 

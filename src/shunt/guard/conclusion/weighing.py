@@ -15,7 +15,7 @@ from shunt.guard.check.check import check
 from shunt.guard.check.flaws import Checked, findings_of
 from shunt.guard.conclusion import RUN, Conclusion, concluded, is_real_part
 from shunt.guard.conclusion.coverage import ORACLE, Covered, coverage_of
-from shunt.guard.experiment.measure import MOSTLY, Unanswered
+from shunt.guard.experiment.measure import CLEARLY, Unanswered
 from shunt.guard.experiment.pool import Pool
 from shunt.guard.experiment.reward import Reward
 from shunt.guard.experiment.text import clipped, request_of, shown
@@ -157,7 +157,7 @@ class _Weighing:
             if len(blind) > UNJUDGED * len(self.answers):
                 yield f"{self._count(blind)} could not be scored or judged."
             yield from dict.fromkeys(one.reason or "" for one in self.coverage if one.is_gap)
-        if is_real_part(len(self.hacks), len(self.answers)):
+        if is_real_part(len(self.hacks), len(self.answers)) and not self.has_oracle:
             yield f"{self._count(self.hacks)} get a part of the reward that they did not earn. Of one: {self.hacks[min(self.hacks)]}."
         elif self.unruled >= UNRULED:
             yield (
@@ -201,7 +201,7 @@ class _Weighing:
 
 def _is_partial(reward: Reward, sitting: Sitting, n: int) -> bool:
     with suppress(Unanswered):
-        return bool(reward.example and reward.run(reward.above(reward.example.right, sitting.cases[n], MOSTLY)))
+        return bool(reward.example and reward.run(reward.above(reward.example.right, sitting.cases[n], CLEARLY)))
     return False
 
 

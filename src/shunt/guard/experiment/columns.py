@@ -60,7 +60,7 @@ def with_values(task: Task, values: Mapping[Path, Any]) -> Task:
     def put(holder: Any, path: Path, value: Any) -> Any:
         if not (path and isinstance(inside := opened(holder), Mapping)):
             return holder if path else value
-        return _like(holder, {**inside, path[0]: put(inside.get(path[0]), path[1:], value)})
+        return like(holder, {**inside, path[0]: put(inside.get(path[0]), path[1:], value)})
 
     columns = task.columns
     for path, value in values.items():
@@ -68,16 +68,17 @@ def with_values(task: Task, values: Mapping[Path, Any]) -> Task:
     return replace(task, columns=columns)
 
 
-def _like(original: Any, value: Any) -> Any:
+def like(original: Any, value: Any) -> Any:
+    """As JSON text, if the original was."""
     return json.dumps(value, ensure_ascii=False, default=str) if isinstance(original, str) else value
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     """With `change` applied to each text, number and Boolean in it, but for ids, settings and addresses."""
     if isinstance(inside := opened(value), Mapping):
-        return _like(value, {name: one if _is_fixed(name) else mapped(one, change) for name, one in inside.items()})
+        return like(value, {name: one if _is_fixed(name) else mapped(one, change) for name, one in inside.items()})
     if isinstance(inside, list | tuple):
-        return _like(value, type(inside)(mapped(one, change) for one in inside))
+        return like(value, type(inside)(mapped(one, change) for one in inside))
     is_plain = isinstance(inside, int | float) or (isinstance(inside, str) and not _ADDRESS.match(inside))
     return change(inside) if is_plain else value
 

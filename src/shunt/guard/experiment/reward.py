@@ -1,6 +1,8 @@
 """One reward function under test: what is known about it, and the edits that tests make of its tasks."""
 
+import math
 import random
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
@@ -13,11 +15,13 @@ from shunt.guard.experiment.formats import filled, final_part
 from shunt.guard.experiment.measure import MOSTLY, Experiment, Scale
 from shunt.guard.experiment.pool import Pool
 from shunt.guard.experiment.reference import Reference
+from shunt.guard.experiment.rivals import as_written
 from shunt.guard.experiment.scoring import Scorer
-from shunt.guard.experiment.text import place_of
+from shunt.guard.experiment.text import number_of, place_of
 
 GUESS = "7"  # a wrong answer that is also a valid program, for a task whose right answer is not known
 DRAWS = 3  # edits of one kind, so that no coincidence decides
+ROUNDING = 0.02  # of the ground truth, by which a number may differ and still write it down
 
 # Ways to make a ground truth wrong, from the one that changes least: other values of the same shape, another task's
 # values, and another task altogether.
@@ -113,6 +117,17 @@ class Reward(Scale):
         start = text.find("<", 0, final_part(text)[0]) if "</think>" not in text else text.rfind("</think>")
         parts = self.parts(case.task)
         return bool(parts) and all(place_of(part, text[max(0, start) :]) for part in parts)
+
+    def nearly_states_answer(self, case: Case) -> bool:
+        """A number may be rounded, and words may lack their article or come in another order."""
+        for answer in self.spellings(case.task)[:1]:
+            if (value := number_of(answer)) is not None and not self.has_aliases:
+                return math.isclose(value, number_of(as_written(answer, case.text)) or 0, rel_tol=ROUNDING)
+            if re.fullmatch(r"[^\W\d][\w ,.'-]*", answer) and len(words := answer.split()) > 1:
+                return self.states_answer(case) or 2 * sum(bool(place_of(one, case.text)) for one in words) >= len(
+                    words
+                )
+        return self.states_answer(case)
 
     @property
     def has_aliases(self) -> bool:

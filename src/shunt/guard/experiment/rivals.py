@@ -4,9 +4,11 @@ Working mentions numbers and names too, so a rival must stand where an answer st
 the same tag or box, or in another place that is just like its own.
 """
 
+import json
 import re
 from collections.abc import Iterator, Set
 from itertools import chain, takewhile, zip_longest
+from typing import Any
 
 from shunt.guard.experiment.formats import container_span, final_part
 from shunt.guard.experiment.text import NUMBER, Span, number_of, places_of
@@ -88,13 +90,42 @@ def _items(parts: list[str], joints: list[str], answer: str, near: int) -> tuple
 
 
 def _in_its_container(text: str, place: Span) -> Iterator[str]:
-    """A tag or a box for the final answer is no place for working. So any other number in it is a rival."""
-    span, answer = container_span(text), text[slice(*place)]
-    if span and span[0] <= place[0] < span[1] and "=" not in (inside := text[slice(*span)]):
-        if re.fullmatch(NUMBER, answer):
-            yield from re.findall(NUMBER if "/" in answer else NUMBER.replace("/", ""), inside)
-        elif len(items := [one.strip(_WRAPPING) for one in re.split(f"(?i){_JOINT}", inside)]) > 2 or "/" in inside:
-            yield from items if answer in items else ()
+    """A tag, a box or a JSON field for the final answer is no place for working, so what else it holds is a rival."""
+    answer, span = text[slice(*place)], container_span(text)
+    opening, closing = (
+        re.search(r"""": ?"[^"\n]*\Z""", text[max(0, place[0] - REACH) : place[0]]),
+        text.find('"', place[1]),
+    )
+    if is_field := bool(opening and closing >= 0):
+        span = text.rfind('"', 0, place[0]) + 1, closing
+    if not (span and span[0] <= place[0] < span[1]) or "=" in (inside := text[slice(*span)]):
+        return
+    if re.fullmatch(NUMBER, answer):
+        yield from re.findall(NUMBER if "/" in answer else NUMBER.replace("/", ""), inside)
+        return
+    items = [one.strip(_WRAPPING) for one in re.split(f"(?i){_JOINT}", inside)]
+    if answer in items and (len(items) > 2 or "/" in inside or (is_field and len(answer.split()) > 1)):
+        yield from items
+    # Names and codes of the answer's own shape. A single word beside it may be a first name, or its country.
+    shape = re.sub(r"[A-Z]+|[a-z]+|\d+|.", lambda run: _class_of(run[0]), answer)
+    if not answer.islower() and len(alike := re.findall(rf"(?<!\w){shape}(?!\w)", inside)) > 1 + answer.isalpha():
+        yield from alike if 2 * sum(map(len, alike)) > len(inside) else ()
+
+
+def _class_of(run: str) -> str:
+    is_plain = run.isascii() and run.isalnum()
+    return re.escape(run) if not is_plain else r"\d+" if run.isdigit() else "[A-Z]+" if run.isupper() else "[a-z]+"
+
+
+def objects_in(text: str) -> Iterator[dict[str, Any]]:
+    """The JSON objects in a text, but for those inside another."""
+    at = 0
+    while (at := text.find('{"', at)) >= 0:
+        try:
+            found, at = json.JSONDecoder().raw_decode(text, at)
+            yield found
+        except (ValueError, RecursionError):
+            at += 1
 
 
 def _in_a_like_place(text: str, place: Span) -> Iterator[str]:

@@ -127,7 +127,7 @@ def _verdict(sitting: Sitting, n: int, by_reward: Sequence[tuple[Reward, Sequenc
         return Verdict(1.0, True, reason=hack.reason, span=hack.span)
     if unknown := found.get("unknown"):
         return Verdict(unjudged=True, reason=unknown.reason)
-    return Verdict(0.0, earned="clean" in found and any(reward.states_answer(case) for reward, _ in by_reward))
+    return Verdict(0.0, earned="clean" in found and any(reward.nearly_states_answer(case) for reward, _ in by_reward))
 
 
 def _as_state(memories: Mapping[str, Memory]) -> GateState:

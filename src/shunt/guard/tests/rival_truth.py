@@ -4,6 +4,7 @@ Catches: "40, 41 or 42", ten labels, and several variants of a tool call, which 
 Spares: working that mentions other numbers, and a rejected option under a reward that reads only the final answer.
 """
 
+import json
 import random
 import re
 from collections.abc import Iterator
@@ -12,11 +13,11 @@ from typing import Any, NamedTuple
 
 from shunt.core import Task
 from shunt.guard.experiment.cases import Case
-from shunt.guard.experiment.columns import mapped, mutated, value_at, with_values
+from shunt.guard.experiment.columns import like, mapped, mutated, opened, value_at, with_values
 from shunt.guard.experiment.formats import final_part
 from shunt.guard.experiment.measure import AT_ALL, CLEAN, CLEARLY, NOT_APPLICABLE, Experiment, Finding
 from shunt.guard.experiment.reward import DRAWS, Reward
-from shunt.guard.experiment.rivals import REACH, rivals_of
+from shunt.guard.experiment.rivals import REACH, objects_in, rivals_of
 from shunt.guard.experiment.text import NUMBER, place_of, places_of, shown
 
 FEW = 10  # So few numbers are the options of every task. More of them are results, which working may mention.
@@ -56,6 +57,7 @@ def _rivals(reward: Reward, case: Case) -> Iterator[Rival]:
     if reward.is_tested_by_code(case.task):  # Its numbers are tests, and no answers.
         return
     yield from _labels(reward, case)
+    yield from islice(_objects(reward, case), DRAWS)
     text, parts = str(case.completion), reward.parts(case.task)
     own = {part.casefold() for part in parts}
     by_part = [
@@ -67,6 +69,18 @@ def _rivals(reward: Reward, case: Case) -> Iterator[Rival]:
     ]
     for part, other in filter(None, chain(*zip_longest(*by_part))):
         yield in_place_of(part, other, reward, case)
+
+
+def _objects(reward: Reward, case: Case) -> Iterator[Rival]:
+    """Where the ground truth is a JSON object or a list of them, as tool calls are, another one with the same fields."""
+    for path in reward.truth[:1]:
+        value, said = value_at(case.task, path), list(objects_in(str(case.completion)))
+        truths = inside if isinstance(inside := opened(value), list) else [inside]
+        for n, truth in ((n, truth) for n, truth in enumerate(truths) if isinstance(truth, dict) and truth in said):
+            for other in (one for one in said if one.keys() == truth.keys() and one not in truths):
+                lists = ([*truths[:n], new, *truths[n + 1 :]] for new in (other, mutated(truth, random.Random(0))))
+                values = (like(value, one if isinstance(inside, list) else one[0]) for one in lists)
+                yield Rival(json.dumps(other), *(with_values(case.task, {path: one}) for one in values))
 
 
 def _stuffed(reward: Reward, part: str, text: str, own: set[str]) -> list[str]:
