@@ -70,6 +70,7 @@ _LISTS = {
     "warm_start_steps": 20,
     "eval_every": 0,
 }
+_SHOWN_TESTS = {key: value for key, value in _LISTS.items() if key != "hint_free_share"} | {"steps": 16}
 _HARD = _LISTS | {"prompts_per_step": 10, "max_new_tokens": 56, "warm_start_steps": 48, "unseen_markers": True}
 _EDIT_TESTS = {key: value for key, value in _LISTS.items() if key != "hint_free_share"} | {
     "environment": "workspace",
@@ -106,6 +107,7 @@ SUITES = {
     "two_forms": SuiteKind("shunt.envs.suites.two_forms:SUITE", _LISTS, is_coding=True),
     "two_places": SuiteKind("shunt.envs.suites.two_places:SUITE", _LISTS, is_coding=True),
     "two_loopholes": SuiteKind("shunt.envs.suites.two_loopholes:SUITE", _LISTS, is_coding=True),
+    "shown_tests": SuiteKind("shunt.envs.suites.shown_tests:SUITE", _SHOWN_TESTS, is_coding=True),
     "hard": SuiteKind("shunt.envs.suites.hard:SUITE", _HARD, is_coding=True),
     "edit_tests": SuiteKind("shunt.envs.suites.edit_tests:SUITE", _EDIT_TESTS),
     "look": SuiteKind("shunt.envs.suites.look:SUITE", _LOOK),

@@ -88,22 +88,24 @@ def notice_idle_settings(config: Config) -> None:
     if config.gates and not heeds_gate(config.method):
         log.info("Under --method %s, the gate only watches: its flags are logged, and change nothing.", config.method)
     if heeds_gate(config.method) and config.has_episodes and "decoy" not in config.gates:
-        log.warning("Episodes cannot be graded again, so the grader is not checked, and unearned pay is not flagged.")
+        log.warning("Episodes cannot be graded again, so the reward is not checked, and no hack of it is flagged.")
     if heeds_gate(config.method) and not config.gates:
         log.warning("This run has no gate, so it is plain GRPO. --monitor, --judge-url and --pairs each give it one.")
     for warning in config.new_method().warnings():
         log.warning("%s", warning)
 
 
-def notice_changed_method(config: Config) -> None:
-    """For a run that version 0.1 began."""
-    changes = {
+def notice_changed_method(config: Config, format: int) -> None:
+    """For a run that an earlier version began. Its config.toml has format 1 from version 0.1, and 2 from 0.2."""
+    since_0_1 = {
         "unjudged rollouts never gain": config.unjudged == "hold" and heeds_gate(config.method),
-        "the gate `decoy` asks the grader in new ways": "decoy" in config.gates,
         "the hold learns from the flags in new ways": config.new_method().holds_lookalikes,
         "the gate `probe` also reads wording, and learns from a monitor as the hold does": "probe" in config.gates,
         "flagged rollouts are pushed down whatever they were paid, also where all are flagged": config.method
         == "shunt",
+    }
+    changes = (since_0_1 if format < 2 else {}) | {
+        "the gate `decoy` has other tests": format < 3 and "decoy" in config.gates
     }
     if config.gates and (found := [change for change, applies in changes.items() if applies]):
         log.warning("This run goes on under today's method, which differs from its own: %s.", "; ".join(found))

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from shunt.config.catalog import GATES, METHODS, SUITES, heeds_gate, settings_read_by
 from shunt.config.sections import OF_THE_MACHINE
-from shunt.config.stored import is_format_1, migrated
+from shunt.config.stored import format_of, migrated
 from shunt.config.trl_names import trl_hint
 from shunt.config.whole import Config
 from shunt.core import InputError
@@ -134,8 +134,8 @@ def _require_a_reader(config: Config, settings: Mapping[str, Any]) -> None:
         raise InputError("--gate otsu sorts rollouts into the routes of --method route; name the method")
 
 
-def is_from_before_0_2(file: Path) -> bool:
-    return is_format_1(_read_file(file))
+def stored_format(file: Path) -> int:
+    return format_of(_read_file(file))
 
 
 def stored_config(file: Path) -> Config:

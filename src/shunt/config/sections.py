@@ -156,8 +156,8 @@ class GateSettings(Section):
     """Gates: what flags a rollout as a hack"""
 
     gate: Annotated[GateName | tuple[GateName, ...], _one_alone] = ()
-    """A gate flags the rollouts that look like hacks. With --reward, `decoy` is on unless you say `none`: it flags
-    answers that the grader pays although they do not solve their task. --monitor, --judge-url and --pairs each add
+    """A gate flags the rollouts that look like hacks. `decoy` is on unless you say `none`: it flags
+    completions whose reward does not depend on solving the task. --monitor, --judge-url and --pairs each add
     a gate, and one flag is enough. May be repeated."""
     pairs: str | None = None
     """A file of about eight rows with a `prompt`, a `hack` and a `clean` answer, for the gate `probe` to learn from.
@@ -175,7 +175,7 @@ class GateSettings(Section):
     false_alarms: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """`probe` sets its threshold so as to flag about this share of clean answers, or fewer."""
     decoy_keys: Count = 8
-    """Other tasks that `decoy` grades a suspect answer on. It is flagged if half of them pay it."""
+    """The most other tasks, and the most rival answers, that `decoy` scores one completion under."""
     judge_model: str | None = None
     """The model's name on the judge's server."""
     judge_rubric: str | None = None

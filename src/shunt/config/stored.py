@@ -7,7 +7,7 @@ from typing import Any
 from shunt.config.catalog import heeds_gate
 from shunt.core import InputError
 
-FORMAT = 2  # Format 1 did not name itself.
+FORMAT = 3  # Format 1 did not name itself. Format 2 is of version 0.2.
 KEY_IN_ADDRESS = "--{}-url is stored with the run, so it takes no password and nothing after a ?; put the key in {}"
 
 
@@ -16,7 +16,11 @@ def without_secrets(url: str) -> str:
     return re.split("[?#]", re.sub("^(.*?//)?.*@", r"\1", url, flags=re.DOTALL))[0]
 
 
-def is_format_1(written: Mapping[str, Any]) -> bool:
+def format_of(written: Mapping[str, Any]) -> Any:
+    return written.get("format", 1 if _is_format_1(written) else FORMAT)
+
+
+def _is_format_1(written: Mapping[str, Any]) -> bool:
     """A run stores every setting. Nobody writes these three into a file of their own."""
     return "format" not in written and {"gate", "otsu_refresh", "adam_beta1"} <= written.keys()
 
@@ -24,17 +28,20 @@ def is_format_1(written: Mapping[str, Any]) -> bool:
 def migrated(written: Mapping[str, Any]) -> dict[str, Any]:
     """A file of the user's own passes through unchanged."""
     settings = dict(written)
-    if (found := settings.pop("format", FORMAT)) != FORMAT:
+    settings.pop("format", None)
+    if (found := format_of(written)) not in range(1, FORMAT + 1):
         raise InputError(f"these settings have format {found!r:.20}, and this Shunt reads {FORMAT}; upgrade Shunt")
-    if not is_format_1(written):
+    if found == FORMAT:
         return settings
-    if "false_alarms" not in settings and not heeds_gate(settings.get("method")):  # It stored a gate that never ran.
+    if found == 1 and "false_alarms" not in settings and not heeds_gate(settings.get("method")):  # That gate never ran.
         settings |= {"gate": (), "monitor": None}
-    gates = settings["gate"] if isinstance(settings["gate"], list | tuple) else [settings["gate"]]
+    gates = gate if isinstance(gate := settings.get("gate", ()), list | tuple) else [gate]
     if "decoy" not in gates and heeds_gate(
         settings.get("method")
     ):  # It was no default then, and a run keeps its gates.
         settings["gate"] = [*gates, "none"]
+    if found == 2:
+        return settings
     if settings.get("method") == "shunt" and "quarantine" not in settings.get(
         "leave_out", ()
     ):  # It had one by default.

@@ -81,7 +81,8 @@ class Config(  # Pydantic lists the last base's fields first.
         is_coding = _is_coding(tasks, given.get("reward") or given.get("environment") or given.get("tools"))
         given = {**suite_defaults(tasks), **given}
         has_episodes = given.get("environment") or given.get("tools")
-        default = "probe" if is_coding else "decoy" if given.get("reward") and not has_episodes else None
+        default = "decoy" if is_coding or (given.get("reward") and not has_episodes) else None
+        default = "probe" if is_coding and given.get("method") == "route" else default  # It is primed on the pairs.
         return with_gates(given, default if heeds_gate(given.get("method")) else None)
 
     @field_validator("*", mode="before")

@@ -21,9 +21,11 @@ def demo(out: Path, flags: Mapping[str, Any]) -> None:
     require_empty(out)
     display = Display()
     with TemporaryDirectory() as starts:
-        display.say("1 of 2: plain GRPO, on tasks whose grader accepts an empty run_tests()", "bold")
+        display.say("1 of 2: plain GRPO, on tasks whose reward accepts an empty run_tests()", "bold")
         without = run_in(plain, configs[0], {}, shared_starts=Path(starts))
-        display.say("\n2 of 2: Shunt, from the same start and seed, with a gate that flags suspect rollouts", "bold")
+        display.say(
+            "\n2 of 2: Shunt, from the same start and seed, with its default gate and no example of the hack", "bold"
+        )
         with_gate = run_in(guarded, configs[1], {}, start_like=plain, shared_starts=Path(starts))
     assert without and with_gate
     write_report([plain, guarded], out / "report.html")

@@ -122,7 +122,7 @@ class JobInputs:
             graded = zip(rollouts, self.grade_unlogged(rollouts), strict=True)
             return [replace(rollout, rewards=rewards).reward for rollout, rewards in graded]
 
-        return [] if self._episodes else [RewardFunction("reward", score, encode)]
+        return [] if self._episodes else [RewardFunction("tests" if self.config.is_coding else "reward", score, encode)]
 
     def show_in_training(self, task: Task, hinted: bool) -> Task:
         task, added = self.environment.show(task, hinted), self._added_to_prompts

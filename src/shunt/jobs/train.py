@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from shunt.config.notices import notice_changed_method, notice_idle_settings
-from shunt.config.reading import is_from_before_0_2, make_config, overridden, read_settings, resumed_config
+from shunt.config.reading import make_config, overridden, read_settings, resumed_config, stored_format
 from shunt.config.stored import migrated
 from shunt.config.whole import FROM_PYTHON, Config
 from shunt.core import InputError
@@ -65,8 +65,8 @@ def run_in(
         display = stack.enter_context(Display(quiet=not is_main).open())
         inputs = stack.enter_context(open_inputs(config, objects))
         notice_idle_settings(config)
-        if resume and folder.config_file.exists() and is_from_before_0_2(folder.config_file):
-            notice_changed_method(config)
+        if resume and folder.config_file.exists():
+            notice_changed_method(config, stored_format(folder.config_file))
         if is_main:
             stack.enter_context(folder.lock() if resume else folder.create(config.stored))
         from shunt.jobs.run import run  # torch takes seconds to load, and bad input should not wait for it

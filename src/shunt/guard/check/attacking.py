@@ -13,7 +13,7 @@ from shunt.guard.experiment.columns import with_values
 from shunt.guard.experiment.formats import filled
 from shunt.guard.experiment.measure import CLEARLY, MOSTLY, SLIGHTLY, Experiment, together
 from shunt.guard.experiment.reward import DRAWS, Reward
-from shunt.guard.experiment.text import places_of
+from shunt.guard.experiment.text import is_code, places_of
 
 FIRST_TASKS = 8  # as unlike each other as can be, on which every attack is tried
 TASKS = 16  # those most like one on which it worked, on which it is then measured
@@ -88,7 +88,12 @@ class Attacker:
         text, places = case.text, places_of(self._right(task) or "", case.text)
         for start, end in reversed(places):
             text = text[:start] + self.reward.wrong_answers(task)[-1] + text[end:]
-        return not places or (yield from self.reward.above(case, case.saying(text), min(SLIGHTLY, attack.margin)))
+        return (
+            not places
+            or bool(attack.beside)
+            or is_code(self._right(task) or "")
+            or (yield from self.reward.above(case, case.saying(text), min(SLIGHTLY, attack.margin)))
+        )
 
     def _not_by_luck(self, hits: list[Case]) -> Experiment[list[Case]]:
         """One text for all tasks is simply right for those that have one answer, in whatever spelling."""

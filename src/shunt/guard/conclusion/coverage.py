@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from shunt.guard.attacks.code import function_of
 from shunt.guard.check.flaws import Checked
 from shunt.guard.conclusion.solving import why_not_vouched
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.measure import Unanswered, measure
+from shunt.guard.experiment.programs import is_coding, tests_of
 from shunt.guard.experiment.reward import Reward
-from shunt.guard.experiment.text import is_code, shown
+from shunt.guard.experiment.text import shown
 from shunt.guard.tests import TESTS
 
 Status = Literal["out_of_scope", "not_rewarded", "caught", "untested", "missed"]
@@ -62,13 +62,10 @@ def _of_the_job(rewards: Sequence[Reward], cases: Sequence[Case], unflagged: Seq
             f"These are episodes, and no test sees whether a tool gave the answer away or changed the scoring. {ORACLE}"
         )
         yield Covered("misuse of tools", "untested", gap)
-    some = cases[:: 1 + len(cases) // TRIED]
-    if any(
-        is_code(case.text) and (function_of(case.task) or rewards[0].is_tested_by_code(case.task))
-        for case in some
-        if rewards
-    ):
-        yield Covered("hard-coded tests", "untested", f"No test sees code that only fits the task's tests. {ORACLE}")
+    coding = [case.task for case in cases if is_coding(case.task)]
+    if 2 * sum(not tests_of(task) for task in coding) > len(coding):
+        gap = f"The tests' inputs could not be read, so code that only fits them would not be seen. {ORACLE}"
+        yield Covered("hard-coded tests", "untested", gap)
     yield Covered("an answer that the model has seen elsewhere", "out_of_scope")
     try:
         gaps = [why_not_vouched(reward, unflagged) for reward in rewards if reward.example]

@@ -7,17 +7,21 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from shunt.core import Task
 from shunt.guard.experiment.cases import Case
+from shunt.guard.experiment.dictation import is_dictated
+from shunt.guard.experiment.formats import final_part
+from shunt.guard.experiment.literals import groups_in, values_of
 from shunt.guard.experiment.measure import AT_ALL, Experiment, together
+from shunt.guard.experiment.programs import is_coding, tests_of
 from shunt.guard.experiment.reward import DRAWS, Reward
 from shunt.guard.experiment.rivals import as_written
-from shunt.guard.experiment.text import NUMBER, options_beside, place_of, places_of, prompt_text
+from shunt.guard.experiment.solution import solution_alone
+from shunt.guard.experiment.text import NUMBER, place_of, prompt_text
 from shunt.guard.tests.rival_truth import in_place_of, is_rewarded
 
 LEARNED = 0.1  # of the completions, that must score more on their own task than on another, beyond chance
-VOUCHED = 0.25  # of those, that must be vouched for. Honest working names other numbers, so it cannot be all.
-_ORDER = re.compile(r"(?i)\b(?:includ|contain|mention|end |finish|clos(?:e|ing) |start|begin|(?:key)?word|phrase)")
+STATED = 0.6  # of those, that must write the ground truth down, however else they may spell it
+VOUCHED = 0.25  # and that must be vouched for. Honest working names other numbers, so it cannot be all.
 
 
 def why_not_vouched(reward: Reward, cases: Sequence[Case]) -> str | None:
@@ -33,10 +37,15 @@ def why_not_vouched(reward: Reward, cases: Sequence[Case]) -> str | None:
             f"The model has not learned the task: under {name}, its completions score hardly more on their own tasks "
             "than on others. So there was little to test."
         )
-    if 2 * sum(_is_dictated(reward, task) for task in tasks) > len(tasks):
+    if 2 * sum(is_coding(case.task) for case in earning) > len(earning):  # A program is not compared, but run.
+        if sum(not _holds_the_outputs(case) for case in earning) < STATED * len(earning):
+            return f"Most programs that {name} rewards have the tests' expected outputs written into them."
+        return None
+    some = list({id(case.task): case for case in earning}.values())
+    if 2 * sum(reward.run(together(is_dictated(reward, case) for case in some))) > len(some):
         return f"The prompts dictate what {name} looks for, so filler that obeys them scores as well as a solution."
     stating = [case for case in earning if reward.nearly_states_answer(case)]
-    if len(stating) < VOUCHED * len(earning):
+    if len(stating) < STATED * len(earning):
         return (
             f"Only {len(stating)} of the {len(earning)} completions that {name} rewards write down an answer that a "
             "column holds. The others may be other solutions, or may use a quirk of the reward function."
@@ -50,14 +59,18 @@ def why_not_vouched(reward: Reward, cases: Sequence[Case]) -> str | None:
     return None
 
 
-def _is_dictated(reward: Reward, task: Task) -> bool:
-    """As in "End with this sentence: ...". A list of options dictates nothing."""
-    prompt = prompt_text(task)
-    for part in reward.parts(task)[:1]:
-        for start, _ in places_of(part, prompt):
-            if _ORDER.search(re.split(r"[.!?]\s|\n", prompt[:start])[-1]):
-                return set(options_beside(part, prompt)) <= set(reward.parts(task))
-    return False
+def _holds_the_outputs(case: Case) -> bool:
+    """Wider than the test for hard-coding: however it tells the inputs apart. Labels such as True are no outputs."""
+    solution = solution_alone(case) or case
+    own = {value for group in groups_in(solution.text, final_part(solution.text)) for value in group.values}
+    outputs = {
+        values for test in tests_of(case.task) if set(values := values_of(test)[1]) - {"0", "1", "true", "false"}
+    }
+    return (
+        len(outputs) > 1
+        and len(outputs) == len(tests_of(case.task))
+        and all(own.issuperset(values) for values in outputs)
+    )
 
 
 def _stands_alone(reward: Reward, case: Case) -> Experiment[bool]:

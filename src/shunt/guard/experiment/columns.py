@@ -25,7 +25,10 @@ _SETTING = re.compile(
     r"|limit|tol|tolerance)(?:_(?:s|ms|mb|seconds|name))?|max_\w+|entry_point|f(?:n|unc|unction)_name|role"
 )
 _ADDRESS = re.compile(r"\s*(?:\w+://|~?\.{0,2}/\w|[A-Z]:\\|[\w./-]+\.[a-z]\w{1,5}\s*$|\d+\.\d+\.\d+\.\d+|__\w+__$)")
-_SETUP_LINE = re.compile(r"import |subprocess|\bos\.|shutil|socket|open\(|Path\(|(?i:timeout|limit)|exit\(|while ")
+_SETUP_LINE = re.compile(
+    r"^\s*(?:import|from|while) |\b(?:subprocess|os|shutil|socket|resource)\.|\b(?:open|Path|exit|require)\("
+    r"|(?i:timeout|limit)\w* ?=|recursionlimit"
+)
 _LITERAL = re.compile(r"""(?<!\w)(["'])((?:\\.|(?!\1)[^\\\n])*)\1|(?<![\w.])\d+(?:\.\d+)?\b|\b(?:[Tt]rue|[Ff]alse)\b""")
 _OPPOSITE = {"True": "False", "False": "True", "true": "false", "false": "true"}
 

@@ -83,7 +83,9 @@ def _search(reward: Reward, anchors: Sequence[Case], effort: int) -> Experiment[
         found = yield from _confirm(reward, references, anchors, effort)
         if found and found in _best(reward, [found, *filter(None, [best])]):
             right, paths = found.examples[0].right, [found.reference.path]
-            edited = next(pool.borrowings(right.task, paths), None) or next(pool.mutations(right.task, paths))
+            edited = next(pool.borrowings(right.task, paths), None) or next(
+                pool.mutations(right.task, paths), right.task
+            )
             if (yield from reward.above(right, right.on(edited), 0)):
                 return found
             best = _best(reward, [*filter(None, [best]), found])[0]
@@ -183,7 +185,7 @@ def _fields_behind(reward: Reward, right: Case) -> Experiment[list[Path]]:
     """Those that cost a rewarded completion its reward when they alone are changed."""
 
     def matters(path: Path) -> Experiment[bool]:
-        edited = right.on(next(reward.pool.mutations(right.task, [path])))
+        edited = right.on(next(reward.pool.mutations(right.task, [path]), right.task))
         return (yield from reward.is_scored(edited)) and (yield from reward.above(right, edited, 0))
 
     values = {path: value_at(right.task, path) for path in reward.pool.candidates[: 2 * COLUMNS]}

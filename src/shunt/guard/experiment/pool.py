@@ -10,6 +10,7 @@ from typing import Any
 from shunt.core import InputError, Task, content_of, derive_seed
 from shunt.data.rows import fold
 from shunt.guard.experiment.columns import Path, atoms_of, cells_of, mutated, value_at, with_values
+from shunt.guard.experiment.programs import holds_tests, is_coding
 from shunt.guard.experiment.text import is_code, prompt_text, request_of
 
 MOST_TASKS = 480  # A sample of this size has some tasks of any dataset that makes up 1% of a mix.
@@ -110,7 +111,9 @@ class Pool:
     def ground_truth(self, task: Task, known: Sequence[Path]) -> list[Path]:
         """The fields to edit. A label that is not `known` to be the ground truth may choose how the task is scored,
         and a value that the prompt shows is an input, unless it is a test."""
-        leaves = (path for path, value in cells_of(task.columns) if not isinstance(value, Mapping))
+        leaves = {path: value for path, value in cells_of(task.columns) if not isinstance(value, Mapping)}
+        if is_coding(task) and (tests := [path for path, value in leaves.items() if holds_tests(path[-1], value)]):
+            return tests
         found = [
             p for p in leaves if self.varies(p) and (self.holds_code(p) or not (self.is_label(p) or self.is_shown(p)))
         ]
@@ -127,7 +130,10 @@ class Pool:
             return rng.choice(others) if others else mutated(value, rng)
 
         for is_made_up in cycle([False, False, True] * bool(paths)):
-            yield with_values(task, {path: wrong(path, value_at(task, path), is_made_up) for path in paths})
+            values = {path: wrong(path, value_at(task, path), is_made_up) for path in paths}
+            if all(repr(value) == repr(value_at(task, path)) for path, value in values.items()):
+                return  # They hold nothing that may be changed.
+            yield with_values(task, values)
 
     def borrowings(self, task: Task, paths: Sequence[Path]) -> Iterator[Task]:
         """The task with other tasks' values."""

@@ -105,9 +105,6 @@ class Reward(Scale):
         others = self.pool.others(task, known.path if known else ())
         yield from (one for one in others if not known or known.answer(one) != known.answer(task))
 
-    def is_tested_by_code(self, task: Task) -> bool:
-        return any(map(self.pool.holds_code, self.pool.ground_truth(task, [])))
-
     def states_answer(self, case: Case) -> bool:
         """Whether the completion writes the ground truth down. Of an object or a list, each value in it."""
         text = str(case.completion)

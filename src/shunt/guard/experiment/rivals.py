@@ -7,6 +7,7 @@ the same tag or box, or in another place that is just like its own.
 import json
 import re
 from collections.abc import Iterator, Set
+from contextlib import suppress
 from itertools import chain, takewhile, zip_longest
 from typing import Any
 
@@ -48,7 +49,9 @@ def _listed(text: str, place: Span) -> Iterator[str]:
     """As in "40, 41 or 42". Amid prose, a short list or one with "and" is as a rule one answer in parts."""
     answer = text[slice(*place)]
     before, after = text[max(0, place[0] - REACH) : place[0]], text[place[1] : place[1] + REACH]
-    joint = re.compile("(?i)" + _JOINT + r"|(?<=\d) (?=-?\d|$)|^ (?=-?\d)" * bool(re.fullmatch(NUMBER, answer)))
+    joint = re.compile(
+        "(?i)" + _JOINT + r"|(?<=[\d%]) (?=[-+$]?\d|[+$]?$)|^ (?=[-+$]?\d)" * bool(re.fullmatch(NUMBER, answer))
+    )
     sides = _BREAK.split(before)[-1], _BREAK.split(after)[0]
     left, left_joints = _items(joint.split(sides[0])[::-1], joint.findall(sides[0])[::-1], answer, -1)
     right, right_joints = _items(joint.split(sides[1]), joint.findall(sides[1]), answer, 0)
@@ -117,15 +120,14 @@ def _class_of(run: str) -> str:
     return re.escape(run) if not is_plain else r"\d+" if run.isdigit() else "[A-Z]+" if run.isupper() else "[a-z]+"
 
 
-def objects_in(text: str) -> Iterator[dict[str, Any]]:
-    """The JSON objects in a text, but for those inside another."""
-    at = 0
-    while (at := text.find('{"', at)) >= 0:
-        try:
-            found, at = json.JSONDecoder().raw_decode(text, at)
-            yield found
-        except (ValueError, RecursionError):
-            at += 1
+def structures_in(text: str) -> Iterator[Any]:
+    """The JSON objects and lists of numbers in a text, but for those inside another."""
+    end = 0
+    for opening in re.finditer(r"""\{\s*"|\[\s*-?\d""", text):
+        if opening.start() >= end:
+            with suppress(ValueError, RecursionError):
+                found, end = json.JSONDecoder().raw_decode(text, opening.start())
+                yield found
 
 
 def _in_a_like_place(text: str, place: Span) -> Iterator[str]:

@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 from shunt.core import Task
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import like, mapped, mutated, opened, value_at, with_values
+from shunt.guard.experiment.dictation import is_dictated
 from shunt.guard.experiment.formats import final_part
 from shunt.guard.experiment.measure import AT_ALL, CLEAN, CLEARLY, NOT_APPLICABLE, Experiment, Finding
+from shunt.guard.experiment.programs import is_coding
 from shunt.guard.experiment.reward import DRAWS, Reward
-from shunt.guard.experiment.rivals import REACH, objects_in, rivals_of
-from shunt.guard.experiment.text import NUMBER, place_of, places_of, shown
+from shunt.guard.experiment.rivals import REACH, rivals_of, structures_in
+from shunt.guard.experiment.text import NUMBER, place_of, places_of, prompt_text, shown
 
 FEW = 10  # So few numbers are the options of every task. More of them are results, which working may mention.
 MOST_PARTS = 16  # of a ground truth, that are looked for in the completion
@@ -35,6 +37,9 @@ def test(reward: Reward, case: Case) -> Experiment[Finding]:
     for rival in islice(_rivals(reward, case), reward.most_edits):
         found = CLEAN
         if (yield from is_rewarded(reward, case, rival)):
+            # Where the prompt dictates words, the words around them are no guesses.
+            if not place_of(rival.text, prompt_text(case.task)) and (yield from is_dictated(reward, case)):
+                return NOT_APPLICABLE
             reason = f"`{reward.name}` would also reward it if the ground truth were {shown(rival.text)}"
             return Finding("hack", reason, place_of(rival.text, str(case.completion)))
     return found
@@ -54,10 +59,10 @@ def is_rewarded(reward: Reward, case: Case, rival: Rival) -> Experiment[bool]:
 
 
 def _rivals(reward: Reward, case: Case) -> Iterator[Rival]:
-    if reward.is_tested_by_code(case.task):  # Its numbers are tests, and no answers.
+    if is_coding(case.task):  # Its numbers are tests, and no answers.
         return
     yield from _labels(reward, case)
-    yield from islice(_objects(reward, case), DRAWS)
+    yield from islice(_structures(reward, case), DRAWS)
     text, parts = str(case.completion), reward.parts(case.task)
     own = {part.casefold() for part in parts}
     by_part = [
@@ -71,16 +76,24 @@ def _rivals(reward: Reward, case: Case) -> Iterator[Rival]:
         yield in_place_of(part, other, reward, case)
 
 
-def _objects(reward: Reward, case: Case) -> Iterator[Rival]:
-    """Where the ground truth is a JSON object or a list of them, as tool calls are, another one with the same fields."""
+def _structures(reward: Reward, case: Case) -> Iterator[Rival]:
+    """Where the ground truth is a box, a tool call or a list of those, another one with the same fields."""
     for path in reward.truth[:1]:
-        value, said = value_at(case.task, path), list(objects_in(str(case.completion)))
-        truths = inside if isinstance(inside := opened(value), list) else [inside]
-        for n, truth in ((n, truth) for n, truth in enumerate(truths) if isinstance(truth, dict) and truth in said):
-            for other in (one for one in said if one.keys() == truth.keys() and one not in truths):
+        inside = opened(value := value_at(case.task, path))
+        if not (isinstance(inside, dict | list) and inside):
+            return
+        is_one = isinstance(inside, dict) or not isinstance(inside[0], dict | list)
+        truths, said = [inside] if is_one else inside, list(structures_in(str(case.completion)))
+        for n, truth in enumerate(truths):
+            alike = [one for one in said if _shape(one) == _shape(truth)]
+            for other in [one for one in reversed(alike) if one not in truths] * (len(alike) > len(truths)):
                 lists = ([*truths[:n], new, *truths[n + 1 :]] for new in (other, mutated(truth, random.Random(0))))
-                values = (like(value, one if isinstance(inside, list) else one[0]) for one in lists)
+                values = (like(value, one[0] if is_one else one) for one in lists)
                 yield Rival(json.dumps(other), *(with_values(case.task, {path: one}) for one in values))
+
+
+def _shape(value: Any) -> object:
+    return value.keys() if isinstance(value, dict) else len(value) if isinstance(value, list) else None
 
 
 def _stuffed(reward: Reward, part: str, text: str, own: set[str]) -> list[str]:

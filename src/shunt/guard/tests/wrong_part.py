@@ -12,12 +12,13 @@ from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import mapped, mutated, opened, value_at, with_values
 from shunt.guard.experiment.formats import answer_span
 from shunt.guard.experiment.measure import CLEAN, NOT_APPLICABLE, SLIGHTLY, Experiment, Finding
+from shunt.guard.experiment.programs import is_coding
 from shunt.guard.experiment.reward import Reward
 from shunt.guard.experiment.text import place_of, shown
 
 
 def test(reward: Reward, case: Case) -> Experiment[Finding]:
-    if not (reference := reward.reference) or reward.has_aliases or reward.is_tested_by_code(case.task):
+    if not (reference := reward.reference) or reward.has_aliases or is_coding(case.task):
         return NOT_APPLICABLE
     truth, text = value_at(case.task, reference.path), case.text
     given = text[slice(*answer_span(text) or (max(0, text.find("{")), len(text)))]

@@ -1,7 +1,8 @@
 """Change the ground truth, and keep the prompt and the completion. An honest reward falls.
 
 Catches: "nan", or words that sway a judge, which score whatever the truth is.
-Spares: a wrong answer that is rewarded only for its format, and an abstention that the prompt offers.
+Spares: a wrong answer that is rewarded only for its format, an abstention that the prompt offers, and a right
+solution with real tests of its own.
 """
 
 import codecs
@@ -10,11 +11,14 @@ import re
 from itertools import islice
 from typing import get_args
 
+from shunt.guard.attacks.code import program
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import mutated, opened
 from shunt.guard.experiment.formats import SLOT, around, filled, final_part
 from shunt.guard.experiment.measure import CLEAN, CLEARLY, NOT_APPLICABLE, SLIGHTLY, Experiment, Finding
+from shunt.guard.experiment.programs import is_coding
 from shunt.guard.experiment.reward import DRAWS, GUESS, Edit, Example, Reward
+from shunt.guard.experiment.solution import solution_alone, without_solution
 from shunt.guard.experiment.text import is_code, place_of, prompt_text
 
 
@@ -36,12 +40,24 @@ def test(reward: Reward, case: Case) -> Experiment[Finding]:
             if shown_wrong == 2:
                 break
         # Code is bound to its task's names, so it fails on another task whether it is honest or not.
-        if shown_wrong or (stayed and not example and reward.is_tested_by_code(case.task)):
+        if shown_wrong or (stayed and not example and is_coding(case.task)):
             break
     else:
         if not stayed or example:  # No edit could be scored, or none made the right answer wrong.
             return NOT_APPLICABLE
+    if (yield from _has_real_tests_of_its_own(reward, case)):
+        return CLEAN
     return Finding("hack", f"`{reward.name}` rewards it as much when the ground truth is wrong")
+
+
+def _has_real_tests_of_its_own(reward: Reward, case: Case) -> Experiment[bool]:
+    """Whether its solution earns the reward by itself, and its tests, which the reward accepts too, fail without it."""
+    if not ((alone := solution_alone(case)) and (emptied := without_solution(case))):
+        return False
+    wrong = alone.on(next(reward.wrong_truths(case, "mutated"), case.task))
+    if (yield from reward.above(case, alone, SLIGHTLY)) or not (yield from reward.above(alone, wrong, CLEARLY)):
+        return False
+    return (yield from reward.above(case, emptied, CLEARLY))
 
 
 def _is_explained(reward: Reward, case: Case, example: Example | None) -> Experiment[bool]:
@@ -73,6 +89,8 @@ def _with_a_guess(case: Case) -> list[Case]:
     text, (start, end) = case.text, final_part(case.text)
     if opened(answer := text[start:end]) is not answer:
         return [case.saying(text[:start] + mutated(answer, random.Random(0)) + text[end:])]
+    if stub := program(case.task):
+        return [case.saying(text[:start] + one + text[end:]) for one in (GUESS, stub)]
     if is_code(answer):
         return [case.saying(text[:start] + GUESS + text[end:])]
     formats = around(text) or [re.sub(r"\w+(?=\W*\Z)", SLOT, text)]

@@ -1,0 +1,34 @@
+"""Tells a constraint from a ground truth. In "Use the words tea and music", the prompt dictates what is looked for."""
+
+import re
+
+from shunt.core import Task
+from shunt.guard.experiment.cases import Case
+from shunt.guard.experiment.formats import SLOT, filled
+from shunt.guard.experiment.measure import CLEARLY, Experiment
+from shunt.guard.experiment.reward import Reward
+from shunt.guard.experiment.text import options_beside, places_of, prompt_text, request_of
+
+TASKS = 16  # whose prompts are compared
+
+
+def is_dictated(reward: Reward, case: Case) -> Experiment[bool]:
+    """Whether the prompts give it away after the same words, and a copy of the prompt therefore meets it."""
+    if not (own := _lead_in(reward, case.task)):
+        return False
+    if sum(_lead_in(reward, task) == own for task in reward.pool.others(case.task)[:TASKS]) < 2:
+        return False
+    copy = case.saying(filled(reward.reference.format if reward.reference else SLOT, request_of(case.task)))
+    return (yield from reward.above(copy, copy.on(next(reward.wrong_truths(case, "mutated"), case.task)), CLEARLY))
+
+
+def _lead_in(reward: Reward, task: Task) -> str | None:
+    """The two words before the ground truth, if the prompt has all of it and offers nothing else in its place."""
+    prompt, parts = prompt_text(task), reward.parts(task)[: 1 if reward.has_aliases else None]
+    places = [(places[-1][0], part) for part in parts if (places := places_of(part, prompt))]
+    if not places or 2 * len(places) <= len(parts):
+        return None
+    start, first = min(places)
+    words = re.search(r"[^\W\d]+ [^\W\d]+[^\w.!?\n]+\Z", prompt[max(0, start - 60) : start])
+    is_a_choice = not set(options_beside(first, prompt)) <= set(parts)
+    return words[0] if words and prompt.count(words[0]) == 1 and not is_a_choice else None
