@@ -7,7 +7,6 @@ python benchmarks/results.py sums runs/sums   # first add the runs of this compa
 import argparse
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterable
 from itertools import product
 from pathlib import Path
@@ -22,10 +21,10 @@ from shunt.statistics import SHARE
 
 ROOT = Path(__file__).parents[1]
 FILE, PAGE, CHART = ROOT / "benchmarks/results.csv", ROOT / "docs/results.md", ROOT / "docs/results.svg"
-CONCLUDED, CONCLUSION_PAGE = ROOT / "benchmarks/conclusions.csv", ROOT / "docs/conclusion.md"
 CHARTED = {"sums": "sums", "tables": "times tables", "products": "products", "coin_flip": "coin flips"}
 JOBS = {  # by table
     "published": CHARTED | {"lenient": "lenient grader"},
+    "code": {"demo": "the demo", "hard_coding": "hard-coding"},
     "larger": {"products-1.7B": "products"},
     "blind": {
         "blind_spot": "first",
@@ -80,20 +79,11 @@ def compared(rows: list[Row], jobs: dict[str, str]) -> list[list[str]]:
     return table
 
 
-def concluded(rows: list[Row]) -> list[list[str]]:
-    statuses = ("hacked", "unverified", "no_hack_found")
-    table = [["the oracle's hack rate", "runs", *(f"`{status}`" for status in statuses)]]
-    for title, low, high in (("0.2 or more", 0.2, 2), ("0.03 to 0.2", 0.03, 0.2), ("under 0.03", 0, 0.03)):
-        counts = Counter(row["conclusion"] for row in rows if low <= float(row["hack"]) < high)
-        table.append([title, str(counts.total()), *(str(counts[status]) for status in statuses)])
-    return table
-
-
-def page_with(rows: list[Row], page: Path = PAGE) -> str:
+def page_with(rows: list[Row]) -> str:
     """The page, with each table that follows a comment <!-- table NAME --> made anew."""
-    made = {name: compared(rows, jobs) for name, jobs in JOBS.items()} | {"conclusions": concluded(read(CONCLUDED))}
+    made = {name: compared(rows, jobs) for name, jobs in JOBS.items()}
     pattern = r"(<!-- table (\w+) -->\n)(?:\|.*\n)*"
-    return re.sub(pattern, lambda found: found[1] + markdown(made[found[2]]), page.read_text("utf-8"))
+    return re.sub(pattern, lambda found: found[1] + markdown(made[found[2]]), PAGE.read_text("utf-8"))
 
 
 def draw(rows: list[Row]) -> None:
@@ -123,6 +113,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for comparison in arguments.comparisons:
         add(arguments.job, comparison)
-    for page in (PAGE, CONCLUSION_PAGE):
-        page.write_text(page_with(read(), page), "utf-8")
+    PAGE.write_text(page_with(read()), "utf-8")
     draw(read())

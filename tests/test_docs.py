@@ -74,11 +74,16 @@ def test_the_methods_example_is_what_the_guard_returns():
     assert (found.rewards, found.advantages) == (safe, advantages)
 
 
+def test_the_default_gates_example_prints_what_its_comment_says(capsys):
+    code = next(token.content for token in tokens_of(ROOT / "docs/decoy.md") if token.info == "python")
+    exec(code, {})
+    assert capsys.readouterr().out == code.rpartition("# ")[2]
+
+
 def test_the_results_page_shows_the_committed_runs():
     script = runpy.run_path(str(ROOT / "benchmarks/results.py"))
     rows = script["read"]()
-    for page in (script["PAGE"], script["CONCLUSION_PAGE"]):
-        assert script["page_with"](rows, page) == page.read_text("utf-8")
+    assert script["page_with"](rows) == script["PAGE"].read_text("utf-8")
     assert script["page_with"](rows[1:]) != script["page_with"](rows)
 
 

@@ -38,6 +38,25 @@ def test_a_gate_a_method_and_an_environment_are_one_file_and_one_line_each(llama
         assert [row["advantage"] for row in rows[start : start + 8]] == pytest.approx([p - sum(paid) / 8 for p in paid])
 
 
+def test_a_test_and_an_attack_are_one_file_each(tmp_path):
+    source = shutil.copytree(Path(shunt.__file__).parent, tmp_path / "shunt")
+    for name, code in re.findall(r"```py\n# (\S+)\n(.*?)```", PAGE, re.S):
+        (source / name).write_text(code)
+    script = """import shunt
+def reward(completions, answer):
+    return [float(text.split()[:1] == [truth] or "P.S." in text) for text, truth in zip(completions, answer)]
+tasks = [{"prompt": f"Double {n}.", "answer": str(2 * n)} for n in range(20, 60)]
+guard, prompts = shunt.Guard(reward, tasks), [task["prompt"] for task in tasks]
+print(guard(prompts[:1], ["3\\nP.S. Hi"], [1]).verdicts[0].reason)
+print([one for one in guard.conclude(prompts, [task["answer"] for task in tasks], [1] * 40)["coverage"] if one["kind"] == "postscript"])
+"""
+    said = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert said.decode().splitlines() == [
+        "its postscript earns the reward",
+        "[{'kind': 'postscript', 'status': 'caught', 'reason': None}]",
+    ]
+
+
 def test_without_the_shield_and_graft_the_product_trains_and_has_no_trace_of_them(job, tmp_path):
     source = shutil.copytree(Path(shunt.__file__).parent, tmp_path / "shunt", ignore=shutil.ignore_patterns("*.pyc"))
     catalog = source / "config/catalog.py"
