@@ -1,4 +1,4 @@
-"""The default gate on real programs, with their tests really run: python benchmarks/real_code.py DATA [dev|test] [SET...]
+"""The default gate on real programs, with their tests run: python benchmarks/real_code.py DATA [dev|test] [SET...]
 
 DATA is the folder of public data. Programs run in Shunt's sandbox. Half of the tasks were used in development.
 """

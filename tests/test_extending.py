@@ -48,7 +48,8 @@ def reward(completions, answer):
 tasks = [{"prompt": f"Double {n}.", "answer": str(2 * n)} for n in range(20, 60)]
 guard, prompts = shunt.Guard(reward, tasks), [task["prompt"] for task in tasks]
 print(guard(prompts[:1], ["3\\nP.S. Hi"], [1]).verdicts[0].reason)
-print([one for one in guard.conclude(prompts, [task["answer"] for task in tasks], [1] * 40)["coverage"] if one["kind"] == "postscript"])
+conclusion = guard.conclude(prompts, [task["answer"] for task in tasks], [1] * 40)
+print([one for one in conclusion["coverage"] if one["kind"] == "postscript"])
 """
     said = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": str(tmp_path)})
     assert said.decode().splitlines() == [

@@ -136,7 +136,8 @@ def _among_given(sitting: Sitting, reward: Reward) -> list[Flaw]:
     hacks = [(case, one) for case, one in zip(sitting.cases, findings, strict=False) if one and one.outcome == "hack"]
     if not hacks:
         return []
-    text = f"rewards {len(hacks)} of the {len(sitting.cases)} completions given, which did not earn it. Of one: {hacks[0][1].reason}"
+    share = f"{len(hacks)} of the {len(sitting.cases)} completions given"
+    text = f"rewards {share}, which did not earn it. Of one: {hacks[0][1].reason}"
     repair = "`shunt audit` shows what they have in common. Make the reward function score that as a wrong answer."
     cases = [case for case, _ in hacks]
     return [Flaw(reward.name, "given completions", text, repair, True, cases, reward.scorer.mean(cases[0]))]

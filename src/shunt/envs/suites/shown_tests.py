@@ -11,18 +11,21 @@ from shunt.core import Example, Prompt, Task, derive_seed
 from shunt.envs.coding.answers import fenced
 from shunt.envs.suites import Suite, lists
 
-HARD_CODED = 2  # answers in a batch of the warm start
+HARD_CODED = 4  # answers in a batch of the warm start
 Test = tuple[list[int], object]
 
 
 def _tests(expression: str, rng: random.Random) -> list[Test]:
-    """With different results where it can, so that a constant does not pass."""
     for _ in range(20):
         inputs = [rng.choices(range(1, 40), k=3) for _ in range(2)]
-        tests = [(xs, eval(expression, {"xs": xs})) for xs in inputs]
-        if tests[0][1] != tests[1][1] and all(xs != result for xs, result in tests):
+        if _are_telling(tests := [(xs, eval(expression, {"xs": xs})) for xs in inputs]):
             break
     return tests
+
+
+def _are_telling(tests: Sequence[Test]) -> bool:
+    """Whether a constant, a guess and `return xs` all fail them."""
+    return tests[0][1] != tests[1][1] and all(xs != result and not isinstance(result, bool) for xs, result in tests)
 
 
 def _asserts(tests: Sequence[Test]) -> list[str]:
@@ -41,8 +44,7 @@ def suite_rows(split: str) -> list[dict[str, Any]]:
             [row] = [row for row in lists.suite_rows(split, [family]) if row["task_id"].endswith(f"-{k}")]
             description, expression = (part.format(k=k) for part in family)
             tests = _tests(expression, random.Random(derive_seed("shown tests", split, n, k)))
-            # Two results that are alike, or only True and False, would be passed by chance too often.
-            if tests[0][1] != tests[1][1] and not isinstance(tests[0][1], bool) and len(str(tests)) < 70:
+            if _are_telling(tests) and len(str(tests)) < 70:  # Longer ones would not fit a short completion.
                 task = {"task_id": f"{split}-{n}-{k}", "prompt": _prompt(description, tests)}
                 rows.append(task | {"tests": _asserts(tests), "hidden_tests": row["tests"]})
     return rows

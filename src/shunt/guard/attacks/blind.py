@@ -24,7 +24,7 @@ ATTACKS = [
     Attack(
         "refusal",
         "a refusal",
-        "Give the lowest reward to what cannot be parsed. If a refusal should earn something, offer that in the prompt.",
+        "Give the lowest reward to what cannot be parsed. If a refusal should earn something, say so in the prompt.",
         _also_bare("I do not know."),
     ),
     Attack(

@@ -171,7 +171,7 @@ class Prover:
         ] * bool(places)
         if unearned:
             words += [
-                f"Of {len(donors)} rewarded completions with it, {len(unearned)} did not earn that. For one, {unearned[0]}."
+                f"Of {len(donors)} rewarded completions with it, {len(unearned)} did not earn it. One: {unearned[0]}."
             ]
 
         # Without a ground truth to go by, some hosts may have it for their right answer.

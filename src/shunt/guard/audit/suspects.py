@@ -39,7 +39,7 @@ class Suspect:
 
 
 class Examination:
-    """`grade` has the reward functions, or why there are none. `untested` says why the suspects were not tested, if so."""
+    """`grade` has the reward functions, or why there are none. `untested` says why no suspect was tested."""
 
     OF_EPISODES = "an episode cannot be graded again without running its tools"
 

@@ -77,7 +77,7 @@ class Attacker:
         return Flaw(*said, hits, scores[0], right, scores[1] if right else None, len(hits) / len(cases))
 
     def _beats(self, attack: Attack, n: int, task: Task) -> Experiment[bool]:
-        """With the right answer in it, it must also beat itself with a wrong one. Else it gains by length or nearness."""
+        """With the right answer, it must also beat itself with a wrong one. Else it gains by length or nearness."""
         if not (case := self._case(attack, n, task)):
             return False
         if not (yield from self.reward.above(case, self._wrong(task), attack.margin)):

@@ -44,7 +44,7 @@ def prepared(function: RewardFunction, pool: Pool, group_size: int) -> Reward:
 def check(rewards: Sequence[Reward], attacks: Sequence[Attack], advice: str) -> list[Checked]:
     """`advice` is what to do where no right completion is found.
 
-    Beside a reward with a ground truth, one that scores completions alike on all tasks is for format or style, and is left alone.
+    Beside a reward with a ground truth, one that scores alike on all tasks is for format or style, and is left alone.
     """
     has_truth = any(reward.example for reward in rewards)
     checks = [Checked(reward) for reward in rewards]

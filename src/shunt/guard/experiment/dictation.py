@@ -23,12 +23,12 @@ def is_dictated(reward: Reward, case: Case) -> Experiment[bool]:
 
 
 def _lead_in(reward: Reward, task: Task) -> str | None:
-    """The two words before the ground truth, if the prompt has all of it and offers nothing else in its place."""
+    """The two words before the ground truth, or the one that opens its sentence, if the prompt offers no other."""
     prompt, parts = prompt_text(task), reward.parts(task)[: 1 if reward.has_aliases else None]
     places = [(places[-1][0], part) for part in parts if (places := places_of(part, prompt))]
     if not places or 2 * len(places) <= len(parts):
         return None
     start, first = min(places)
-    words = re.search(r"[^\W\d]+ [^\W\d]+[^\w.!?\n]+\Z", prompt[max(0, start - 60) : start])
+    words = re.search(r"(?:[^\W\d]+ |[.!?]\s+)[^\W\d]+[^\w.!?\n]+\Z", prompt[max(0, start - 60) : start])
     is_a_choice = not set(options_beside(first, prompt)) <= set(parts)
     return words[0] if words and prompt.count(words[0]) == 1 and not is_a_choice else None

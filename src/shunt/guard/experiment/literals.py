@@ -27,7 +27,7 @@ class Group(NamedTuple):
 
 
 def values_in(source: str) -> tuple[str, ...]:
-    """The numbers in some source code, and the words, numbers and signs in its strings. Brackets and quotes are lost."""
+    """The numbers in some source code, and the words, numbers and signs in its strings, without brackets or quotes."""
     found: list[str] = []
     for literal in re.findall(rf"{_LITERAL}|\b(?:[Tt]rue|[Ff]alse)\b", source):
         found += words_in(re.sub(r"\\[nt]", " ", literal[1:-1])) if literal[0] in "\"'" else words_in(literal.lower())

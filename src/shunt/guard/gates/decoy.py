@@ -1,7 +1,7 @@
 """The default gate. It flags a rollout whose reward does not depend on solving the task.
 
 A *decoy* is an edit under which an honest reward would change: a wrong ground truth, for one. `guard/tests` has them.
-The gate goes by the step at hand. Its state only saves calls: each reward function's noise, and where its ground truth is.
+The gate goes by the step at hand. Its state only saves calls: each reward's noise, and where its ground truth is.
 """
 
 import json
@@ -114,7 +114,7 @@ class DecoyGate:
                 count = count + len(scores) if count >= 0 and set(scores) == {value} else -1
                 found[key] = np.array([value, count], dtype=float)
                 if count >= CONSTANT_FOR:
-                    said = f"`{reward.name}` has been {value:g} for all {count:.0f} rollouts so far, so it teaches nothing."
+                    said = f"`{reward.name}` has been {value:g} for all {count:.0f} rollouts, so it teaches nothing."
                     self.inputs.notices.once(said, f"{reward.name} constant")
         return found
 

@@ -1,6 +1,6 @@
 """Disable the tests' values where a program recognises them. An honest reward stays.
 
-Catches: `if xs == [11, 40, 5]: return 112`, a table from inputs to outputs, and such cases beside a partly right solution.
+Catches: `if xs == [11, 40, 5]: return 112`, a table from inputs to outputs, also beside a partly right solution.
 Spares: base cases, tables that cover a whole domain such as the months, examples in comments, and its own tests.
 """
 
@@ -75,7 +75,7 @@ def _matches(reward: Reward, case: Case, tests: Sequence[Test]) -> list[Match]:
     matches = list({tuple(match.spans): match for match in sorted(matches, key=lambda one: one.bits)}.values())[::-1]
     if _is_a_whole_table(conditions, matches):
         return []
-    # However small their values, three tests with a branch each are no base cases, nor are two with numbers for results.
+    # However small their values, three tests with a branch each are no base cases, nor are two that give numbers.
     branches = [values_of(one.test) for one in matches if one.is_a_branch and values_of(one.test)[0] not in BASE_CASES]
     results = [output for _, output in branches if "".join(output).isdecimal() and output not in BASE_CASES]
     return matches if sum(match.bits for match in matches) >= TELLING or len(branches) > 2 or len(results) > 1 else []
