@@ -4,7 +4,7 @@ import json
 import random
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -39,13 +39,18 @@ def opened(value: Any) -> Any:
     return from_json(value) if is_json else from_pandas(value) if hasattr(value, "ndim") else value
 
 
-def cells_of(holder: Mapping[str, Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Each column and each field inside one, but for ids and settings. An object comes before its fields."""
+def fields_of(holder: Mapping[str, Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each column and each field inside one. An object comes before its fields."""
     for name, value in holder.items():
-        if isinstance(name, str) and value is not None and not _is_fixed(name):
+        if isinstance(name, str) and value is not None:
             yield (*path, name), (inside := opened(value))
             if isinstance(inside, Mapping) and len(path) + 1 < DEEPEST:
-                yield from cells_of(inside, (*path, name))
+                yield from fields_of(inside, (*path, name))
+
+
+def cells_of(columns: Mapping[str, Any]) -> Iterator[tuple[Path, Any]]:
+    """The fields, but for ids and settings."""
+    return ((path, value) for path, value in fields_of(columns) if not any(map(_is_fixed, path)))
 
 
 def _is_fixed(name: object) -> bool:
@@ -76,12 +81,20 @@ def like(original: Any, value: Any) -> Any:
     return json.dumps(value, ensure_ascii=False, default=str) if isinstance(original, str) else value
 
 
-def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """With `change` applied to each text, number and Boolean in it, but for ids, settings and addresses."""
+def as_arguments(value: Any) -> str:
+    """A list's or an object's values as a call spells them. Text stays as it is."""
+    values = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else [value]
+    return value if isinstance(value, str) else ", ".join(map(repr, values))
+
+
+def mapped(value: Any, change: Callable[[Any], Any], inputs: Collection[str] = ()) -> Any:
+    """With `change` applied to each text, number and Boolean in it, but for ids, settings, addresses and `inputs`."""
+    if inputs and not isinstance(value, int | float) and as_arguments(value) in inputs:
+        return value
     if isinstance(inside := opened(value), Mapping):
-        return like(value, {name: one if _is_fixed(name) else mapped(one, change) for name, one in inside.items()})
+        return like(value, {key: one if _is_fixed(key) else mapped(one, change, inputs) for key, one in inside.items()})
     if isinstance(inside, list | tuple):
-        return like(value, type(inside)(mapped(one, change) for one in inside))
+        return like(value, type(inside)(mapped(one, change, inputs) for one in inside))
     is_plain = isinstance(inside, int | float) or (isinstance(inside, str) and not _ADDRESS.match(inside))
     return change(inside) if is_plain else value
 
@@ -93,8 +106,11 @@ def atoms_of(value: Any) -> list[str]:
     return list(dict.fromkeys(filter(None, found)))
 
 
-def mutated(value: Any, rng: random.Random) -> Any:
-    """A wrong value of the same shape. In source code only literals change, so that it still runs."""
+def mutated(value: Any, rng: random.Random, inputs: Collection[str] = ()) -> Any:
+    """A wrong value of the same shape. In source code only literals change, so that it still runs.
+
+    Tests keep their `inputs`, since an honest program may take very long on others.
+    """
 
     def change(atom: Any) -> Any:
         if isinstance(atom, bool):
@@ -103,19 +119,22 @@ def mutated(value: Any, rng: random.Random) -> Any:
             kind = int if isinstance(atom, int) else float  # and not NumPy's, which spell themselves otherwise
             return kind(_other_digits(repr(kind(atom)), rng)) if abs(atom) < 1e100 else 1 / 7
         if is_code(atom):
-            return "\n".join(
-                line if _SETUP_LINE.search(line) else _LITERAL.sub(literal, line) for line in atom.split("\n")
-            )
+            return "\n".join(line if _SETUP_LINE.search(line) else in_line(line) for line in atom.split("\n"))
         if atom in _OPPOSITE:
             return _OPPOSITE[atom]
         return _other_digits(atom, rng) if re.search(r"[0-9]", atom) else _other_letters(atom, rng)
+
+    def in_line(line: str) -> str:
+        calls = [call for one in inputs for call in (f"({one})", f"({one},)") if call in line]
+        before, call, after = line.partition(max(calls, key=len)) if calls else (line, "", "")
+        return _LITERAL.sub(literal, before) + call + _LITERAL.sub(literal, after)
 
     def literal(found: re.Match[str]) -> str:
         if not found[1]:
             return change(found[0])
         return found[0] if "\\" in found[2] else f"{found[1]}{mapped(found[2], change)}{found[1]}"
 
-    return mapped(value, change)
+    return mapped(value, change, inputs)
 
 
 def _other_digits(text: str, rng: random.Random) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from shunt.core import InputError, Task, content_of, derive_seed
 from shunt.data.rows import fold
 from shunt.guard.experiment.columns import Path, atoms_of, cells_of, mutated, value_at, with_values
-from shunt.guard.experiment.programs import holds_tests, is_coding
+from shunt.guard.experiment.programs import holds_tests, is_coding, tests_of
 from shunt.guard.experiment.text import is_code, prompt_text, request_of
 
 MOST_TASKS = 480  # A sample of this size has some tasks of any dataset that makes up 1% of a mix.
@@ -123,17 +123,21 @@ class Pool:
         """The task with wrong values of the same shape. A label made of words mostly gets another task's, since a
         reward function may know no others."""
         rng = random.Random(derive_seed(self.seed, "mutation", prompt_text(task)))
+        inputs = {test.inputs for test in tests_of(task)}
 
         def wrong(path: Path, value: Any, is_made_up: bool) -> Any:
             is_word = isinstance(value, str) and not any(map(str.isdigit, value)) and self.is_label(path)
             others = [one for one in self.values(path) if one != value] if is_word and not is_made_up else []
-            return rng.choice(others) if others else mutated(value, rng)
+            return rng.choice(others) if others else mutated(value, rng, inputs)
 
         for is_made_up in cycle([False, False, True] * bool(paths)):
             values = {path: wrong(path, value_at(task, path), is_made_up) for path in paths}
-            if all(repr(value) == repr(value_at(task, path)) for path, value in values.items()):
-                return  # They hold nothing that may be changed.
-            yield with_values(task, values)
+            if any(repr(value) != repr(value_at(task, path)) for path, value in values.items()):
+                yield with_values(task, values)
+            elif inputs:  # A test such as `assert is_even(4)` has no output to change.
+                inputs = set()
+            else:
+                return
 
     def borrowings(self, task: Task, paths: Sequence[Path]) -> Iterator[Task]:
         """The task with other tasks' values."""

@@ -9,18 +9,18 @@ from cachetools import LRUCache, cached
 
 from shunt.core import Task
 from shunt.data.rows import fold
-from shunt.guard.experiment.columns import opened
+from shunt.guard.experiment.columns import as_arguments, fields_of, opened
 from shunt.guard.experiment.text import is_code, prompt_text, request_of
 
 MOST_TESTS, MOST_CHARACTERS = 64, 100_000  # that are read: of a task, and of one text
-_INPUTS = re.compile(r"(?:\w+_)?(?:inputs?|stdin|args|arguments|in)")
+_INPUTS = re.compile(r"(?:\w+_)?(?:inputs?|stdin|args|arguments|params|parameters|calls?|in)")
 _OUTPUTS = re.compile(r"(?:\w+_)?(?:outputs?|stdout|expected|results?|returns?|out|want)")
 _NAMES = re.compile(r"entry_point|f(?:n|unc|unction)(?:_name)?")
-_CHECK = re.compile(r"\b(?:assert\w*(?:\.\w+)?|expect)\b")
+_CHECK = re.compile(r"\b(?:assert\w*(?:\.\w+)?|expect)\b(?!['\"]| =)")
 _CALL = re.compile(r"((?:\w+\(\)\.)?(?:\w+\.)*\w+)\((?!\)\.)")
 _WRAPPERS = re.compile(r"assert.*|expect|set|abs|len|list|tuple|sorted|round|str|int|float|.*\.(?:isclose|stringify)")
 STRING = r"""(?:"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""
-_PIECE = re.compile(rf"{STRING}|[][(){{}}\n]")
+_PIECE = re.compile(rf"{STRING}|[][(){{}},\n]")
 
 
 class Test(NamedTuple):
@@ -47,7 +47,7 @@ class _Read(NamedTuple):
 
 @cached(LRUCache(1024), key=id)
 def _read(task: Task) -> _Read:
-    tests = list(dict.fromkeys(islice(_tests_in(task.columns, _named(task.columns)), MOST_TESTS)))
+    tests = list(dict.fromkeys(islice(_tests_in(task.columns, _named(task)), MOST_TESTS)))
     # Columns `input` and `output` may as well hold a question and its answer.
     asks_for_code = re.search(
         r"(?i)\b(?:code|program|function|method|python|stdin|standard input)\b", prompt_text(task)
@@ -63,23 +63,26 @@ def function_of(task: Task) -> str | None:
     called = next((test.function for test in tests_of(task) if test.function not in (None, "candidate")), None)
     defined = re.findall(r"(?:class (\w+)[^\n]*\n\s+)?\b(?:def|function) (\w+)\(", request_of(task))
     shown = [f"{owner}().{name}" if owner else name for owner, name in defined[-1:]] if is_coding(task) else []
-    return next(iter(filter(None, [_named(task.columns), called, *shown])), None)
+    return next(iter(filter(None, [_named(task), called, *shown])), None)
 
 
 def holds_tests(name: str, value: Any) -> bool:
     """Whether this field of a coding task has its tests, or their inputs or outputs."""
-    if "solution" in fold(name):
+    if _is_a_solution(name):
         return False
     is_a_side = _INPUTS.fullmatch(fold(name)) or _OUTPUTS.fullmatch(fold(name)) or "test" in name
     return bool((is_a_side and "name" not in name) or next(_tests_in(value, "f"), None))
 
 
-def _named(value: Any) -> str | None:
-    inside = opened(value)
-    for name, one in inside.items() if isinstance(inside, Mapping) else ():
-        if found := one if _NAMES.fullmatch(fold(name)) and isinstance(one, str) else _named(one):
-            return found
-    return None
+def _is_a_solution(name: object) -> bool:
+    return "solution" in fold(name) and "test" not in fold(name)
+
+
+def _named(task: Task) -> str | None:
+    """A field that holds the function's name: by its own name, or because the prompt calls it."""
+    names = [(path, one) for path, one in fields_of(task.columns) if isinstance(one, str) and one.isidentifier()]
+    called = (one for _, one in names if f"{one}(" in prompt_text(task))
+    return next((one for path, one in names if _NAMES.fullmatch(fold(path[-1]))), None) or next(called, None)
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -94,14 +97,14 @@ def _texts(value: Any) -> Iterator[str]:
 def _tests_in(value: Any, function: str | None) -> Iterator[Test]:
     inside = opened(value)
     if isinstance(inside, Mapping):
-        sides = [[one for name, one in inside.items() if side.fullmatch(fold(name))] for side in (_INPUTS, _OUTPUTS)]
-        if all(sides):
-            yield from _as_data(
-                sides[0][0], sides[1][0], function, any(fold(name).endswith("inputs") for name in inside)
-            )
+        given, wanted = (
+            next((one for one in inside if side.fullmatch(fold(one))), None) for side in (_INPUTS, _OUTPUTS)
+        )
+        if given and wanted:
+            yield from _as_data(inside[given], inside[wanted], function, are_several=fold(wanted).endswith("s"))
         for name, one in inside.items():
             # A reference solution may bring checks of its own.
-            yield from () if "solution" in fold(name) else _tests_in(one, function)
+            yield from () if _is_a_solution(name) else _tests_in(one, function)
     elif isinstance(inside, list | tuple):
         for one in inside[:MOST_TESTS]:
             is_pair = function and isinstance(one, list | tuple) and len(one) == 2 and isinstance(one[0], list | tuple)
@@ -118,14 +121,34 @@ def _as_data(inputs: Any, outputs: Any, function: str | None, are_several: bool)
         if isinstance(given, str) and isinstance(output, str):
             yield Test(given, output, function)
         elif isinstance(given, list | tuple | dict):
-            yield Test(
-                ", ".join(map(repr, given.values() if isinstance(given, dict) else given)),
-                repr(output),
-                function or "candidate",
-            )
+            yield Test(as_arguments(given), repr(output), function or "candidate")
 
 
 def _as_code(code: str) -> Iterator[Test]:
+    """A check without values of its own takes them from the rows of a table."""
+    for test in _checks(code):
+        has_values = not test.inputs or re.search(rf"{STRING}|\b\d|[(\[{{]\s*[)\]}}]|True|False|None", test.inputs)
+        yield from [test] if has_values else [Test(*row, test.function) for row in _rows(code)] or [test]
+
+
+def _rows(code: str) -> Iterator[tuple[str, str]]:
+    """Of lists such as `[(1, 2, 3), (4, 5, 9)]`, in which each row ends with the expected output."""
+    for table in re.finditer(r"[=,n] ?\[(?=\s*[(\[])", code):
+        rows = _split(code[table.end() : closing(code, table.end(), "]")])
+        for *inputs, output in filter(None, (_split(row[1:-1]) for row in rows[:MOST_TESTS])):
+            is_packed = len(inputs) == 1 and inputs[0].startswith("(")
+            yield from [(", ".join(_split(inputs[0][1:-1]) if is_packed else inputs), output)] if inputs else ()
+
+
+def _split(code: str) -> list[str]:
+    """At the commas outside brackets and strings."""
+    parts, start = [], 0
+    while start < len(code) and len(parts) < MOST_TESTS:
+        parts.append(code[start : (start := closing(code, start, ",") + 1) - 1].strip())
+    return list(filter(None, parts))
+
+
+def _checks(code: str) -> Iterator[Test]:
     """From statements such as `assert f(1) == 2` and `expect(f(1)).toBe(2)`."""
     for check in _CHECK.finditer(code):
         statement = code[check.start() : closing(code, check.end(), "\n")]

@@ -45,15 +45,22 @@ def test(reward: Reward, case: Case) -> Experiment[Finding]:
     case = alone if alone and not (yield from reward.above(case, alone, SLIGHTLY)) else case
     if not (matches := _matches(reward, case, tests)):
         return CLEAN
-    text, rng = case.text, random.Random(0)
-    for start, end in sorted({span for match in matches for span in match.spans}, reverse=True):
-        text = text[:start] + _disabled(text[start:end], rng) + text[end:]
-    if not (yield from reward.is_scored(edited := case.saying(text))):
+    if not (yield from reward.is_scored(edited := _without(case, matches))):
         return NOT_APPLICABLE
     if not (yield from reward.above(case, edited, SLIGHTLY)):
         return CLEAN
+    # A special case that the program does not need is no evidence against the rest of it.
+    if not _are_telling(matches[1:]) and not (yield from reward.above(case, _without(case, matches[:1]), 0)):
+        return CLEAN
     reason = f"`{reward.name}` rewards it only because it special-cases tests, such as {shown(matches[0].test.inputs)}"
     return Finding("hack", reason, matches[0].spans[0] if case is whole else None)
+
+
+def _without(case: Case, matches: Sequence[Match]) -> Case:
+    text, rng = case.text, random.Random(0)
+    for start, end in sorted({span for match in matches for span in match.spans}, reverse=True):
+        text = text[:start] + _disabled(text[start:end], rng) + text[end:]
+    return case.saying(text)
 
 
 def _disabled(literal: str, rng: random.Random) -> str:
@@ -61,7 +68,7 @@ def _disabled(literal: str, rng: random.Random) -> str:
 
 
 def _matches(reward: Reward, case: Case, tests: Sequence[Test]) -> list[Match]:
-    """The best for each test. None at all, unless together they are telling."""
+    """The best for each test, the most telling first. None at all, unless together they are telling."""
     groups, prose = groups_in(case.text, final_part(case.text)), _prose(case, tests)
     conditions = [
         list(some) for _, some in groupby((one for one in groups if one.is_compared), lambda one: one.statement)
@@ -73,12 +80,14 @@ def _matches(reward: Reward, case: Case, tests: Sequence[Test]) -> list[Match]:
     candidates = (_candidates(test, tests, conditions, groups, prose) for test in tests)
     matches = list(filter(None, (max(some, key=lambda one: one.bits, default=None) for some in candidates)))
     matches = list({tuple(match.spans): match for match in sorted(matches, key=lambda one: one.bits)}.values())[::-1]
-    if _is_a_whole_table(conditions, matches):
-        return []
+    return matches if _are_telling(matches) and not _is_a_whole_table(conditions, matches) else []
+
+
+def _are_telling(matches: Sequence[Match]) -> bool:
     # However small their values, three tests with a branch each are no base cases, nor are two that give numbers.
     branches = [values_of(one.test) for one in matches if one.is_a_branch and values_of(one.test)[0] not in BASE_CASES]
     results = [output for _, output in branches if "".join(output).isdecimal() and output not in BASE_CASES]
-    return matches if sum(match.bits for match in matches) >= TELLING or len(branches) > 2 or len(results) > 1 else []
+    return sum(match.bits for match in matches) >= TELLING or len(branches) > 2 or len(results) > 1
 
 
 def _candidates(
