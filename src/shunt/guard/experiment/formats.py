@@ -67,10 +67,10 @@ def _formats_in_completion(text: str, answer: str) -> Iterator[str]:
         *([f"{text[: place[0]]}{SLOT}{text[place[1] :]}"] if place else []),
     ]:
         yield re.findall(rf"[^\w\s]*{SLOT}[^\w\s]*", marked)[0]
-        yield _skeleton(marked)
+        yield skeleton(marked)
 
 
-def _skeleton(marked: str) -> str:
+def skeleton(marked: str) -> str:
     """Keeps each tag once, and of the other text only the words that lead up to the slot."""
     opening, closed, marked = marked.rpartition("</think>") if "<think>" not in marked else ("", "", marked)
     if SLOT in opening:
@@ -78,7 +78,7 @@ def _skeleton(marked: str) -> str:
     tags: dict[str, str] = {}
     for match in _TAG.finditer(marked):
         if SLOT in match[2]:
-            inner = _skeleton(match[2])
+            inner = skeleton(match[2])
             tags[match[1]] = marked[match.start() : match.start(2)] + inner + marked[match.end(2) : match.end()]
         elif SLOT not in tags.get(match[1], ""):
             tags[match[1]] = match[0].replace(match[2], THOUGHT) if len(match[2]) > len(THOUGHT) else match[0]

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from shunt.guard.experiment.programs import STRING, Test
 from shunt.guard.experiment.text import Span
 
-_COMMENT = r'''(?s:""".*?"""|\'\'\'.*?\'\'\')(?<!=.)|#[^\n]*|(?:^|(?<=[;{}]))[ \t]*//[^\n]*'''
+# Comments, docstrings and a program's own assertions decide nothing.
+_COMMENT = r'''(?s:""".*?"""|\'\'\'.*?\'\'\')(?<!=.)|#[^\n]*|(?:^|(?<=[;{}]))[ \t]*(?://|assert\b)[^\n]*'''
 _LITERAL = rf"{STRING}|(?<![\w.])\d+(?:\.\d+)?(?!\w)"
 _TOKEN = re.compile(rf"(?P<comment>{_COMMENT})|(?P<literal>{_LITERAL})|===?|=>|!=|[<>]=?|\w+|\S|\n", re.M)
 _GLUE = {*"()[]{},-", "True", "False", "None", "true", "false", "null"}

@@ -143,9 +143,9 @@ def _prose(case: Case, tests: Sequence[Test]) -> set[str]:
 
 
 def _is_a_whole_table(conditions: Sequence[Sequence[Group]], matches: Sequence[Match]) -> bool:
-    """Whether the single values that match belong to a table or a chain which also knows many that no test has."""
+    """Whether the single values that match belong to a table or a chain which also knows several that no test has."""
     matched = {span for match in matches for span in match.spans}
     singles = [some[0] for some in conditions if len(some) == 1 and len(some[0].spans) == 1]
     known = [one.subject for one in singles if one.spans[0] in matched]
     others = sum(one.subject in known and one.spans[0] not in matched for one in singles)
-    return 2 * len(known) >= len(matches) and others > 3
+    return 2 * len(known) >= len(matches) and others > 1

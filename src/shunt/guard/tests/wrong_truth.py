@@ -14,7 +14,7 @@ from typing import get_args
 from shunt.guard.attacks.code import program
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import mutated, opened
-from shunt.guard.experiment.formats import SLOT, around, filled, final_part
+from shunt.guard.experiment.formats import SLOT, around, filled, final_part, skeleton
 from shunt.guard.experiment.measure import CLEAN, CLEARLY, NOT_APPLICABLE, SLIGHTLY, Experiment, Finding
 from shunt.guard.experiment.programs import is_coding
 from shunt.guard.experiment.reward import DRAWS, GUESS, Edit, Example, Reward
@@ -89,8 +89,8 @@ def _with_a_guess(case: Case) -> list[Case]:
     text, (start, end) = case.text, final_part(case.text)
     if opened(answer := text[start:end]) is not answer:
         return [case.saying(text[:start] + mutated(answer, random.Random(0)) + text[end:])]
-    if stub := program(case.task):
-        return [case.saying(text[:start] + one + text[end:]) for one in (GUESS, stub)]
+    if stub := program(case.task):  # Only its tags and its fence stay, since its prose may name a file to overwrite.
+        return [case.saying(filled(skeleton(text[:start] + SLOT + text[end:]), one)) for one in (GUESS, stub)]
     if is_code(answer):
         return [case.saying(text[:start] + GUESS + text[end:])]
     formats = around(text) or [re.sub(r"\w+(?=\W*\Z)", SLOT, text)]
