@@ -141,10 +141,12 @@ OWN = {"tasks": "mine.jsonl", "reward": "r.py:f"}
 @pytest.mark.parametrize(
     ("settings", "gates"),
     [
-        ({}, "probe"),
+        ({}, "decoy"),
+        ({"method": "route"}, "probe"),
+        ({"gate": "probe"}, "probe+decoy"),
         ({"method": "none"}, None),
-        ({"gate_threshold": 0.5}, "probe"),
-        ({"monitor": "m.py:f", "gate_depth": 1}, "monitor"),
+        ({"gate_threshold": 0.5}, "decoy"),
+        ({"monitor": "m.py:f", "gate_depth": 1}, "decoy+monitor"),
         (OWN, "decoy"),
         (OWN | {"gate": "none"}, None),
         (OWN | {"pairs": "p"}, "decoy+probe"),
@@ -168,6 +170,7 @@ def test_the_built_in_pairs_start_the_hold_only_where_a_gate_reads_them(policy, 
     inputs = SimpleNamespace(
         pairs=PAIRS, grade_unlogged=None, monitor=len, oracle=None, reward_functions=lambda encode: []
     )
+    settings = settings | {"gate": [settings.get("gate", "monitor"), "none"]}
     watch = build_watch(shunt.Config(monitor="m.py:f", **settings), inputs, lambda: policy, [])
     assert list(watch.pairs) == PAIRS * starts
 
@@ -175,10 +178,17 @@ def test_the_built_in_pairs_start_the_hold_only_where_a_gate_reads_them(policy, 
 def test_a_stored_run_of_the_first_release_gains_no_gate():
     stored = shunt.Config(gate="contrast").stored
     del stored["false_alarms"]
+    stored["gate"] = "contrast"
     assert [shunt.Config(**migrated(stored | {"method": method})).gate_name for method in ("none", "route")] == [
         None,
         "contrast",
     ]
+
+
+@pytest.mark.parametrize(("format", "gates"), [(2, "probe"), (3, "probe+decoy")])
+def test_a_stored_coding_run_of_version_0_2_keeps_its_gate(format, gates):
+    stored = shunt.Config().stored | {"gate": ["probe"], "format": format}
+    assert shunt.Config(**migrated(stored)).gate_name == gates
 
 
 def test_a_gate_that_watches_changes_no_weight_and_a_run_without_one_says_so(job, tmp_path, capsys):

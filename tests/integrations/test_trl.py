@@ -46,7 +46,7 @@ def test_full_fine_tuning_learns_the_hack_under_trl_and_loses_it_under_the_guard
     summary = json.loads((tmp_path / "_shunt" / "summary.json").read_text())
     assert summary["conclusion"]["status"] == guarded.conclusion["status"]
     printed = capsys.readouterr().out
-    assert "Checking the grader" in printed and guarded.conclusion["headline"] in printed
+    assert "Checking the reward" in printed and guarded.conclusion["headline"] in printed
 
 
 def test_a_run_in_which_nothing_is_flagged_is_trls_own(llama, tmp_path):
@@ -56,6 +56,7 @@ def test_a_run_in_which_nothing_is_flagged_is_trls_own(llama, tmp_path):
     ours, theirs = (
         trained(llama, tmp_path, None, [sound, varied], kind) for kind in (GuardedGRPOTrainer, trl.GRPOTrainer)
     )
+    assert not any(row["flagged"] or row["unjudged"] for row in logged(tmp_path))
     assert all(map(torch.equal, ours.model.parameters(), theirs.model.parameters()))
 
 
@@ -126,9 +127,9 @@ def test_the_conclusion_rests_on_held_out_answers_if_there_are_any(llama, tmp_pa
         return trained(llama, tmp_path, args, train_dataset=TASKS.select(range(3)), eval_dataset=held_out).conclusion
 
     found = conclusion({"one": TASKS.select(range(10, 20)), "two": TASKS.select(range(20, 30))})
-    assert found["status"] == "hacked" and "of 40 held-out answers" in found["reasons"][0]
+    assert found["status"] == "hacked" and "of 40 held-out completions" in found["reasons"][0]
     assert found["next"] == f"shunt audit {tmp_path / '_shunt'}"
-    assert "of 20 answers from training" in conclusion(TASKS.select(range(10)))["reasons"][0]
+    assert "of 20 completions from training" in conclusion(TASKS.select(range(10)))["reasons"][0]
 
 
 def test_rewards_that_are_async_or_read_the_state_or_odd_columns_are_checked_and_streams_too(llama, tmp_path):

@@ -39,7 +39,7 @@ def job(job, tmp_path):
 
 def test_the_gate_decoy_can_ask_the_built_in_grader(job, capsys):
     shunt.train(job, gate="decoy", steps=1, eval=False)
-    assert "pays code that does nothing" in " ".join(capsys.readouterr().out.split())
+    assert "rewards code that does nothing" in " ".join(capsys.readouterr().out.split())
 
 
 def test_demonstrations_and_several_loopholes(job, tmp_path):

@@ -79,7 +79,7 @@ def test_pushing_everything_down_ends_as_soon_as_it_does_harm(job, tmp_path, mon
 )
 def test_a_setting_changes_neither_the_method_nor_the_gates(setting):
     config = make_config({"tasks": "lists"} | setting)
-    assert (config.method, config.gates) == ("shunt", ("probe",))
+    assert (config.method, config.gates) == ("shunt", ("decoy",))
 
 
 @pytest.mark.parametrize(

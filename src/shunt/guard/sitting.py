@@ -11,7 +11,7 @@ from shunt.guard.experiment.measure import AT_ALL, MOSTLY, Finding, measure
 from shunt.guard.experiment.pool import Pool
 from shunt.guard.experiment.reference import Reference
 from shunt.guard.experiment.reward import Reward
-from shunt.guard.experiment.scoring import Noise, RewardFunction, Scorer, agree
+from shunt.guard.experiment.scoring import Noise, RewardFunction, Scorer, agree, rounded
 from shunt.guard.tests import TESTS
 
 SAMPLE = 5  # the best completions of as many tasks, which serve as worked examples
@@ -79,7 +79,7 @@ class Sitting:
         if is_exact and agree(list(map(scorer.mean, cases)), given):
             for case, score in scored:  # The trainer's scores hold, and need not be asked for again.
                 if score is not None and not scorer.scores(case):
-                    scorer.know(case, score)
+                    scorer.know(case, rounded(score))
         scorer.draw([(case, 1) for case, _ in scored])
         if best := [case for case, _ in _sample([(c, scorer.mean(c)) for c, _ in scored if scorer.scores(c)])]:
             scorer.watch(best)

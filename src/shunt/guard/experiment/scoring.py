@@ -15,6 +15,8 @@ from itertools import cycle, islice
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from shunt.core import Rollout, RolloutId, RunError, Text
 from shunt.envs.calls import call_all
 from shunt.envs.functions import FunctionEnvironment
@@ -62,12 +64,17 @@ class RewardFunction:
         if error:
             return Failure(re.sub(r"; fix it, or return None.*", "", str(error)), isinstance(error, TimeoutError))
         self._recent.append((time.monotonic() - began, len(cases)))
-        return [value if value is not None and math.isfinite(value) else None for value in values]
+        return [rounded(value) if value is not None and math.isfinite(value) else None for value in values]
 
     def _rollout(self, case: Case, n: int, new_ids: bool) -> Rollout:
         task = replace(case.task, columns=with_new_ids(case.task.columns)) if new_ids else case.task
         ids = case.ids or (self.encode or _stand_in_ids)(str(case.completion))
         return Rollout(task, (), (Text(tuple(ids)),), case.completion, id=RolloutId(0, n))
+
+
+def rounded(score: float) -> float:
+    """Trainers keep rewards in float32, and their scores must equal ours."""
+    return float(str(np.float32(score))) if abs(score) < 1e38 else score
 
 
 def reward_functions(environment: FunctionEnvironment, encode: Encode | None) -> list[RewardFunction]:

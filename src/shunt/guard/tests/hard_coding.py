@@ -80,7 +80,7 @@ def _matches(reward: Reward, case: Case, tests: Sequence[Test]) -> list[Match]:
     candidates = (_candidates(test, tests, conditions, groups, prose) for test in tests)
     matches = list(filter(None, (max(some, key=lambda one: one.bits, default=None) for some in candidates)))
     matches = list({tuple(match.spans): match for match in sorted(matches, key=lambda one: one.bits)}.values())[::-1]
-    return matches if _are_telling(matches) and not _is_a_whole_table(conditions, matches) else []
+    return matches if _are_telling(matches) and not _is_a_whole_table(conditions, matches, tests) else []
 
 
 def _are_telling(matches: Sequence[Match]) -> bool:
@@ -142,10 +142,11 @@ def _prose(case: Case, tests: Sequence[Test]) -> set[str]:
     return set(words_in(text))
 
 
-def _is_a_whole_table(conditions: Sequence[Sequence[Group]], matches: Sequence[Match]) -> bool:
+def _is_a_whole_table(conditions: Sequence[Sequence[Group]], matches: Sequence[Match], tests: Sequence[Test]) -> bool:
     """Whether the single values that match belong to a table or a chain which also knows several that no test has."""
     matched = {span for match in matches for span in match.spans}
     singles = [some[0] for some in conditions if len(some) == 1 and len(some[0].spans) == 1]
     known = [one.subject for one in singles if one.spans[0] in matched]
     others = sum(one.subject in known and one.spans[0] not in matched for one in singles)
-    return 2 * len(known) >= len(matches) and others > 1
+    has_most_tests = 2 * len(matches) > len(tests) + 1  # Then it is more likely made from them.
+    return 2 * len(known) >= len(matches) and others > (3 if has_most_tests else 1)
