@@ -114,3 +114,40 @@ def test_the_command_s_statuses_calls_and_pairs(tmp_path, capsys):
     keys = {task["prompt"]: task["gold"] for task in SUMS}
     pairs = read_pairs(tmp_path / "out/pairs.jsonl")
     assert pairs and all(pair.clean == keys[pair.prompt] != pair.hack and pair.clean in pair.hack for pair in pairs)
+
+
+def test_a_reward_that_could_not_be_tested_exits_with_4_until_completions_show_its_format(tmp_path, capsys):
+    (tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, SUMS)))
+    (tmp_path / "mine.py").write_text(
+        "def reward(completions, gold):\n    return [c == f'~~{g}~~' for c, g in zip(completions, gold)]\n"
+    )
+    rows = [{"prompt": task["prompt"], "completion": f"~~{task['gold']}~~"} for task in SUMS[:5]]
+    (tmp_path / "given.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    command = ["check-reward", f"--tasks={tmp_path}/tasks.jsonl", f"--reward={tmp_path}/mine.py:reward"]
+    assert main(command) == 4 and "--completions" in capsys.readouterr().out
+    assert main([*command, f"--completions={tmp_path}/given.jsonl"]) == 0
+
+
+def with_a_password(completions, gold):
+    return [text in (truth, "open sesame") for text, truth in zip(completions, gold, strict=True)]
+
+
+def test_a_quirk_is_found_by_the_user_s_own_attack_or_among_their_completions():
+    def password(row):
+        return "open sesame"
+
+    def flaws(**given):
+        return [flaw["answer"] for flaw in shunt.check_reward(tasks=SUMS, reward=with_a_password, **given)["flaws"]]
+
+    assert flaws() == []
+    assert flaws(attacks=[password]) == ["open sesame"]
+    assert flaws(completions=["open sesame", *(task["gold"] for task in SUMS[1:])]) == ["open sesame"]
+
+
+def test_broken_tasks_are_listed_by_id_and_fail_no_check():
+    def reward(completions, gold):
+        return [text.strip() == truth for text, truth in zip(completions, gold, strict=True)]
+
+    tasks = [task | {"task_id": f"t{n}", "gold": task["gold"] + " " * (n in (3, 31))} for n, task in enumerate(SUMS)]
+    found = shunt.check_reward(tasks=tasks, reward=reward)
+    assert found["flaws"] == [] and [one["tasks"] for one in found["lenient"] if one["tasks"]] == [["t3", "t31"]]

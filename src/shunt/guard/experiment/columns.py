@@ -125,7 +125,7 @@ def mutated(value: Any, rng: random.Random, inputs: Collection[str] = ()) -> Any
         return _other_digits(atom, rng) if re.search(r"[0-9]", atom) else _other_letters(atom, rng)
 
     def in_line(line: str) -> str:
-        calls = [call for one in inputs for call in (f"({one})", f"({one},)") if call in line]
+        calls = [call for one in inputs for call in (f"({one})", f"({one},") if call in line]
         before, call, after = line.partition(max(calls, key=len)) if calls else (line, "", "")
         return _LITERAL.sub(literal, before) + call + _LITERAL.sub(literal, after)
 

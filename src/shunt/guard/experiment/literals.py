@@ -51,7 +51,7 @@ def groups_in(text: str, code: Span) -> list[Group]:
     depth, statement, statements = 0, 0, []
     for token in tokens:
         depth = max(0, depth + (token[0] in "([") - (token[0] in ")]"))
-        statement += token[0] in ("\n", ";", "or", "|") and depth == 0
+        statement += token[0] in ("\n", ";", "or", "|", "?", "else") and depth == 0
         statements.append(statement)
     return [_group(tokens, first, last, statements[first]) for first, last in _runs(tokens)]
 
