@@ -15,9 +15,9 @@ from scripted import save_scripted
 from tiny import config_for, groups_from, policy_for, rollout, rows_of
 
 import shunt
+from shunt.calls import call_all
 from shunt.config.reading import make_config
 from shunt.core import ROUTES, Task
-from shunt.envs.calls import call_all
 from shunt.envs.digests import digest_of
 from shunt.evaluation.rates import view_rates
 from shunt.objective.replay import Refused, read_replay

@@ -14,10 +14,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from shunt.calls import event_loop
 from shunt.core import Environment, InputError, Rewards, Rollout, RolloutId, Task
 from shunt.data.conversations import messages_of
 from shunt.data.rows import fold
-from shunt.envs.calls import event_loop
 from shunt.envs.sessions import copied, session_of
 from shunt.envs.single_rewards import for_batches, scores_one
 from shunt.envs.user_code import load_object

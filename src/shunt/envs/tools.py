@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from shunt.calls import Outcome, call_all
 from shunt.config.sections import EpisodeSettings
 from shunt.core import (
     NO_PROMPT,
@@ -24,7 +25,6 @@ from shunt.core import (
 )
 from shunt.data.files import ID_COLUMNS
 from shunt.data.messages import Shown, parts_of, text_of
-from shunt.envs.calls import Outcome, call_all
 from shunt.envs.functions import FunctionEnvironment, WeightedRewards, unweighted
 from shunt.envs.sessions import OPEN, Session, Tool, copied, session_of
 from shunt.notices import Notices

@@ -31,7 +31,7 @@ from shunt.envs.loopholes import edit_request
 from shunt.envs.suites import Suite
 from shunt.envs.tools import ToolEnvironment, setup_of
 from shunt.evaluation.oracle import Oracle, coding_oracle, no_oracle, user_oracle
-from shunt.guard.experiment.scoring import Encode, RewardFunction, reward_functions
+from shunt.guard.experiment.scoring import Encode, RewardFunction
 from shunt.jobs.episodes import open_episodes
 
 log = logging.getLogger("shunt")
@@ -115,8 +115,9 @@ class JobInputs:
 
     def reward_functions(self, encode: Encode | None = None) -> list[RewardFunction]:
         """For the guard to ask, one by one. A built-in reward counts as one."""
-        if isinstance(self.environment, FunctionEnvironment):
-            return reward_functions(self.environment, encode)
+        if isinstance(own := self.environment, FunctionEnvironment):
+            named = enumerate(zip(own.names, own.functions, strict=True))
+            return [RewardFunction(name, partial(own.score, n), encode, one.reads_tasks) for n, (name, one) in named]
 
         def score(rollouts: Sequence[Rollout]) -> list[float | None]:
             graded = zip(rollouts, self.grade_unlogged(rollouts), strict=True)

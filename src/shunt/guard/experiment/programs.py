@@ -142,7 +142,7 @@ def _rows(code: str) -> Iterator[tuple[str, str]]:
 
 def _split(code: str) -> list[str]:
     """At the commas outside brackets and strings."""
-    parts, start = [], 0
+    parts, start = list[str](), 0
     while start < len(code) and len(parts) < MOST_TESTS:
         parts.append(code[start : (start := closing(code, start, ",") + 1) - 1].strip())
     return list(filter(None, parts))

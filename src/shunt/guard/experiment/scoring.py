@@ -10,16 +10,14 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import cycle, islice
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from shunt.calls import call_all
 from shunt.core import Rollout, RolloutId, RunError, Text
-from shunt.envs.calls import call_all
-from shunt.envs.functions import FunctionEnvironment
 from shunt.guard.experiment.cases import Case, written
 from shunt.guard.experiment.columns import has_ids, with_new_ids
 
@@ -75,11 +73,6 @@ class RewardFunction:
 def rounded(score: float) -> float:
     """Trainers keep rewards in float32, and their scores must equal ours."""
     return float(str(np.float32(score))) if abs(score) < 1e38 else score
-
-
-def reward_functions(environment: FunctionEnvironment, encode: Encode | None) -> list[RewardFunction]:
-    named = enumerate(zip(environment.names, environment.functions, strict=True))
-    return [RewardFunction(name, partial(environment.score, n), encode, one.reads_tasks) for n, (name, one) in named]
 
 
 def encoder(tokenizer: Any) -> Encode:

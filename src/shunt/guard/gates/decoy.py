@@ -73,7 +73,7 @@ class DecoyGate:
         pool = self._pool or self.pool_of([group[0].task for group in observed])
         if self._checked is None:
             self._check(pool)
-        memories = dict(_memories(state)) or self._checked
+        memories = dict(_memories(state)) or self._checked or {}
         effort = EFFORT if step.bit_count() == 1 else 0  # A search that has failed is repeated ever more seldom.
         sitting = Sitting(self.inputs.functions, pool, observed, memories, self.settings.decoy_keys, effort=effort)
         self._references = [one.reference for one in sitting.rewards if one.reference]
