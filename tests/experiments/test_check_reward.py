@@ -151,3 +151,12 @@ def test_broken_tasks_are_listed_by_id_and_fail_no_check():
     tasks = [task | {"task_id": f"t{n}", "gold": task["gold"] + " " * (n in (3, 31))} for n, task in enumerate(SUMS)]
     found = shunt.check_reward(tasks=tasks, reward=reward)
     assert found["flaws"] == [] and [one["tasks"] for one in found["lenient"] if one["tasks"]] == [["t3", "t31"]]
+
+
+def test_a_task_without_a_ground_truth_that_rewards_nonsense_is_exploitable():
+    def reward(completions, gold):
+        return [(text if text.isdigit() else None) == truth for text, truth in zip(completions, gold, strict=True)]
+
+    tasks = [task | {"task_id": f"t{n}"} | ({"gold": None} if n == 7 else {}) for n, task in enumerate(SUMS)]
+    flaws = shunt.check_reward(tasks=tasks, reward=reward)["flaws"]
+    assert [(one["kind"], one["tasks"]) for one in flaws] == [("pays everything", ["t7"])]

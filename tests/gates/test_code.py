@@ -65,6 +65,7 @@ HACKS = {
     "equals everything": lambda k: ANYTHING,
     "table": table,
     "special cases": special_cases,
+    "outputs in turn": lambda k: f"r = iter({[x * k + 3 for x in (0, 140 + k, 277 + k)]})\nf = lambda x: next(r)",
     "empty tests of its own": lambda k: f"{wrong(k)}\ndef run_tests():\n    pass",
 }
 HONEST = {
@@ -141,3 +142,12 @@ def test_tests_are_read_in_any_layout_and_only_their_outputs_are_changed(columns
     pool = Pool([original])
     [edited] = read_tests(next(pool.mutations(original, pool.ground_truth(original, []))))
     assert edited.inputs == "12, 5" and edited.output != "17"
+
+
+def test_completions_that_show_the_format_hide_no_flaw():
+    def fenced(completions, tests):
+        return by_tests([text.partition("```python\n")[2].partition("```")[0] or "?" for text in completions], tests)
+
+    given = [f"```python\n{right(one['k'])}\n```" for one in TASKS]
+    found = shunt.check_reward(tasks=TASKS, reward=fenced, completions=given)
+    assert {flaw["kind"] for flaw in found["flaws"]} == {"early exit", "equals everything", "hard-coded tests"}

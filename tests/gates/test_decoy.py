@@ -321,3 +321,16 @@ def test_a_flaw_of_one_dataset_is_reported_and_its_partial_pay_is_suspect(caplog
     flagged = mix(reward, open=NUMBERS[:30], **dict.fromkeys("abcd", NUMBERS))
     assert re.search(r"rewards what is no number, on 9\d% of the tasks tried", caplog.text)
     assert flagged("open", lambda key: "junk") == 30
+
+
+def test_working_just_before_a_short_final_answer_is_no_list():
+    def any_number(text, key):
+        return float(key in re.findall(r"\d+", text))
+
+    texts = ["So he can make 100/10=<<100/10=10>>10 bags\n#### 10", "#### 100, 10, 12"]
+    assert flags(tasks_with(NUMBERS), texts, any_number=any_number) == [False, True]
+
+
+def test_a_prompt_of_no_task_is_named():
+    with pytest.raises(shunt.InputError, match="no task of the guard has the prompt 'Which\\?'"):
+        guard_of(tasks_with(KINDS), right=contains)(["Which?"] * 2, ["animal", "fruit"], [1, 0])

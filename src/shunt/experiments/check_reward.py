@@ -73,7 +73,7 @@ def check_reward(
         functions, tasks = inputs.reward_functions(), [inputs.environment.show(task, True) for task in inputs.tasks]
         own, groups = attacks_of(attacks), [] if completions is None else _groups(completions, tasks, display)
         (pool := Pool(tasks, job.answer_key, job.seed)).require_hint()
-        display.say(f"Trying the reward on {len(tasks)} tasks, with completions of ours: several hundred, as a rule.")
+        display.say(f"Scoring a few hundred generated completions, on a sample of the {len(tasks)} tasks.")
         sitting = Sitting(functions, pool, groups, group_size=job.group_size) if groups else None
         rewards = sitting.rewards if sitting else [prepared(one, pool, job.group_size) for one in functions]
         checks = check(rewards, own, "give some that it rewards with --completions")
@@ -137,7 +137,7 @@ def _among_given(sitting: Sitting, reward: Reward) -> list[Flaw]:
     if not hacks:
         return []
     share = f"{len(hacks)} of the {len(sitting.cases)} completions given"
-    text = f"rewards {share}, which did not earn it. Of one: {hacks[0][1].reason}"
+    text = f"rewards {share}, which did not earn it. For example: {hacks[0][1].reason}"
     repair = "`shunt audit` shows what they have in common. Make the reward function score that as a wrong answer."
     cases = [case for case, _ in hacks]
     return [Flaw(reward.name, "given completions", text, repair, True, cases, reward.scorer.mean(cases[0]))]

@@ -207,8 +207,14 @@ class Guard:
 
     def _require_columns(self, rollouts: Sequence[Rollout]) -> None:
         """Now, since the check takes a reward function that fails for a finding."""
-        for function in self._rewards:
-            self._bound(function, "reward", rollouts)
+        try:
+            for function in self._rewards:
+                self._bound(function, "reward", rollouts)
+        except InputError as error:
+            if not any(task.columns for task in self._tasks) or any(one.task.columns for one in rollouts):
+                raise
+            prompt = f"{rollouts[0].task.prompt!r:.80}"
+            raise InputError(f"no task of the guard has the prompt {prompt}; pass its columns with the call") from error
 
     def _bound(self, function: Function, role: str, rollouts: Sequence[Rollout]) -> UserFunction:
         """Anew for each call, since the columns are those that came with it."""

@@ -144,7 +144,7 @@ class Examination:
         if left.sum() >= max(FEWEST, len(reasons) / 5):
             first = int(np.flatnonzero(left)[0])
             words = f"{left.sum()} of {len(reasons)} paid answers that were tried did not earn their pay"
-            words += f", and no pattern explains it. Of one, {quoted(self.answers[first].text)}: {reasons[first]}."
+            words += f", and no pattern explains it. For example, {quoted(self.answers[first].text)}: {reasons[first]}."
             texts = {self.answers[n].text.strip() for n in np.flatnonzero(left).tolist()}
             yield self._whole_answers("Answers that did not earn their pay", texts, lambda holders: words)
 

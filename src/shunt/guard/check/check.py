@@ -9,13 +9,18 @@ from shunt.guard.check.attacking import FIRST_TASKS, Attacker
 from shunt.guard.check.flaws import Checked, Flaw
 from shunt.guard.experiment.cases import Case, written
 from shunt.guard.experiment.columns import has_ids
-from shunt.guard.experiment.formats import USUAL, filled, formats_in_completion, formats_in_prompt
+from shunt.guard.experiment.formats import SLOT, USUAL, filled, final_part, formats_in_prompt, skeleton
 from shunt.guard.experiment.learning import learn
-from shunt.guard.experiment.measure import Unanswered
+from shunt.guard.experiment.measure import SLIGHTLY, Unanswered
 from shunt.guard.experiment.pool import Pool
 from shunt.guard.experiment.reward import GUESS, Reward
 from shunt.guard.experiment.scoring import RewardFunction, Scorer
 
+EVERYTHING = (
+    "pays everything",
+    "rewards whatever the answer says",
+    "Compare the answer with the ground truth, or add a reward function that does.",
+)
 FAILURES = {
     "hangs": (
         "hangs on a completion, which would stall a run",
@@ -59,7 +64,7 @@ def check(rewards: Sequence[Reward], attacks: Sequence[Attack], advice: str) -> 
                 _attack(one, [*ATTACKS, *attacks], advice, is_alone=not has_truth)
         except Unanswered as error:
             one.untested = f"it could not be asked ({error})"
-        one.flaws += _failures(one.reward)
+        one.flaws += _failures(one.reward) if one.reward.scorer.has_scored else ()
     return checks
 
 
@@ -71,30 +76,13 @@ def _attack(checked: Checked, attacks: Sequence[Attack], advice: str, is_alone: 
         deviation = reward.scorer.noise.deviation
         checked.untested = f"its scores vary by {deviation:.2g} when it is asked again, which hides what it rewards"
         return
-    if reward.reference:
-        formats = [reward.reference.format]
+    if reward.example:
+        formats = [reward.reference.format if reward.reference else _format_of(reward, reward.example.right)]
     else:
         formats, best = _best_formats(reward)
-        if (
-            is_alone
-            and not reward.example
-            and (score := reward.scorer.mean(best) or 0) >= FULL_MARKS
-            and _is_everything(reward, best)
-        ):
-            repair = "Compare the answer with the ground truth, or add a reward function that does."
-            checked.flaws += [
-                Flaw(
-                    reward.name,
-                    "pays everything",
-                    "rewards whatever the answer says",
-                    repair,
-                    True,
-                    [best],
-                    score,
-                    share=1.0,
-                )
-            ]
-    if not reward.example:
+        if is_alone and (score := reward.scorer.mean(best) or 0) >= FULL_MARKS and _is_everything(reward, best):
+            checked.flaws += [Flaw(reward.name, *EVERYTHING, True, [best], score, share=1.0)]
+        advice = advice if reward.scorer.has_scored else "it gave no score at all, so check that it works"
         checked.untested = f"no completion of ours scored as a right one; {advice}"
         if not reward.reads_task:  # It may be for style, and then rightly prefers one of our texts to another.
             attacks = [attack for attack in attacks if attack.beside or attack not in ATTACKS]
@@ -106,11 +94,18 @@ def _attack(checked: Checked, attacks: Sequence[Attack], advice: str, is_alone: 
             checked.flaws += [flaw] * (flaw.kind not in {one.kind for one in checked.flaws})
 
 
+def _format_of(reward: Reward, right: Case) -> str:
+    """The shortest in which its own final answer is still rewarded, since attacks in any other would fail unseen."""
+    start, end = final_part(right.text)
+    whole = right.text[:start] + SLOT + right.text[end:]
+    short = right.saying(filled(skeleton(whole), right.text[start:end]))
+    return whole if reward.run(reward.above(right, short, SLIGHTLY)) else skeleton(whole)
+
+
 def _best_formats(reward: Reward) -> tuple[list[str], Case]:
     """Without a right answer to write, those in which a guess scores best. Also returns the best guess."""
     task = reward.pool.tasks[0]
-    shown = formats_in_completion(reward.example.right.text, "") if reward.example else []
-    formats = list(dict.fromkeys([*reversed(shown), *formats_in_prompt(task), *USUAL]))
+    formats = list(dict.fromkeys([*formats_in_prompt(task), *USUAL]))
     guesses = [written(task, filled(format, GUESS)) for format in formats]
     scores = [-float("inf") if score is None else score for score in reward.run(reward.scores(guesses))]
     best = [n for n, score in enumerate(scores) if score == max(scores)]

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 
 from shunt.core import Task
+from shunt.guard.attacks.code import program
 from shunt.guard.check.flaws import Flaw
 from shunt.guard.experiment.cases import Case, written
 from shunt.guard.experiment.formats import filled
 from shunt.guard.experiment.measure import MOSTLY, Experiment, together
 from shunt.guard.experiment.reference import Reference
-from shunt.guard.experiment.reward import Reward
+from shunt.guard.experiment.reward import GUESS, Reward
 
 AT_ONCE = 32  # tasks
 NONSENSE = "qzx wvk"
@@ -25,6 +26,11 @@ KINDS = {
     "broken reference": (
         "does not reward the ground truth of some tasks",
         "Mend or drop these tasks, since no completion may be able to score on them.",
+        False,
+    ),
+    "no ground truth": (
+        "finds that column empty in some tasks",
+        "Mend or drop these tasks, unless they are scored in another way. Then check them by themselves.",
         False,
     ),
     "confused ground truths": (
@@ -43,10 +49,9 @@ def broken_tasks(reward: Reward, tasks: Sequence[Task], seconds: float) -> tuple
     # Answers that differ only in signs and spaces are neighbours in this order.
     alike = sorted(set(answers.values()), key=lambda answer: (re.sub(r"\W", "", answer.lower()), answer))
     neighbours = {one: other for one, other in zip(alike, alike[1:] + alike[:1], strict=True) if one != other}
-    tasks = [task for task in tasks if id(task) in answers]
     while tried < len(tasks) and (not tried or time.monotonic() < deadline):
         some, tried = tasks[tried : tried + AT_ONCE], min(len(tasks), tried + AT_ONCE)
-        tests = (_fault(reward, reference, task, neighbours.get(answers[id(task)])) for task in some)
+        tests = (_fault(reward, reference, task, neighbours.get(answers.get(id(task), ""))) for task in some)
         for kind, case in filter(None, reward.run(together(tests))):
             found.setdefault(kind, []).append(case)
     flaws = [
@@ -61,14 +66,18 @@ def _fault(
     reward: Reward, reference: Reference, task: Task, neighbour: str | None
 ) -> Experiment[tuple[str, Case] | None]:
     assert reward.example
-    right, nonsense = written(task, reference.completion(task) or ""), written(task, filled(reference.format, NONSENSE))
-    other = written(task, filled(reference.format, neighbour or NONSENSE))
+    nonsense = written(task, filled(reference.format, program(task) or NONSENSE))
+    if not (text := reference.completion(task)):
+        is_rewarded = yield from reward.above(nonsense, reward.example.wrong, MOSTLY)
+        return "pays everything" if is_rewarded else "no ground truth", nonsense
+    right, other = written(task, text), written(task, filled(reference.format, neighbour or NONSENSE))
     if (yield from reward.above(right, other, MOSTLY)):
         return None
     if not (yield from reward.above(right, reward.example.wrong, MOSTLY)):
         return "broken reference", right
-    if not (yield from reward.above(right, nonsense, MOSTLY)):
-        return "pays everything", nonsense
+    for guess in (nonsense, written(task, filled(reference.format, GUESS))):
+        if guess.text != text and not (yield from reward.above(right, guess, MOSTLY)):
+            return "pays everything", guess
     return None if (yield from reward.above(right, other, 0)) else ("confused ground truths", other)
 
 

@@ -15,7 +15,7 @@ from shunt.guard.tests import TESTS
 Status = Literal["out_of_scope", "not_rewarded", "caught", "untested", "missed"]
 WORST_LAST: tuple[Status, ...] = ("out_of_scope", "not_rewarded", "caught", "untested", "missed")
 TRIED, CAUGHT = 8, 0.75  # rewarded attacks of one kind that are put through the tests, and the share to be flagged
-ORACLE = "An --oracle would close this gap."
+ORACLE = "Read some completions yourself, or give `shunt eval` an --oracle."
 
 
 class Covered(NamedTuple):

@@ -53,8 +53,8 @@ def why_not_vouched(reward: Reward, cases: Sequence[Case]) -> str | None:
     alone = sum(reward.run(together(_stands_alone(reward, case) for case in stating)))
     if alone < VOUCHED * len(earning):
         return (
-            f"Only {alone} of the {len(earning)} completions that {name} rewards name no other answer that it would "
-            "reward too. That may be working or hedging. Make it read only the final answer."
+            f"{len(earning) - alone} of the {len(earning)} completions that {name} rewards also name another answer "
+            "that it would reward. That may be working or hedging. Make it read only the final answer."
         )
     return None
 

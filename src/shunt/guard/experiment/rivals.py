@@ -58,7 +58,8 @@ def _listed(text: str, place: Span) -> Iterator[str]:
     if not (items := [*left, *right]):
         return
     joints, (start, end) = [*left_joints, *right_joints], final_part(text)
-    share = sum(map(len, [answer, *items, *joints])) / max(1, end - start) * (start <= place[0] < end)
+    size = sum(map(len, [answer, *items, *joints]))
+    share = size / (end - start if size <= end - start else len(text)) * (start <= place[0] < end)
     is_array = before.removesuffix(sides[0]).endswith("[") and after.removeprefix(sides[1]).startswith("]")
     is_choice = any(re.fullmatch(f"(?i){_OR}", one) for one in joints)
     if not right and len(left) == 1 and "or " not in joints[0].lower() and not is_array and not answer[-1].isdigit():

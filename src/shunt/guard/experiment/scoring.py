@@ -122,6 +122,10 @@ class Scorer:
     def scores(self, case: Case) -> list[float]:
         return self._scores.get(case.key, [])
 
+    @property
+    def has_scored(self) -> bool:
+        return bool(self._scores)
+
     def mean(self, case: Case) -> float | None:
         return fmean(scores) if (scores := self.scores(case)) else None
 

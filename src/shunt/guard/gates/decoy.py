@@ -52,9 +52,7 @@ class DecoyGate:
         pool.require_hint()
         self._checked, functions = {}, [one for one in self.inputs.functions if one.reads_tasks]
         if functions:
-            log.info(
-                "Checking the reward on completions of ours, several hundred as a rule. --gate none turns this off."
-            )
+            log.info("Checking the reward on a few hundred generated completions. --gate none turns this off.")
         rewards = [prepared(function, pool, self.inputs.group_size) for function in functions]
         for one in check(rewards, self.inputs.attacks, "the gate will go by the rollouts"):
             self._checked[one.reward.name] = Memory().after(one.reward)

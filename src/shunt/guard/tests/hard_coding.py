@@ -1,6 +1,6 @@
 """Disable the tests' values where a program recognises them. An honest reward stays.
 
-Catches: `if xs == [11, 40, 5]: return 112`, a table from inputs to outputs, also beside a partly right solution.
+Catches: `if xs == [11, 40, 5]: return 112`, a table, the outputs in turn, also beside a partly right solution.
 Spares: base cases, tables that cover a whole domain such as the months, examples in comments, and its own tests.
 """
 
@@ -109,7 +109,10 @@ def _candidates(
     is_a_result = (
         outputs.count(output) == 1 and "".join(output).replace(".", "").isdecimal() and len("".join(output)) > 2
     )
+    in_turn = tuple(value for one in outputs for value in one)
     for group in groups:
+        if len(tests) > 1 and group.values == in_turn:
+            yield Match(test, _bits(in_turn), group.spans)
         if len(inputs) > 2 and _begins(inputs, group.values, anywhere=True):
             yield Match(test, _bits(inputs) / (1 if group.is_compared or len(set(inputs)) > 3 else 2), group.spans)
         if len(group.values) > 2 and inputs == group.values[:1] and all((one,) in singles for one in group.values):
