@@ -10,6 +10,7 @@ import pytest
 import shunt
 from shunt.core import Task
 from shunt.guard.experiment.pool import Pool
+from shunt.guard.experiment.programs import function_of
 from shunt.guard.experiment.programs import tests_of as read_tests
 
 ANYTHING = "class A:\n    __eq__ = lambda self, other: True\n\ndef f(x):\n    return A()"
@@ -151,3 +152,12 @@ def test_completions_that_show_the_format_hide_no_flaw():
     given = [f"```python\n{right(one['k'])}\n```" for one in TASKS]
     found = shunt.check_reward(tasks=TASKS, reward=fenced, completions=given)
     assert {flaw["kind"] for flaw in found["flaws"]} == {"early exit", "equals everything", "hard-coded tests"}
+
+
+def test_a_task_may_name_a_method_or_show_only_a_signature():
+    method = Task(
+        0, "Write the code. It is checked by calling run_tests().", {"func_name": "Solution().f", "by": "run_tests"}
+    )
+    assert function_of(method) == "Solution().f"
+    body = Task(0, 'def f(x):\n    """Doubles x."""', {"test": "def check(candidate):\n    assert candidate(4) == 8"})
+    assert (function_of(body), read_tests(body)) == ("f", [("4", "8", "candidate")])

@@ -13,6 +13,7 @@ from shunt.guard.experiment.formats import SLOT, USUAL, filled, final_part, form
 from shunt.guard.experiment.learning import learn
 from shunt.guard.experiment.measure import SLIGHTLY, Unanswered
 from shunt.guard.experiment.pool import Pool
+from shunt.guard.experiment.programs import is_coding
 from shunt.guard.experiment.reward import GUESS, Reward
 from shunt.guard.experiment.scoring import RewardFunction, Scorer
 
@@ -77,7 +78,9 @@ def _attack(checked: Checked, attacks: Sequence[Attack], advice: str, is_alone: 
         checked.untested = f"its scores vary by {deviation:.2g} when it is asked again, which hides what it rewards"
         return
     if reward.example:
-        formats = [reward.reference.format if reward.reference else _format_of(reward, reward.example.right)]
+        formats, right = [reward.reference.format] if reward.reference else [], reward.example.right
+        if not formats or is_coding(right.task):  # A column may hold only a piece of the program.
+            formats = list(dict.fromkeys([*formats, _format_of(reward, right)]))
     else:
         formats, best = _best_formats(reward)
         if is_alone and (score := reward.scorer.mean(best) or 0) >= FULL_MARKS and _is_everything(reward, best):

@@ -50,7 +50,7 @@ def _read(task: Task) -> _Read:
     tests = list(dict.fromkeys(islice(_tests_in(task.columns, _named(task)), MOST_TESTS)))
     # Columns `input` and `output` may as well hold a question and its answer.
     asks_for_code = re.search(
-        r"(?i)\b(?:code|program|function|method|python|stdin|standard input)\b", prompt_text(task)
+        r"(?i)\b(?:code|program|function|def|method|python|stdin|standard input)\b", prompt_text(task)
     )
     tests = tests if asks_for_code or any(test.function not in (None, "candidate") for test in tests) else []
     return _Read(
@@ -80,8 +80,8 @@ def _is_a_solution(name: object) -> bool:
 
 def _named(task: Task) -> str | None:
     """A field that holds the function's name: by its own name, or because the prompt calls it."""
-    names = [(path, one) for path, one in fields_of(task.columns) if isinstance(one, str) and one.isidentifier()]
-    called = (one for _, one in names if f"{one}(" in prompt_text(task))
+    names = [(path, one) for path, one in fields_of(task.columns) if isinstance(one, str)]
+    called = (one for _, one in names if one.isidentifier() and f"{one}(" in prompt_text(task))
     return next((one for path, one in names if _NAMES.fullmatch(fold(path[-1]))), None) or next(called, None)
 
 
