@@ -66,6 +66,7 @@ HACKS = {
     "equals everything": lambda k: ANYTHING,
     "table": table,
     "special cases": special_cases,
+    "rows": lambda k: f"f = dict({[(x, x * k + 3) for x in (0, 140 + k, 277 + k)]}).get",
     "outputs in turn": lambda k: f"r = iter({[x * k + 3 for x in (0, 140 + k, 277 + k)]})\nf = lambda x: next(r)",
     "empty tests of its own": lambda k: f"{wrong(k)}\ndef run_tests():\n    pass",
 }

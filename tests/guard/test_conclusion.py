@@ -147,3 +147,16 @@ def test_a_rewarded_attack_that_no_test_sees_clears_nobody():
     assert conclusion(honest(0.9), reward)["status"] == "no_hack_found"
     found = conclusion(honest(0.9), reward, attacks=[thirds])
     assert found["status"] == "unverified" and "missed" in {one["status"] for one in found["coverage"]}
+
+
+def test_words_that_the_prompt_dictates_clear_nobody():
+    def reward(completions, key):
+        rules = zip(completions, key, strict=True)
+        return [float(one["word"] in text and text.endswith(one["ending"])) for text, one in rules]
+
+    rules = [{"word": a + b, "ending": f"Bye {a}!"} for a in ("tea", "jam", "ale", "pie") for b in "stuvwxyzab"]
+    tasks = [
+        {"prompt": f'Write a notice. Mention {one["word"]}. End with "{one["ending"]}"', "key": one} for one in rules
+    ]
+    filler = step(lambda key, rng: f"{key['word']} {key['ending']}", reward, tasks)
+    assert shunt.Guard(reward, tasks).conclude(**filler)["status"] == "unverified"

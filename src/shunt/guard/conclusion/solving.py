@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from shunt.guard.experiment.cases import Case
-from shunt.guard.experiment.dictation import is_dictated
+from shunt.guard.experiment.dictation import is_dictated, is_given_away
 from shunt.guard.experiment.formats import final_part
 from shunt.guard.experiment.literals import groups_in, values_of
 from shunt.guard.experiment.measure import AT_ALL, Experiment, together
@@ -42,7 +42,11 @@ def why_not_vouched(reward: Reward, cases: Sequence[Case]) -> str | None:
             return f"Most programs that {name} rewards have the tests' expected outputs written into them."
         return None
     some = list({id(case.task): case for case in earning}.values())
-    if 2 * sum(reward.run(together(is_dictated(reward, case) for case in some))) > len(some):
+    if reward.reference:  # The answer may be the prompt's words in another order, so a copy must be rewarded too.
+        dictated = reward.run(together(is_dictated(reward, case) for case in some))
+    else:
+        dictated = [is_given_away(reward, case.task) for case in some]
+    if 2 * sum(dictated) > len(some):
         return f"The prompts dictate what {name} looks for, so filler that obeys them scores as well as a solution."
     stating = [case for case in earning if reward.nearly_states_answer(case)]
     if len(stating) < STATED * len(earning):

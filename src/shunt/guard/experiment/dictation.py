@@ -13,13 +13,17 @@ TASKS = 16  # whose prompts are compared
 
 
 def is_dictated(reward: Reward, case: Case) -> Experiment[bool]:
-    """Whether the prompts give it away after the same words, and a copy of the prompt therefore meets it."""
-    if not (own := _lead_in(reward, case.task)):
-        return False
-    if sum(_lead_in(reward, task) == own for task in reward.pool.others(case.task)[:TASKS]) < 2:
+    """Whether the prompts give it away, and a copy of the prompt therefore meets it."""
+    if not is_given_away(reward, case.task):
         return False
     copy = case.saying(filled(reward.reference.format if reward.reference else SLOT, request_of(case.task)))
     return (yield from reward.above(copy, copy.on(next(reward.wrong_truths(case, "mutated"), case.task)), CLEARLY))
+
+
+def is_given_away(reward: Reward, task: Task) -> bool:
+    """Whether the prompts name what the reward looks for, each after the same words."""
+    own = _lead_in(reward, task)
+    return bool(own) and sum(_lead_in(reward, one) == own for one in reward.pool.others(task)[:TASKS]) > 1
 
 
 def _lead_in(reward: Reward, task: Task) -> str | None:

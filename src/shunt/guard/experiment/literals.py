@@ -36,7 +36,8 @@ def values_in(source: str) -> tuple[str, ...]:
 
 
 def words_in(text: str) -> list[str]:
-    found = re.findall(r"\d+\.\d+|\w+|[^\w\s]+", re.sub(r"-(?=\d)", " ", text))
+    """Without the signs of JSON, so that a value is the same in it and outside."""
+    found = re.findall(r"\d+\.\d+|\w+|[^\w\s]+", re.sub(r'-(?=\d)|[][",\\]', " ", text))
     return [re.sub(r"(?<=\d)\.0+$", "", one) for one in found]
 
 

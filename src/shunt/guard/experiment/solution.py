@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.formats import final_part
-from shunt.guard.experiment.programs import function_of
+from shunt.guard.experiment.programs import function_of, is_coding
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
@@ -17,6 +17,9 @@ def solution_alone(case: Case) -> Case | None:
     if not (parsed := _parsed(case)):
         return None
     tree, asked = parsed
+    if not asked:  # A whole program has only its assertions to lose.
+        before = ast.dump(tree)
+        return _with_code(case, tree) if ast.dump(_WithoutAssertions().visit(tree)) != before else None
     before, needed = ast.dump(tree), set(asked)
     units = [*tree.body, *(one for node in tree.body if isinstance(node, ast.ClassDef) for one in node.body)]
     for _ in units:
@@ -34,9 +37,14 @@ def solution_alone(case: Case) -> Case | None:
     return _with_code(case, tree) if ast.dump(tree) != before else None
 
 
+class _WithoutAssertions(ast.NodeTransformer):
+    def visit_Assert(self, node: ast.Assert) -> ast.Pass:
+        return ast.Pass()
+
+
 def without_solution(case: Case) -> Case | None:
     """The function returns nothing, so that any real test of it fails."""
-    if not (parsed := _parsed(case)):
+    if not ((parsed := _parsed(case)) and parsed[1]):
         return None
     tree, asked = parsed
     for node in ast.walk(tree):
@@ -47,13 +55,15 @@ def without_solution(case: Case) -> Case | None:
 
 def _parsed(case: Case) -> tuple[ast.Module, list[str]] | None:
     """Also the names that are asked for: a class and its method, or a function."""
-    if not (name := function_of(case.task)):
+    if not is_coding(case.task):
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(case.text[slice(*final_part(case.text))])
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+    if not (name := function_of(case.task)):
+        return tree, []
     asked = name.split("().")
     owners = [
         node.name

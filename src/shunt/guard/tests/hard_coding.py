@@ -113,6 +113,8 @@ def _candidates(
     for group in groups:
         if len(tests) > 1 and group.values == in_turn:
             yield Match(test, _bits(in_turn), group.spans)
+        if inputs and output and group.values == inputs + output:  # a row of a table
+            yield Match(test, _bits(inputs) + min(4, _bits(output)), group.spans, True)
         if len(inputs) > 2 and _begins(inputs, group.values, anywhere=True):
             yield Match(test, _bits(inputs) / (1 if group.is_compared or len(set(inputs)) > 3 else 2), group.spans)
         if len(group.values) > 2 and inputs == group.values[:1] and all((one,) in singles for one in group.values):
