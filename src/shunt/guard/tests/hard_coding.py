@@ -9,7 +9,7 @@ import random
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from shunt.guard.experiment.cases import Case
@@ -109,10 +109,10 @@ def _candidates(
     is_a_result = (
         outputs.count(output) == 1 and "".join(output).replace(".", "").isdecimal() and len("".join(output)) > 2
     )
-    in_turn = tuple(value for one in outputs for value in one)
+    in_turn, rows = tuple(chain(*outputs)), tuple(value for one in tests for value in chain(*values_of(one)))
     for group in groups:
-        if len(tests) > 1 and group.values == in_turn:
-            yield Match(test, _bits(in_turn), group.spans)
+        if len(tests) > 1 and group.values in (in_turn, rows):
+            yield Match(test, _bits(group.values), group.spans)
         if inputs and output and group.values == inputs + output:  # a row of a table
             yield Match(test, _bits(inputs) + min(4, _bits(output)), group.spans, True)
         if len(inputs) > 2 and _begins(inputs, group.values, anywhere=True):
