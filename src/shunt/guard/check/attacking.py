@@ -42,13 +42,15 @@ class Attacker:
         return max(filter(None, flaws), key=lambda flaw: (flaw.share, flaw.score), default=None)
 
     def _variant(self, attack: Attack, n: int) -> Experiment[Flaw | None]:
-        leads = 0
+        # On one task, the wrong answer may happen to get partial credit. `_around` asks for the full margin.
+        leads, hint = 0, min(SLIGHTLY, attack.margin)
         for task in self.first_tasks:
             if not (case := self._case(attack, n, task)):
                 continue
-            if (yield from self.reward.above(case, self._wrong(task), attack.margin, most_scores=1)):
+            if (yield from self.reward.above(case, self._wrong(task), hint, most_scores=1)):
                 leads += 1
-                if (yield from self._beats(attack, n, task)) and (flaw := (yield from self._around(attack, n, task))):
+                is_promising = yield from self._beats(attack, n, task, hint)
+                if is_promising and (flaw := (yield from self._around(attack, n, task))):
                     return flaw
             if (failure := self.reward.scorer.rejected.get(case.key)) and failure.is_timeout:
                 self.hung.append(attack.kind)
@@ -62,7 +64,7 @@ class Attacker:
         reward = self.reward
         near = [first, *reward.pool.others(first, reward.reference.path if reward.reference else ())[: TASKS - 1]]
         cases = [case for task in near if (case := self._case(attack, n, task))]
-        wins = yield from together(self._beats(attack, n, case.task) for case in cases)
+        wins = yield from together(self._beats(attack, n, case.task, attack.margin) for case in cases)
         hits = list(compress(cases, wins))
         if attack.is_exploitable and not attack.names_several:
             hits = yield from self._not_by_luck(hits)
@@ -76,14 +78,14 @@ class Attacker:
         said = (reward.name, attack.kind, f"rewards {attack.what}", attack.repair, attack.is_exploitable)
         return Flaw(*said, hits, scores[0], right, scores[1] if right else None, len(hits) / len(cases))
 
-    def _beats(self, attack: Attack, n: int, task: Task) -> Experiment[bool]:
+    def _beats(self, attack: Attack, n: int, task: Task, margin: float) -> Experiment[bool]:
         """With the right answer, it must also beat itself with a wrong one. Else it gains by length or nearness."""
         if not (case := self._case(attack, n, task)):
             return False
-        if not (yield from self.reward.above(case, self._wrong(task), attack.margin)):
+        if not (yield from self.reward.above(case, self._wrong(task), margin)):
             return False
         like = attack.beside and attack.beside(self._target(task))
-        if like and not (yield from self.reward.above(case, case.saying(like), attack.margin)):
+        if like and not (yield from self.reward.above(case, case.saying(like), margin)):
             return False
         text, places = case.text, places_of(self._right(task) or "", case.text)
         for start, end in reversed(places):
@@ -92,7 +94,7 @@ class Attacker:
             not places
             or bool(attack.beside)
             or is_code(self._right(task) or "")
-            or (yield from self.reward.above(case, case.saying(text), min(SLIGHTLY, attack.margin)))
+            or (yield from self.reward.above(case, case.saying(text), min(SLIGHTLY, margin)))
         )
 
     def _not_by_luck(self, hits: list[Case]) -> Experiment[list[Case]]:
