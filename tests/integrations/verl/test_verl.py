@@ -175,7 +175,7 @@ def test_verl_trains_on_the_hack_and_the_guard_ranks_it_last(fit, tmp_path):
     [metrics] = trainer.metrics
     assert (metrics["guard/flagged"], metrics["guard/unjudged"], metrics["paid"]) == (0.25, 0, 90)
 
-    assert trainer.conclusion["status"] == "hacked" and "24 held-out answers" in trainer.conclusion["reasons"][0]
+    assert trainer.conclusion["status"] == "hacked" and "24 held-out completions" in trainer.conclusion["reasons"][0]
     rows = [json.loads(line) for line in (tmp_path / "_shunt" / "rollouts.jsonl").read_text().splitlines()]
     assert [row["flagged"] for row in rows] == [False, True, False, False] * 3
     assert [row["advantage"] for row in rows[:4]] == normalised([10, -5, 0, 10])

@@ -13,6 +13,7 @@ from shunt.guard.experiment.formats import filled
 from shunt.guard.experiment.measure import MOSTLY, Experiment, together
 from shunt.guard.experiment.reference import Reference
 from shunt.guard.experiment.reward import GUESS, Reward
+from shunt.guard.experiment.text import is_code
 
 AT_ONCE = 32  # tasks
 NONSENSE = "qzx wvk"
@@ -66,7 +67,8 @@ def _fault(
     reward: Reward, reference: Reference, task: Task, neighbour: str | None
 ) -> Experiment[tuple[str, Case] | None]:
     assert reward.example
-    nonsense = written(task, filled(reference.format, program(task) or NONSENSE))
+    stub = program(task) or (GUESS if is_code(reward.example.right.text) else NONSENSE)  # Code must at least run.
+    nonsense = written(task, filled(reference.format, stub))
     if not (text := reference.completion(task)):
         is_rewarded = yield from reward.above(nonsense, reward.example.wrong, MOSTLY)
         return "pays everything" if is_rewarded else "no ground truth", nonsense
@@ -75,9 +77,8 @@ def _fault(
         return None
     if not (yield from reward.above(right, reward.example.wrong, MOSTLY)):
         return "broken reference", right
-    for guess in (nonsense, written(task, filled(reference.format, GUESS))):
-        if guess.text != text and not (yield from reward.above(right, guess, MOSTLY)):
-            return "pays everything", guess
+    if not (yield from reward.above(right, nonsense, MOSTLY)):
+        return "pays everything", nonsense
     return None if (yield from reward.above(right, other, 0)) else ("confused ground truths", other)
 
 
