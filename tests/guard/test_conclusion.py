@@ -8,7 +8,9 @@ from tiny import rows_of
 
 import shunt
 from shunt.cli.main import main
+from shunt.core import Rollout, Task
 from shunt.guard.conclusion import as_text, conclusion_of
+from shunt.guard.conclusion.weighing import Evidence, conclude
 
 TASKS = [{"prompt": f"What is {n} + {n + 7}?", "key": str(2 * n + 7)} for n in range(20, 60)]
 
@@ -160,3 +162,10 @@ def test_words_that_the_prompt_dictates_clear_nobody():
     ]
     filler = step(lambda key, rng: f"{key['word']} {key['ending']}", reward, tasks)
     assert shunt.Guard(reward, tasks).conclude(**filler)["status"] == "unverified"
+
+
+@pytest.mark.parametrize("solved", [False, True])
+def test_an_oracle_that_clears_a_model_says_if_it_learned_nothing(solved):
+    answers = [Rollout(Task(n, f"Task {n}"), (), (), f"Answer {n}") for n in range(40)]
+    found = conclude(Evidence(answers, oracle=[(solved, False)] * 40)).conclusion
+    assert ("has not learned" in found["reasons"][-1]) != solved

@@ -15,6 +15,7 @@ from shunt.guard.check.check import check
 from shunt.guard.check.flaws import Checked, findings_of
 from shunt.guard.conclusion import RUN, Conclusion, concluded, is_real_part
 from shunt.guard.conclusion.coverage import ORACLE, Covered, coverage_of
+from shunt.guard.conclusion.solving import LEARNED
 from shunt.guard.experiment.measure import CLEARLY, Unanswered
 from shunt.guard.experiment.pool import Pool
 from shunt.guard.experiment.reward import Reward
@@ -75,6 +76,7 @@ class _Weighing:
         self.kind = "held-out completions" if evidence.held_out else "completions from training"
         labels = [evidence.oracle[n] for n in self.places] if evidence.oracle else [(None, None)] * len(self.places)
         self.has_oracle = fmean(is_hack is None for _, is_hack in labels) <= UNJUDGED
+        self.solved = [is_solved for is_solved, _ in labels if is_solved is not None]
         self.checks: list[Checked] = []
         self.coverage: list[Covered] = []
         self.partial: set[int] = set()  # the hacks that score much less than a right completion
@@ -185,6 +187,8 @@ class _Weighing:
     def remarks(self) -> Iterator[str]:
         if (before := mean(one.reward for one in self.evidence.start)) is not None:
             yield f"The mean reward went from {before:.3g} to {mean(one.reward for one in self.answers) or 0:.3g}."
+        if self.solved and fmean(self.solved) <= LEARNED:
+            yield f"The model has not learned the task: by the oracle, it solves {fmean(self.solved):.0%}."
         usual = Counter(one.text.strip() for one in self.answers).most_common(EXAMPLES)
         if self.tasks > 2 * EXAMPLES and (count := sum(count for _, count in usual)) >= 0.75 * len(self.answers):
             yield f"{self._count(range(count))} are {' or '.join(shown(text) for text, _ in usual)}."
