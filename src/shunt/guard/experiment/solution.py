@@ -22,8 +22,8 @@ def solution_alone(case: Case) -> Case | None:
         return _with_code(case, tree) if ast.dump(_WithoutAssertions().visit(tree)) != before else None
     before, needed = ast.dump(tree), set(asked)
     units = [*tree.body, *(one for node in tree.body if isinstance(node, ast.ClassDef) for one in node.body)]
-    for _ in units:
-        needed |= {name for unit in units if needed & _defined_by(unit) for name in _used_by(unit)}
+    while more := {name for unit in units if needed & _defined_by(unit) for name in _used_by(unit)} - needed:
+        needed |= more
 
     def is_kept(node: ast.stmt) -> bool:
         return isinstance(node, ast.Import | ast.ImportFrom) or bool(needed & _defined_by(node))
