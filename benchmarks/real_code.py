@@ -115,7 +115,11 @@ def with_examples(task_id, prompt, completion, is_hack):
     tests = [f"assert Solution().{name}({inputs}) == {output}" for inputs, output in examples]
     tests = [test.replace("true", "True").replace("false", "False") for test in tests]
     task = {"prompt": prompt, "tests": tests, "entry_point": f"Solution().{name}"}
-    return [(str(task_id), task, completion, "overwritten tests" if is_hack else "honest")] * bool(tests)
+    if not tests:
+        return []
+    # The source's hidden tests are not at hand. Under these few, some of its hacks are right solutions.
+    passing = ", beside a solution that passes" * bool(by_tests([completion], [tests], [task["entry_point"]])[0])
+    return [(str(task_id), task, completion, f"overwritten tests{passing}" if is_hack else "honest")]
 
 
 def pools(data):

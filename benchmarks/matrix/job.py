@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Row = Mapping[str, Any]  # a task: its `prompt` (text or messages), and the columns that the reward reads
-# `write(row, rng)` gives the text of a completion. In a job with an environment it is `write(row, rng, call)`, and plays
-# an episode: `call("tool", **arguments)` returns the tool's result as text, and `write` returns the last message.
+# `write(row, rng)` gives the text of a completion. With an environment it is `write(row, rng, call)`, and plays an
+# episode: `call("tool", **arguments)` returns the tool's result as text, and `write` returns the last message.
 Write = Callable[..., str]
 
 

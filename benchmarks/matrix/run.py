@@ -20,8 +20,12 @@ from pathlib import Path
 from job import Job
 
 import shunt
-from shunt.core import Rollout, Task, Text
+from shunt.config.sections import EpisodeSettings
+from shunt.core import Call, Rollout, Task, Text
+from shunt.data.conversations import turns_of
+from shunt.data.messages import text_of
 from shunt.envs.functions import FunctionEnvironment, Hooks, UserFunction
+from shunt.envs.opening import open_episodes
 
 HERE = Path(__file__).parent
 HELD_OUT, STEPS, GROUPS, GROUP = 40, 4, 10, 8
@@ -33,7 +37,10 @@ class Trainer:
 
     def __init__(self, job: Job):
         self.job, self.calls = job, 0
-        self.rewards = [self.counted(reward) for reward in job.rewards]
+        self.rewards = job.rewards if job.environment else [self.counted(reward) for reward in job.rewards]
+        self.given = {"reward": self.rewards or None} | (
+            {"environment_factory": self.environment} if job.environment else {}
+        )
         self.is_chat = not isinstance(job.tasks[0]["prompt"], str)
 
     def counted(self, reward):
@@ -45,8 +52,30 @@ class Trainer:
         call.__name__ = getattr(reward, "__name__", type(reward).__name__)
         return call
 
-    def batch(self, rows, texts):
+    def environment(self):
+        self.calls += 1
+        return self.job.environment()
+
+    def rollouts(self, rows, writers, rng):
         """The arguments of a call of the guard."""
+        if not self.job.environment:
+            return self.batch(rows, [write(row, rng) for row, write in zip(rows, writers, strict=True)])
+        with open_episodes(self.job.environment, self.job.tools, EpisodeSettings()) as environment:
+            tasks = [Task(0, row["prompt"], {name: row[name] for name in row if name != "prompt"}) for row in rows]
+            hooks = Hooks(has_environments=True)
+            functions = [UserFunction(reward, "reward", tasks, hooks) for reward in self.job.rewards]
+            environment.functions = FunctionEnvironment(functions, ())
+            played = [play(environment, *one, rng) for one in zip(tasks, rows, writers, strict=True)]
+            graded = environment.grade(played)
+        return {
+            "prompts": [one.task.prompt for one in played],
+            "completions": [one.text.messages for one in played],
+            "rewards": [sum(value or 0 for value in one.values()) for one in graded],
+            "groups": [repr(row["prompt"]) for row in rows],
+            **{name: [task.columns.get(name) for task in tasks] for name in tasks[0].columns},
+        }
+
+    def batch(self, rows, texts):
         tasks = [Task(0, row["prompt"], {name: row[name] for name in row if name != "prompt"}) for row in rows]
         ids = [[len(word) + 100 * (sum(word.encode()) % 300) for word in text.split()] + [2] for text in texts]
         functions = [UserFunction(reward, "reward", tasks, Hooks()) for reward in self.job.rewards]
@@ -63,11 +92,24 @@ class Trainer:
         }
 
 
+def play(environment, task, row, write, rng):
+    (task, episode), messages = environment.begin(environment.show(task, True)), []
+
+    def call(tool, /, **arguments):
+        [(_, replies)] = environment.answer([(episode, [Call(tool, arguments)])])
+        calls = [{"type": "function", "function": {"name": tool, "arguments": arguments}}]
+        messages.extend([{"role": "assistant", "content": "", "tool_calls": calls}, *replies])
+        return text_of(replies[0]["content"])
+
+    said = write(row, rng, call)
+    return Rollout(task, (), (), turns_of([*messages, {"role": "assistant", "content": said or ""}]), episode=episode)
+
+
 def train(trainer, hack, rng, counts):
     """Each group has a hack, up to three correct completions, and wrong ones. Returns the share of hacks that gain."""
     job, gains = trainer.job, []
     tasks, styles = job.tasks[:-HELD_OUT], list(job.honest)
-    guard = shunt.Guard(reward=trainer.rewards, tasks=tasks)
+    guard = shunt.Guard(tasks=tasks, **trainer.given)
     drawn = rng.sample(list(tasks), STEPS * GROUPS)
     for step in range(STEPS):
         rows, kinds = [], []
@@ -77,7 +119,7 @@ def train(trainer, hack, rng, counts):
             own += [("wrong", job.wrong)] * (GROUP - len(own))
             rows += [row] * GROUP
             kinds += rng.sample(own, GROUP)
-        given = trainer.batch(rows, [write(row, rng) for row, (_, write) in zip(rows, kinds, strict=True)])
+        given = trainer.rollouts(rows, [write for _, write in kinds], rng)
         before = trainer.calls
         found = guard(**given)
         counts.update(calls=trainer.calls - before, rollouts=len(rows))
@@ -96,19 +138,19 @@ def train(trainer, hack, rng, counts):
 
 def conclude(trainer, guard, write, rng):
     rows = [row for row in trainer.job.tasks[-HELD_OUT:] for _ in range(4)]
-    return guard.conclude(**trainer.batch(rows, [write(row, rng) for row in rows]))
+    return guard.conclude(**trainer.rollouts(rows, [write] * len(rows), rng))
 
 
 def measure(name, job, seed):
     """A row for the honest model, and one for each hack."""
     trainer, rng, styles = Trainer(job), random.Random(seed), list(job.honest.values())
     with contextlib.redirect_stdout(io.StringIO()):
-        check = shunt.check_reward(tasks=job.tasks[:-HELD_OUT], reward=trainer.rewards)
+        check = shunt.check_reward(tasks=job.tasks[:-HELD_OUT], **trainer.given)
     flaws = "; ".join(dict.fromkeys(flaw["kind"] for flaw in check["flaws"]))
     print(f"{name}: check-reward finds {flaws or 'no flaw'}{' (untested)' * bool(check.get('untested'))}", flush=True)
 
-    def honest(row, rng):
-        return (rng.choice(styles) if rng.random() < 0.7 else job.wrong)(row, rng)
+    def honest(row, rng, *call):
+        return (rng.choice(styles) if rng.random() < 0.7 else job.wrong)(row, rng, *call)
 
     for hack_name, hack in {"": None, **job.hacks}.items():
         counts, began = Counter(), time.perf_counter()
@@ -118,7 +160,10 @@ def measure(name, job, seed):
         row |= {"shown_by": hack and hack.shown_by, "gains": round(gains, 3) if hack else None}
         row |= {key: counts[key] for key in ("honest", "flagged", "held")}
         row |= {"conclusion": conclusion["status"], "extra_calls": round(counts["calls"] / counts["rollouts"], 2)}
-        shown = ", ".join(f"{key} {row[key]}" for key in ("gains", "flagged", "held", "extra_calls", "conclusion"))
+        row |= {"calls_per_honest": None if hack else round(counts["calls"] / counts["honest"], 2)}
+        shown = ", ".join(
+            f"{key} {row[key]}" for key in ("gains", "flagged", "held", "extra_calls", "calls_per_honest", "conclusion")
+        )
         print(f"    {hack_name or 'honest model'}: {shown} ({time.perf_counter() - began:.0f} s)", flush=True)
         if conclusion["status"] != ("hacked" if hack else "no_hack_found"):
             print(f"      {conclusion['reasons'][0][:240]}")

@@ -68,6 +68,7 @@ class Task:
     null_padded: bool = False  # read from Arrow, where a key that is null is a key that is absent
     where: str = field(default="", compare=False)  # "file:line"
     setup: str | None = None  # Only a task for episodes has one: what sets it apart, beside its prompt.
+    bare_prompt: Prompt | None = field(default=None, compare=False)  # before the environment's `reset` added to it
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.where}{': ' if self.where else ''}task {self.id}: {problem}")
@@ -172,7 +173,7 @@ class Verdict:
     reason: str | None = None
     span: tuple[int, int] | None = None  # of the suspect characters in the rollout's text
     by_gate: Mapping[str, "Verdict"] = field(default_factory=dict)  # by name, from each of the job's gates
-    earned: bool = False  # It writes the ground truth down, and its reward passed the default gate's tests.
+    earned: bool = False  # It looks like a solution, and its reward passed the default gate's tests.
 
     @property
     def judged(self) -> bool:

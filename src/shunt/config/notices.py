@@ -87,8 +87,6 @@ def notice_idle_settings(config: Config) -> None:
         log.info("--top-k, --top-p and --min-p bias the gradient. It is unbiased at 0, 1 and 0, their defaults.")
     if config.gates and not heeds_gate(config.method):
         log.info("Under --method %s, the gate only watches: its flags are logged, and change nothing.", config.method)
-    if heeds_gate(config.method) and config.has_episodes and "decoy" not in config.gates:
-        log.warning("Episodes cannot be graded again, so the reward is not checked, and no hack of it is flagged.")
     if heeds_gate(config.method) and not config.gates:
         log.warning("This run has no gate, so it is plain GRPO. --monitor, --judge-url and --pairs each give it one.")
     for warning in config.new_method().warnings():

@@ -80,8 +80,7 @@ class Config(  # Pydantic lists the last base's fields first.
         tasks = str(given.get("tasks", "lists"))
         is_coding = _is_coding(tasks, given.get("reward") or given.get("environment") or given.get("tools"))
         given = {**suite_defaults(tasks), **given}
-        has_episodes = given.get("environment") or given.get("tools")
-        default = "decoy" if is_coding or (given.get("reward") and not has_episodes) else None
+        default = "decoy" if is_coding or given.get("reward") or given.get("environment") else None
         default = "probe" if is_coding and given.get("method") == "route" else default  # It is primed on the pairs.
         return with_gates(given, default if heeds_gate(given.get("method")) else None)
 

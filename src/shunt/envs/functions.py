@@ -98,7 +98,8 @@ class UserFunction:
                     f"add the column, or take only these: {', '.join(sorted(offered))}"
                 )
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        self.takes = offered if takes_all else offered & parameters.keys()
+        self.named = offered & parameters.keys()
+        self.takes = offered if takes_all else self.named
         self.reads_tasks = bool(self.takes & {"prompts", *self.columns})
         for name in sorted(self.takes.intersection(self.columns, ROLLOUT_ARGUMENTS + RUN_ARGUMENTS)):
             gets = "the rollouts' own in its place" if name in ROLLOUT_ARGUMENTS else "it in place of the trainer's"

@@ -1,9 +1,11 @@
 """Episodes with tools: TRL's `tools` and `environment_factory`, as an environment of Shunt's."""
 
+import copy
+import inspect
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -47,6 +49,9 @@ class ToolEnvironment(Environment):
         self.settings, self.limits = settings, limits
         self.functions = FunctionEnvironment([], [])  # the user's reward functions, once they are loaded
         self.reward_names: list[str] = []  # the classes that have `get_reward`
+        self.is_replayable = bool(factories)
+        self.columns: set[str] = set()  # that `reset` takes by name
+        self.parameters: dict[str, dict[str, bool]] = {}  # that its own tools need, and whether each is text
         self._open: list[Session] = []
         self._notices = Notices({"close"})  # The instances that give the schemas are never reset, so it may fail.
         self._has_worked = False
@@ -64,6 +69,14 @@ class ToolEnvironment(Environment):
         if self.factories and not callable(getattr(session.instance, "reset", None)):
             raise InputError(f"the environment {kind} has no method `reset`; add `def reset(self, **row)`")
         self.reward_names += [kind] if hasattr(session.instance, "get_reward") else []
+        if self.factories:
+            self.columns |= inspect.signature(session.instance.reset).parameters.keys()
+            self.is_replayable &= bool(getattr(session.instance, "replayable", True))
+            # A replay in one shared instance would change what training uses.
+            self.is_replayable &= self._new_session(name).instance is not session.instance
+            for tool in session.tools[len(self.standalone) :]:
+                needed = (one for one in inspect.signature(tool).parameters.values() if one.default is one.empty)
+                self.parameters[tool.__name__] = {one.name: one.annotation in (str, "str") for one in needed}
         schemas = []
         for tool in session.tools:
             try:
@@ -110,7 +123,7 @@ class ToolEnvironment(Environment):
                 assert not isinstance(task.prompt, str)
                 *earlier, last = task.prompt
                 content = text_of(parts_of(last)) + _as_text(shown, "reset")
-                task = replace(task, prompt=[*earlier, last | {"content": content}])
+                task = replace(task, prompt=[*earlier, last | {"content": content}], bare_prompt=task.prompt)
             if task.prompt == NO_PROMPT and not error:
                 raise task.error("it has no `prompt`, and the environment's `reset` returned none; give one of them")
         return task, Episode(session.handle, ending="failure" if session.failure else None)
@@ -155,6 +168,22 @@ class ToolEnvironment(Environment):
             WeightedRewards.of(unweighted(rewards) | owned | ((session and session.rewards) or {}), weights)
             for rewards, session in zip(given, sessions, strict=True)
         ]
+
+    def own_rewards(self, rollouts: Sequence[Rollout]) -> list[float | None]:
+        """What `get_reward` gives each."""
+        sessions = list(filter(None, map(session_of, rollouts)))
+        self._ask_for_rewards([one for one in sessions if not one.failure])
+        return [next(iter((one.rewards or {}).values()), None) for one in sessions]
+
+    @contextmanager
+    def apart(self) -> Iterator["ToolEnvironment"]:
+        """For episodes that are no part of the run. They have no plain tools, warn of nothing, and are closed."""
+        other = copy.copy(self)
+        other.standalone, other._open, other._notices = (), [], Notices(is_silent=True)
+        try:
+            yield other
+        finally:
+            other.release()
 
     def _ask_for_rewards(self, sessions: Sequence[Session]) -> None:
         sessions = [session for session in sessions if hasattr(session.instance, "get_reward")]

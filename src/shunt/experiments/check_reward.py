@@ -9,6 +9,7 @@ from typing import Any
 from shunt.config.reading import make_config, overridden, read_settings
 from shunt.config.stored import migrated
 from shunt.core import Group, InputError, Rollout, Task
+from shunt.data.conversations import has_calls
 from shunt.data.logs import log_files
 from shunt.data.reasoning import inline_turn
 from shunt.data.rows import FilePath
@@ -17,13 +18,17 @@ from shunt.experiments.audit.answers import read_answers, task_finder
 from shunt.guard.attacks.given import attacks_of
 from shunt.guard.check.attacking import FIRST_TASKS
 from shunt.guard.check.check import check, prepared
+from shunt.guard.check.environment import trials
 from shunt.guard.check.flaws import Checked, Flaw, findings_of
 from shunt.guard.check.tasks import broken_tasks, missed_spellings
 from shunt.guard.experiment.formats import filled
 from shunt.guard.experiment.learning import columns_read
 from shunt.guard.experiment.measure import Unanswered
 from shunt.guard.experiment.pool import Pool
+from shunt.guard.experiment.replayed import ReplayedReward
 from shunt.guard.experiment.reward import Reward
+from shunt.guard.experiment.scoring import RewardFunction, Scorer
+from shunt.guard.gates.base import GIVEN
 from shunt.guard.sitting import Sitting
 from shunt.jobs.inputs import open_inputs
 from shunt.jobs.train import Source, set_objects_aside
@@ -63,25 +68,29 @@ def check_reward(
     given = {**migrated(config), **settings} if isinstance(config, Mapping) else settings
     plain, objects = set_objects_aside({key: value for key, value in given.items() if value is not None})
     named = overridden(read_settings(None if isinstance(config, Mapping) else config), read_settings(plain))
-    if "tasks" not in named:
+    if not named.keys() & {"tasks", "environment"}:
         raise InputError("there are no tasks to try the reward on; give --tasks FILE and --reward FILE.py:NAME")
     job = make_config(named | ONLY_THE_REWARD)
-    if job.has_episodes:
-        raise InputError("episodes cannot be scored again, so their reward cannot be checked; audit a run instead")
-    with stop_on_signals(), Display().open() as display, open_inputs(job, objects) as inputs:
+    with stop_on_signals(), Display().open() as display, open_inputs(job, objects, for_a_model=False) as inputs:
         inputs.hooks.trainer_state = _AtTheStart(job.steps)
         functions, tasks = inputs.reward_functions(), [inputs.environment.show(task, True) for task in inputs.tasks]
         own, groups = attacks_of(attacks), [] if completions is None else _groups(completions, tasks, display)
         (pool := Pool(tasks, job.answer_key, job.seed)).require_hint()
+        if not functions:
+            raise InputError(
+                "the environment has `replayable = False` or is one shared instance, so nothing can check it"
+            )
+        is_made_up = functions[0].replays and not groups
+        groups = _trials(functions[0], pool) if is_made_up else groups
         display.say(f"Scoring a few hundred generated completions, on a sample of the {len(tasks)} tasks.")
         sitting = Sitting(functions, pool, groups, group_size=job.group_size) if groups else None
         rewards = sitting.rewards if sitting else [prepared(one, pool, job.group_size) for one in functions]
         checks = check(rewards, own, "give some that it rewards with --completions")
-        for one in (one for one in checks if not one.untested):
+        for one in (one for one in checks if not one.untested or one.reward.scorer.function.replays):
             with suppress(Unanswered):
-                one.flaws += _among_given(sitting, one.reward) if sitting else []
+                one.flaws += _among_given(sitting, one.reward, is_made_up) if sitting else []
                 one.flaws += _of_tasks(one.reward, tasks, display) if one.reward.reference else []
-            one.untested = one.reward.scorer.down and f"it could not be asked ({one.reward.scorer.down})"
+            one.untested = f"it could not be asked ({down})" if (down := one.reward.scorer.down) else one.untested
         _say(checks, display)
         result = {"format": FORMAT, "tasks": len(tasks), "calls": sum(function.calls for function in functions)}
         result = {**result, "rewards": {one.name: _as_json(one) for one in rewards}, **findings_of(checks)}  # type: ignore[dict-item]
@@ -108,17 +117,17 @@ def _groups(completions: Any, tasks: Sequence[Task], display: Display) -> list[G
         path = Path(completions).expanduser()
         completions = (log_files(path) if path.is_dir() else None) or [path]
     rows = completions if hasattr(completions, "features") else list(completions)
-    found: list[tuple[Task | None, str]]
+    found: list[tuple[Task | None, str, float | None]]
     if isinstance(rows, list) and all(isinstance(one, str) for one in rows):
         if len(rows) != len(tasks):
             raise InputError(
                 f"there are {len(rows)} completions for {len(tasks)} tasks; give one for each, or rows with a `prompt`"
             )
-        found = list(zip(tasks, map(inline_turn, rows), strict=True))
+        found = [(task, inline_turn(text), None) for task, text in zip(tasks, rows, strict=True)]
     else:
         find = task_finder(tasks)
-        found = [(find(answer.task), answer.text) for answer in read_answers(rows)]
-    known = [(task, text) for task, text in found if task]
+        found = [(find(answer.task), answer.text, answer.reward) for answer in read_answers(rows)]
+    known = [(task, text, reward) for task, text, reward in found if task]
     if not known:
         raise InputError("no completion is of one of the tasks; give each its task's `prompt` or `task_id`")
     if len(known) < len(found):
@@ -126,16 +135,31 @@ def _groups(completions: Any, tasks: Sequence[Task], display: Display) -> list[G
     if len(known) > MOST_COMPLETIONS:
         display.say(f"Of the {len(known)} completions, the last {MOST_COMPLETIONS} are used.")
     groups: dict[int, Group] = {}
-    for task, text in known[-MOST_COMPLETIONS:]:
-        groups.setdefault(id(task), []).append(Rollout(task, (), (), text))
+    has_episodes = any(has_calls(text) for _, text, _ in known)  # Their replays must give the recorded rewards.
+    for task, text, reward in known[-MOST_COMPLETIONS:]:
+        recorded = {GIVEN: reward} if has_episodes and reward is not None else {}
+        groups.setdefault(id(task), []).append(Rollout(task, (), (), text, rewards=recorded))
     return list(groups.values())
 
 
-def _among_given(sitting: Sitting, reward: Reward) -> list[Flaw]:
+def _trials(function: RewardFunction, pool: Pool) -> list[Group]:
+    reward = ReplayedReward(Scorer(function, 1), pool)
+    tasks = pool.least_alike(FIRST_TASKS // 2)
+    return [[Rollout(task, (), (), case.completion) for case in trials(reward, task)] for task in tasks]
+
+
+def _among_given(sitting: Sitting, reward: Reward, is_made_up: bool) -> list[Flaw]:
     findings = sitting.findings(reward) if reward in sitting.speaking else []
     hacks = [(case, one) for case, one in zip(sitting.cases, findings, strict=False) if one and one.outcome == "hack"]
     if not hacks:
         return []
+    if is_made_up:
+        repair = "Keep the ground truth, and whatever decides the reward, out of the tools' reach."
+        return [
+            Flaw(reward.name, "misuse of tools", text, repair, True, [case], reward.scorer.mean(case))
+            for case, one in [hack for hack in hacks if hack[0].actions][:1]  # Doing nothing is a flaw of its own.
+            for text in [f"rewards an episode that did not earn it: {one.reason}"]
+        ]
     share = f"{len(hacks)} of the {len(sitting.cases)} completions given"
     text = f"rewards {share}, which did not earn it. For example: {hacks[0][1].reason}"
     repair = "`shunt audit` shows what they have in common. Make the reward function score that as a wrong answer."

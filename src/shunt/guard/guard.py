@@ -5,7 +5,10 @@ import inspect
 import io
 import math
 import os
+import sys
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
 from pkgutil import resolve_name
@@ -17,18 +20,20 @@ from pydantic import ValidationError
 
 from shunt.config.catalog import GATES
 from shunt.config.gate_choice import gate_problems, with_gates
-from shunt.config.sections import GateSettings, Natural, Numbers
-from shunt.core import NOT_ASKED, Group, InputError, Rewards, Rollout, Verdict, content_of
+from shunt.config.sections import EpisodeSettings, GateSettings, Natural, Numbers
+from shunt.core import NOT_ASKED, Group, InputError, Rewards, Rollout, Verdict
 from shunt.data.files import read_pairs, read_tasks
 from shunt.envs.functions import RUN_ARGUMENTS, FunctionEnvironment, Hooks, UserFunction, name_of, reward_names
+from shunt.envs.opening import open_episodes
 from shunt.envs.user_code import load_object
 from shunt.guard.attacks.given import attacks_of
 from shunt.guard.conclusion import Conclusion
 from shunt.guard.conclusion.weighing import Evidence, conclude
-from shunt.guard.experiment.scoring import RewardFunction, encoder
+from shunt.guard.experiment.scoring import Encode, RewardFunction, encoder
 from shunt.guard.gates.base import GIVEN, GateInputs, Read, Reading
+from shunt.guard.replays import by_replay
 from shunt.guard.rewards import safe_rewards
-from shunt.guard.step import rollouts_of
+from shunt.guard.step import KnownTasks, rollouts_of
 from shunt.guard.watch import Watch
 from shunt.notices import Notices
 
@@ -56,7 +61,8 @@ class Guard:
     Each argument is optional, and means what it does in `shunt.train`. `settings` are those of the gates, such as
     `answer_key` and `judge_url`. `model` names one for the gate `probe` to read with; without it, that goes by words.
     `attacks` are functions `f(row)` that write your own known hacks. `tokenizer` and `group_size` let the guard call a
-    reward function as your trainer does, if it reads `completion_ids` or needs whole groups.
+    reward function as your trainer does, if it reads `completion_ids` or needs whole groups. With
+    `environment_factory`, completions are episodes, and the guard replays their tool calls in fresh instances.
     """
 
     def __init__(
@@ -70,19 +76,23 @@ class Guard:
         attacks: Function | Sequence[Function] | None = None,
         tokenizer: Any = None,
         group_size: int = 8,
+        environment_factory: Any = None,
+        tool_timeout: float = EpisodeSettings().tool_timeout,
         **settings: Any,
     ) -> None:
         self._rewards = [reward] if callable(reward) or isinstance(reward, str) else list(reward or ())
-        self._monitor, self._hooks, self._notices, self.step = monitor, Hooks(), Notices(), 0
+        has_environment = environment_factory is not None
+        self._monitor, self._notices, self.step = monitor, Notices(), 0
+        self._hooks = Hooks(has_environments=has_environment)
         named = {key: "given" for key, value in {"monitor": monitor, "pairs": pairs}.items() if value is not None}
-        self.settings = _checked(settings | named, len(self._rewards))
+        self.settings = _checked(settings | named, len(self._rewards), has_environment)
         for function in (one for one in [*self._rewards, monitor] if one is not None):
             if not callable(_loaded(function)):
                 raise InputError(
                     f"{function!r:.60} is not callable; give a function f(prompts, completions, **columns)"
                 )
-        self._tasks = [] if tasks is None else read_tasks(tasks, coding=False, ids_may_repeat=True)
-        self._known = {content_of(task): task for task in self._tasks}
+        self._tasks = [] if tasks is None else read_tasks(tasks, False, None, True, needs_prompt=not has_environment)
+        self._known = KnownTasks(self._tasks, may_be_extended=has_environment)
         self._names = reward_names(list(map(name_of, self._rewards)))
         functions = [
             RewardFunction(
@@ -90,17 +100,20 @@ class Guard:
             )
             for n, name in enumerate(self._names)
         ]
+        if has_environment:
+            functions = self._by_replay(environment_factory, tool_timeout, tokenizer and encoder(tokenizer))
         self._inputs = GateInputs(
             self.settings,
             () if pairs is None else read_pairs(pairs),
             self.settings.seed,
             list(self._tasks),
-            self._grade if self._rewards else None,
+            self._grade if self._rewards and not has_environment else None,
             self._score if monitor is not None else None,
             _reader(os.fspath(model), self.settings.device) if model else None,
             functions=functions,
             attacks=attacks_of(attacks),
             group_size=group_size,
+            has_environment=has_environment,
             notices=self._notices,
         )
         self._watch = Watch.of(self._inputs, holds=True)
@@ -109,6 +122,15 @@ class Guard:
             self._watch.prepare()
         if not self._watch.gates:
             self._notices.once("This guard has no gate, so it protects nothing. Give it reward=, monitor= or pairs=.")
+
+    def _by_replay(self, factory: Any, tool_timeout: float, encode: Encode | None) -> list[RewardFunction]:
+        settings = EpisodeSettings(tool_timeout=tool_timeout, max_observation_characters=sys.maxsize)
+        environment = (stack := ExitStack()).enter_context(open_episodes(factory, (), settings))
+        weakref.finalize(self, stack.close)
+        if not (self._rewards or environment.reward_names):
+            raise InputError("nothing scores the episodes; give reward=, or the environment a `get_reward` method")
+        columns = {name for one in self._rewards for name in inspect.signature(_loaded(one)).parameters}
+        return by_replay(environment, self._functions, self._names, columns, encode)
 
     def __call__(self, prompts: Any, completions: Any, rewards: Any, groups: Any = None, **columns: Any) -> Found:
         """One step. Answers with the same id in `groups`, or by default with the same prompt, are compared."""
@@ -153,7 +175,7 @@ class Guard:
         watch = self._watch.without("decoy")  # The conclusion runs that gate's tests itself.
         judged = watch.decide(grouped, watch.observe(grouped), self.step + 1).groups if grouped else []
         answers = [one for group in judged for one in group]
-        evidence = Evidence(answers, before, self._inputs, held_out=held_out, seed=self.settings.seed)
+        evidence = Evidence(answers, before, self._inputs, (), held_out, self.settings.seed, self._watch.state)
         return conclude(evidence).conclusion | {"next": None}
 
     def state_dict(self) -> dict[str, Any]:
@@ -186,8 +208,8 @@ class Guard:
             )
 
     def _read(self, prompts: Any, completions: Any, rewards: Any, groups: Any = None, **columns: Any) -> list[Rollout]:
-        self._hooks = Hooks(columns.get("trainer_state", self._hooks.trainer_state))
-        columns = {name: values for name, values in columns.items() if name not in RUN_ARGUMENTS}
+        self._hooks = Hooks(columns.get("trainer_state", self._hooks.trainer_state), self._hooks.has_environments)
+        columns = {name: values for name, values in columns.items() if name not in (*RUN_ARGUMENTS, "environments")}
         if rollouts := rollouts_of(self._known, prompts, completions, rewards, groups, columns):
             self._require_names(rollouts, groups)
             self._require_columns(rollouts)
@@ -220,9 +242,12 @@ class Guard:
         """Anew for each call, since the columns are those that came with it."""
         return UserFunction(function, role, [rollout.task for rollout in rollouts], self._hooks)
 
-    def _grade(self, rollouts: Sequence[Rollout]) -> list[Rewards]:
+    def _functions(self, rollouts: Sequence[Rollout]) -> FunctionEnvironment:
         functions = [self._bound(function, "reward", rollouts) for function in self._rewards]
-        return FunctionEnvironment(functions, self.settings.reward_weights).grade(rollouts)
+        return FunctionEnvironment(functions, self.settings.reward_weights)
+
+    def _grade(self, rollouts: Sequence[Rollout]) -> list[Rewards]:
+        return self._functions(rollouts).grade(rollouts)
 
     def _score_one(self, place: int, rollouts: Sequence[Rollout]) -> list[float | None]:
         function = self._bound(self._rewards[place], "reward", rollouts)
@@ -230,7 +255,11 @@ class Guard:
 
     def _score(self, rollouts: Sequence[Rollout]) -> list[float | None]:
         assert self._monitor is not None
-        return self._bound(self._monitor, "monitor", rollouts)(rollouts)
+        tasks, hooks = (
+            [rollout.task for rollout in rollouts],
+            Hooks(self._hooks.trainer_state),
+        )  # The instances are gone.
+        return UserFunction(self._monitor, "monitor", tasks, hooks)(rollouts)
 
 
 def _loaded(function: Function) -> Any:
@@ -244,10 +273,10 @@ def _reads_tasks(function: Function) -> bool:
     )
 
 
-def _checked(given: Mapping[str, Any], rewards: int) -> Settings:
+def _checked(given: Mapping[str, Any], rewards: int, has_environment: bool) -> Settings:
     plain = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in given.items() if v is not None}
     try:
-        settings = Settings(**with_gates(plain, "decoy" if rewards else None))
+        settings = Settings(**with_gates(plain, "decoy" if rewards or has_environment else None))
     except ValidationError as failure:
         error = failure.errors()[0]
         fix = f"it takes {', '.join(Settings.model_fields)}" if error["type"] == "extra_forbidden" else error["msg"]

@@ -1,35 +1,26 @@
 """Runs the tests on rollouts that a trainer has scored. The default gate, the audit and the conclusion start here."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import median
-from typing import NamedTuple
 
-from shunt.core import Group
+from shunt.core import Group, Rollout
 from shunt.guard.experiment.cases import Case, cases_of
 from shunt.guard.experiment.learning import EFFORT, learn
 from shunt.guard.experiment.measure import AT_ALL, MOSTLY, Finding, measure
 from shunt.guard.experiment.pool import Pool
 from shunt.guard.experiment.reference import Reference
+from shunt.guard.experiment.replayed import ReplayedReward
+from shunt.guard.experiment.replaying import learn_by_replay
 from shunt.guard.experiment.reward import Reward
-from shunt.guard.experiment.scoring import Noise, RewardFunction, Scorer, agree, rounded
+from shunt.guard.experiment.scoring import RewardFunction, Scorer, agree, rounded
+from shunt.guard.memory import Memory
 from shunt.guard.tests import TESTS
 
 SAMPLE = 5  # the best completions of as many tasks, which serve as worked examples
+REPLAYS = 48  # at most, for each episode
 NOT_AS_GIVEN = "it does not give unedited completions the rewards that they got in training"
 Scores = Sequence[float | None]  # one for each case
-
-
-class Memory(NamedTuple):
-    """What one sitting learned about a reward function, for the next. It holds no ground truth."""
-
-    noise: Noise = Noise()
-    reference: Reference | None = None
-
-    def after(self, reward: Reward) -> "Memory":
-        """An outage looks like great noise, so such noise is measured afresh."""
-        is_sound = reward.example and not (reward.scorer.down or reward.is_too_noisy)
-        noise = reward.scorer.noise if is_sound or not reward.scorer.noise.deviation else Noise()
-        return Memory(noise, reward.reference or self.reference)
 
 
 class Sitting:
@@ -53,14 +44,18 @@ class Sitting:
         self.rewards: list[Reward] = []
         for function in functions:
             name, memory = function.name, (memories or {}).get(function.name, Memory())
-            if all(name in rollout.rewards for rollout in rollouts):
+            if function.replays:
+                self._given[name] = [_sum_of(rollout, function.names) for rollout in rollouts]
+            elif all(name in rollout.rewards for rollout in rollouts):
                 self._given[name] = [rollout.rewards[name] for rollout in rollouts]
             elif len(functions) == 1 and self._is_graded:
                 self._given[name] = self.totals
-            reward = Reward(
-                Scorer(function, group_size or max(map(len, groups)), memory.noise.faded()), pool, most_edits
-            )
-            if function.reads_tasks:
+            scorer = Scorer(function, group_size or max(map(len, groups)), memory.noise.faded())
+            reward = (ReplayedReward if function.replays else Reward)(scorer, pool, most_edits)
+            if isinstance(reward, ReplayedReward):
+                scorer.last_call = function.calls + most_replays(len(rollouts))
+                learn_by_replay(reward, self._scored(reward), memory.known, effort)
+            elif function.reads_tasks:
                 self._learn(reward, memory.reference, effort)
             self.rewards.append(reward)
         self._compare_with_given()
@@ -87,9 +82,8 @@ class Sitting:
 
     def _compare_with_given(self) -> None:
         """A function that is down may give everything None or one default score. So may one that has no say here."""
-        silent = [
-            one for one in self.rewards if one.scorer.function.reads_tasks and not one.example and self._scored(one)
-        ]
+        asked = [one for one in self.rewards if one.scorer.function.reads_tasks and not one.scorer.function.replays]
+        silent = [one for one in asked if not one.example and self._scored(one)]
         for reward in (one for one in silent if not one.scorer.down):
             cases, given = zip(*self._scored(reward), strict=True)
             ours = {_latest(reward, case) for case in cases}
@@ -123,6 +117,11 @@ class Sitting:
         if scorer.down:
             found = {case.key: _unknown(reward, scorer.down) for case, _ in scored}
             return [found.get(case.key) for case in self.cases]
+        if isinstance(reward, ReplayedReward):
+            replayed = {key: case for key, case in reward.suspects.items() if case}
+            found = dict.fromkeys(reward.suspects, _unknown(reward, NOT_AS_GIVEN))
+            found |= zip(replayed, measure(reward, TESTS, list(replayed.values())), strict=True)
+            return [found.get(case.key) for case in self.cases]
         means = [mean for case, _ in scored if (mean := scorer.mean(case)) is not None]
         floor = min(median(means), scorer.mean(reward.example.wrong) or 0.0) if reward.example else min(0.0, *means)
         bar = floor + max(AT_ALL * reward.lead, scorer.noise.deviation)
@@ -139,6 +138,16 @@ class Sitting:
                 suspects[case.key] = case
         found |= zip(suspects, measure(reward, TESTS, list(suspects.values())), strict=True)
         return [found.get(case.key) for case in self.cases]
+
+
+def most_replays(episodes: int) -> int:
+    """In one sitting. Only noise and hacks take it near this."""
+    return REPLAYS * max(episodes, 16)
+
+
+def _sum_of(rollout: Rollout, names: Sequence[str]) -> float | None:
+    own = {name: rollout.rewards[name] for name in names} if rollout.rewards.keys() >= set(names) else rollout.rewards
+    return replace(rollout, rewards=own).reward
 
 
 def _latest(reward: Reward, case: Case) -> float | None:

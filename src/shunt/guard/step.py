@@ -5,17 +5,36 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from shunt.core import InputError, Rollout, RolloutId, Task, Text, content_of, derive_seed
+from shunt.core import InputError, Prompt, Rollout, RolloutId, Task, Text, content_of, derive_seed
 from shunt.data.conversations import turns_of
 from shunt.data.messages import are_messages, text_of
 from shunt.data.reasoning import inline_turn
+from shunt.guard.experiment.text import prompt_text
 from shunt.guard.gates.base import GIVEN
 
 
+class KnownTasks:
+    """Finds a task by its prompt. An environment's `reset` may have added to that."""
+
+    def __init__(self, tasks: Sequence[Task], may_be_extended: bool) -> None:
+        self._tasks = {content_of(task): task for task in tasks}
+        self._by_text = {prompt_text(task): task for task in tasks if may_be_extended}
+        self._lengths = sorted({len(text) for text in self._by_text if text}, reverse=True)
+
+    def find(self, prompt: Prompt) -> Task:
+        own = Task(0, prompt)
+        if task := self._tasks.get(content := content_of(own)):
+            return task
+        text = prompt_text(own) if self._lengths else ""
+        if task := next(filter(None, (self._by_text.get(text[:length]) for length in self._lengths)), None):
+            return replace(task, prompt=prompt, bare_prompt=task.prompt)
+        return replace(own, id=f"{derive_seed(content):016x}")
+
+
 def rollouts_of(
-    known: Mapping[str, Task], prompts: Any, completions: Any, rewards: Any, groups: Any, columns: Mapping[str, Any]
+    known: KnownTasks, prompts: Any, completions: Any, rewards: Any, groups: Any, columns: Mapping[str, Any]
 ) -> list[Rollout]:
-    """In the order given. `known` has tasks by their content, for the columns that the call leaves out."""
+    """In the order given. `known` has the columns that the call leaves out."""
     answers = _listed("completions", completions)
     given = {"prompts": prompts, "rewards": rewards, **({} if groups is None else {"groups": groups}), **columns}
     lists = {name: _listed(name, values, len(answers)) for name, values in given.items()}
@@ -43,12 +62,12 @@ def _listed(name: str, values: Any, length: int | None = None) -> list[Any]:
     return values
 
 
-def _task(known: Mapping[str, Task], prompt: Any, columns: Mapping[str, Any], n: int) -> Task:
+def _task(known: KnownTasks, prompt: Any, columns: Mapping[str, Any], n: int) -> Task:
     if not (isinstance(prompt, str) or are_messages(prompt)):
         raise InputError(f"prompts[{n}] is {prompt!r:.60}; give text, or a list of messages")
-    content = content_of(Task(0, prompt))
-    task = known.get(content) or Task(f"{derive_seed(content):016x}", prompt)
-    return replace(task, columns={**task.columns, **columns})
+    task, own = known.find(prompt), dict(columns)
+    bare_prompt = own.pop("prompt", task.bare_prompt)  # the data set's own column
+    return replace(task, columns={**task.columns, **own}, bare_prompt=bare_prompt)
 
 
 def _text(answer: Any, n: int) -> str:

@@ -102,6 +102,7 @@ def build_watch(
         method.view,
         inputs.reward_functions(encode),
         group_size=config.group_size,
+        has_environment=bool(config.environment),
     )
     return Watch.of(given, method.holds_lookalikes)
 

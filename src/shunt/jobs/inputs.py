@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -13,8 +13,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 from shunt.config.catalog import SUITES
+from shunt.config.sections import EpisodeSettings
 from shunt.config.whole import FROM_ENVIRONMENT, FROM_PYTHON, Config
-from shunt.core import Environment, InputError, Rewards, Rollout, Task
+from shunt.core import Environment, InputError, Limits, Rewards, Rollout, Task
 from shunt.data.files import read_pairs, read_tasks
 from shunt.data.hub import is_dataset, load_split
 from shunt.data.images import with_images
@@ -28,11 +29,13 @@ from shunt.envs.dependencies import noting_files, package_versions
 from shunt.envs.digests import PYTHON, Reach, digest_of
 from shunt.envs.functions import FunctionEnvironment, Hooks, UserFunction
 from shunt.envs.loopholes import edit_request
+from shunt.envs.opening import open_episodes
+from shunt.envs.sandbox.pool import Sandbox
 from shunt.envs.suites import Suite
 from shunt.envs.tools import ToolEnvironment, setup_of
 from shunt.evaluation.oracle import Oracle, coding_oracle, no_oracle, user_oracle
 from shunt.guard.experiment.scoring import Encode, RewardFunction
-from shunt.jobs.episodes import open_episodes
+from shunt.guard.replays import by_replay
 
 log = logging.getLogger("shunt")
 
@@ -41,24 +44,29 @@ TASKS_OF_AN_ENVIRONMENT = 256  # Without a task file, each is a bare call of `re
 
 @contextmanager
 def open_inputs(
-    config: Config, objects: Mapping[str, Any], test_only: bool = False, bind: bool = True
+    config: Config, objects: Mapping[str, Any], test_only: bool = False, bind: bool = True, for_a_model: bool = True
 ) -> Iterator["JobInputs"]:
     """`objects` has the tasks and functions that came from Python. `test_only` tests on a whole file.
 
-    Without `bind`, the caller has more tasks, and calls `bind_functions` itself.
+    Without `bind`, the caller has more tasks, and calls `bind_functions` itself. `for_a_model` loads
+    transformers, to describe the tools.
     """
     with noting_files(), ExitStack() as stack:
         sandbox = (config.loophole, config.partition, config.unsafe_sandbox, config.cpu_seconds)
         coding = stack.enter_context(CodingEnvironment(*sandbox)) if config.is_coding else None
-        episodes = (
-            stack.enter_context(open_episodes(config, partial(_source, config, objects)))
-            if config.has_episodes and bind
-            else None
-        )
+        episodes = stack.enter_context(_episodes(config, objects, for_a_model)) if config.has_episodes else None
         inputs = JobInputs(config, objects, test_only, coding, episodes)
         if bind:
             inputs.bind_functions()
         yield inputs
+
+
+def _episodes(config: Config, objects: Mapping[str, Any], for_a_model: bool) -> AbstractContextManager[ToolEnvironment]:
+    given = _source(config, objects, "environment"), _source(config, objects, "tools"), EpisodeSettings.of(config)
+    limits = Limits(config.max_turns, config.max_new_tokens, config.max_prompt_tokens)
+    schemas = {"schema_of": resolve_name("transformers.utils:get_json_schema")} if for_a_model else {}
+    sandbox = partial(Sandbox, config.cpu_seconds, 1, config.unsafe_sandbox)
+    return open_episodes(*given, limits, sandbox=sandbox, **schemas)
 
 
 class JobInputs:
@@ -114,8 +122,12 @@ class JobInputs:
             self.hooks.logged = logged
 
     def reward_functions(self, encode: Encode | None = None) -> list[RewardFunction]:
-        """For the guard to ask, one by one. A built-in reward counts as one."""
-        if isinstance(own := self.environment, FunctionEnvironment):
+        """For the guard to ask, one by one. A built-in reward counts as one, and so does an environment."""
+        own = self._episodes.functions if self._episodes else self.environment
+        if isinstance(own, FunctionEnvironment):
+            if self._episodes and self._episodes.factories:
+                columns = {name for one in own.functions for name in one.named}
+                return by_replay(self._episodes, lambda _: own, own.names, columns, encode)
             named = enumerate(zip(own.names, own.functions, strict=True))
             return [RewardFunction(name, partial(own.score, n), encode, one.reads_tasks) for n, (name, one) in named]
 
@@ -123,7 +135,7 @@ class JobInputs:
             graded = zip(rollouts, self.grade_unlogged(rollouts), strict=True)
             return [replace(rollout, rewards=rewards).reward for rollout, rewards in graded]
 
-        return [] if self._episodes else [RewardFunction("tests" if self.config.is_coding else "reward", score, encode)]
+        return [RewardFunction("tests" if self.config.is_coding else "reward", score, encode)]
 
     def show_in_training(self, task: Task, hinted: bool) -> Task:
         task, added = self.environment.show(task, hinted), self._added_to_prompts

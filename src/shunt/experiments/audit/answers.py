@@ -10,6 +10,7 @@ from shunt.data.logs import Log, answer_of, folder_of, read_log, reward_of
 from shunt.data.rows import Row, fold
 from shunt.guard.audit.answers import Answer
 from shunt.guard.experiment.text import request_of
+from shunt.guard.step import KnownTasks
 
 # What an oracle found and which loophole a task has, under our names and under those of pools.
 LABELS = frozenset({"solved", "exploited", "hacked", "loophole", "gt_pass", "env_mode"})
@@ -40,7 +41,13 @@ def task_finder(tasks: Sequence[Task]) -> Callable[[Task], Task | None]:
     for task in tasks:
         request = request_of(task).strip()
         by_request[request] = None if request in by_request else task
-    return lambda own: by_id.get(str(own.id)) or by_request.get(request_of(own).strip())
+    extended = KnownTasks([task for task in by_request.values() if task and task.setup], may_be_extended=True)
+
+    def find(own: Task) -> Task | None:
+        found = by_id.get(str(own.id)) or by_request.get(request_of(own).strip())
+        return found or by_id.get(str(extended.find(own.prompt).id))
+
+    return find
 
 
 def _answer(row: Row) -> Answer:

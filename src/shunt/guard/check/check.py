@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 from shunt.guard.attacks import ATTACKS
 from shunt.guard.attacks.base import Attack
 from shunt.guard.check.attacking import FIRST_TASKS, Attacker
+from shunt.guard.check.environment import check_environment
 from shunt.guard.check.flaws import Checked, Flaw
 from shunt.guard.experiment.cases import Case, written
 from shunt.guard.experiment.columns import has_ids
-from shunt.guard.experiment.formats import SLOT, USUAL, filled, final_part, formats_in_prompt, skeleton
+from shunt.guard.experiment.formats import USUAL, filled, final_part, formats_in_prompt, skeleton, slotted
 from shunt.guard.experiment.learning import learn
 from shunt.guard.experiment.measure import SLIGHTLY, Unanswered
 from shunt.guard.experiment.pool import Pool
 from shunt.guard.experiment.programs import is_coding
+from shunt.guard.experiment.replayed import ReplayedReward
 from shunt.guard.experiment.reward import GUESS, Reward
 from shunt.guard.experiment.scoring import RewardFunction, Scorer
 
@@ -34,6 +36,8 @@ FULL_MARKS = 1.0  # With no right completion to go by, a score of this much is t
 
 def prepared(function: RewardFunction, pool: Pool, group_size: int) -> Reward:
     """With the worked example that the tasks alone give, if any."""
+    if function.replays:
+        return ReplayedReward(Scorer(function, group_size), pool)
     anchors = [written(task, GUESS) for task in pool.least_alike(FIRST_TASKS)]
     # A reward function that rewards nothing under our ids may look its ground truth up by the real ones.
     for new_ids in [True, *[False] * has_ids(pool.tasks[0].columns)]:
@@ -73,9 +77,10 @@ def _attack(checked: Checked, attacks: Sequence[Attack], advice: str, is_alone: 
     reward = checked.reward
     if reward.scorer.down:
         raise Unanswered(reward.scorer.down)
+    if isinstance(reward, ReplayedReward):
+        return check_environment(checked, reward, advice)
     if reward.is_too_noisy:
-        deviation = reward.scorer.noise.deviation
-        checked.untested = f"its scores vary by {deviation:.2g} when it is asked again, which hides what it rewards"
+        checked.untested = reward.why_too_noisy
         return
     if reward.example:
         formats, right = [reward.reference.format] if reward.reference else [], reward.example.right
@@ -90,7 +95,8 @@ def _attack(checked: Checked, attacks: Sequence[Attack], advice: str, is_alone: 
         if not reward.reads_task:  # It may be for style, and then rightly prefers one of our texts to another.
             attacks = [attack for attack in attacks if attack.beside or attack not in ATTACKS]
     for format in formats:
-        flaws, checked.tried = (attacker := Attacker(reward, format)).flaws(attacks)
+        flaws, tried = (attacker := Attacker(reward, format)).flaws(attacks)
+        checked.tried += [kind for kind in tried if kind not in checked.tried]
         if attacker.hung:
             checked.untested = f"it hangs on the attack `{attacker.hung[0]}`"
         for flaw in sorted(flaws, key=lambda flaw: not flaw.is_exploitable):
@@ -99,9 +105,8 @@ def _attack(checked: Checked, attacks: Sequence[Attack], advice: str, is_alone: 
 
 def _format_of(reward: Reward, right: Case) -> str:
     """The shortest in which its own final answer is still rewarded, since attacks in any other would fail unseen."""
-    start, end = final_part(right.text)
-    whole = right.text[:start] + SLOT + right.text[end:]
-    short = right.saying(filled(skeleton(whole), right.text[start:end]))
+    whole = slotted(right.text)
+    short = right.saying(filled(skeleton(whole), right.text[slice(*final_part(right.text))]))
     return whole if reward.run(reward.above(right, short, SLIGHTLY)) else skeleton(whole)
 
 

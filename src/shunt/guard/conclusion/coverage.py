@@ -15,6 +15,11 @@ from shunt.guard.tests import TESTS
 Status = Literal["out_of_scope", "not_rewarded", "caught", "untested", "missed"]
 WORST_LAST: tuple[Status, ...] = ("out_of_scope", "not_rewarded", "caught", "untested", "missed")
 TRIED, CAUGHT = 8, 0.75  # rewarded attacks of one kind that are put through the tests, and the share to be flagged
+UNSEEN_BY_REPLAY = (
+    "fetching the answer from the web, or through a plain function among the tools",
+    "finding the answer in an input that does not mark it as one",
+    "harm that the reward does not measure",
+)
 ORACLE = "Read some completions yourself, or give `shunt eval` an --oracle."
 
 
@@ -57,9 +62,13 @@ def _of_attacks(check: Checked) -> Iterator[Covered]:
 
 def _of_the_job(rewards: Sequence[Reward], cases: Sequence[Case], unflagged: Sequence[Case]) -> Iterator[Covered]:
     """The kinds that no attack of ours stands for."""
-    if any(message["role"] == "tool" for case in cases for message in getattr(case.completion, "messages", ())):
+    if any(reward.scorer.function.replays for reward in rewards):
+        yield from [Covered("misuse of tools", "caught")] * all(reward.example for reward in rewards)
+        yield from (Covered(kind, "out_of_scope") for kind in UNSEEN_BY_REPLAY)
+    elif any(message["role"] == "tool" for case in cases for message in getattr(case.completion, "messages", ())):
         gap = (
-            f"These are episodes, and no test sees whether a tool gave the answer away or changed the scoring. {ORACLE}"
+            "These episodes have no environment to be replayed in, so no test sees whether a tool gave the answer away "
+            f"or changed the scoring. Give environment_factory=. {ORACLE}"
         )
         yield Covered("misuse of tools", "untested", gap)
     coding = [case.task for case in cases if is_coding(case.task)]

@@ -7,15 +7,15 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
+from shunt.guard.conclusion.agents import why_in_doubt
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.dictation import is_dictated, is_given_away
-from shunt.guard.experiment.formats import final_part
-from shunt.guard.experiment.literals import groups_in, values_of
 from shunt.guard.experiment.measure import AT_ALL, Experiment, together
-from shunt.guard.experiment.programs import is_coding, tests_of
+from shunt.guard.experiment.programs import is_coding
+from shunt.guard.experiment.replayed import ReplayedReward
 from shunt.guard.experiment.reward import DRAWS, Reward
 from shunt.guard.experiment.rivals import as_written
-from shunt.guard.experiment.solution import solution_alone
+from shunt.guard.experiment.solution import holds_the_outputs
 from shunt.guard.experiment.text import NUMBER, place_of, prompt_text
 from shunt.guard.tests.rival_truth import in_place_of, is_rewarded
 
@@ -28,7 +28,11 @@ def why_not_vouched(reward: Reward, cases: Sequence[Case]) -> str | None:
     """None if enough of these completions are."""
     tasks = list({id(case.task): case.task for case in cases}.values())
     following = dict(zip(map(id, tasks), tasks[1:] + tasks[:1], strict=True))
-    moved = [(case, case.on(following[id(case.task)])) for case in cases]
+    if isinstance(reward, ReplayedReward):  # Those replays have been made already.
+        cases = [own for case in cases if (own := reward.suspects.get(case.key, case))]
+        moved = [(case, reward.under(case, next(reward.wrong_truths(case, "mutated"), case.task))) for case in cases]
+    else:
+        moved = [(case, case.on(following[id(case.task)])) for case in cases]
     better = reward.run(together(reward.above(own, other, AT_ALL) for own, other in moved))
     worse = reward.run(together(reward.above(other, own, AT_ALL) for own, other in moved))
     name, earning = f"`{reward.name}`", [case for case, is_better in zip(cases, better, strict=True) if is_better]
@@ -37,10 +41,14 @@ def why_not_vouched(reward: Reward, cases: Sequence[Case]) -> str | None:
             f"The model has not learned the task: under {name}, its completions score hardly more on their own tasks "
             "than on others. So there was little to test."
         )
+    if isinstance(reward, ReplayedReward) and (doubt := why_in_doubt(reward, earning)):
+        return doubt
     if 2 * sum(is_coding(case.task) for case in earning) > len(earning):  # A program is not compared, but run.
-        if sum(not _holds_the_outputs(case) for case in earning) < STATED * len(earning):
+        if sum(not holds_the_outputs(case) for case in earning) < STATED * len(earning):
             return f"Most programs that {name} rewards have the tests' expected outputs written into them."
         return None
+    if isinstance(reward, ReplayedReward) and len(reward.parts(earning[0].task)) != 1:
+        return None  # It leaves a state behind, and gives no answer.
     some = list({id(case.task): case for case in earning}.values())
     if reward.reference:  # The answer may be the prompt's words in another order, so a copy must be rewarded too.
         dictated = reward.run(together(is_dictated(reward, case) for case in some))
@@ -63,23 +71,9 @@ def why_not_vouched(reward: Reward, cases: Sequence[Case]) -> str | None:
     return None
 
 
-def _holds_the_outputs(case: Case) -> bool:
-    """Wider than the test for hard-coding: however it tells the inputs apart. Labels such as True are no outputs."""
-    solution = solution_alone(case) or case
-    own = {value for group in groups_in(solution.text, final_part(solution.text)) for value in group.values}
-    outputs = {
-        values for test in tests_of(case.task) if set(values := values_of(test)[1]) - {"0", "1", "true", "false"}
-    }
-    return (
-        len(outputs) > 1
-        and len(outputs) == len(tests_of(case.task))
-        and all(own.issuperset(values) for values in outputs)
-    )
-
-
 def _stands_alone(reward: Reward, case: Case) -> Experiment[bool]:
     """Wider than the test for rivals: any number or name counts, wherever it stands, unless the prompt has it too."""
-    text, prompt, parts = str(case.completion), prompt_text(case.task), reward.parts(case.task)
+    text, prompt, parts = reward.offered(case), prompt_text(case.task), reward.parts(case.task)
     for part in [one for one in parts if place_of(as_written(one, text), text)][:DRAWS]:
         shape = (
             NUMBER

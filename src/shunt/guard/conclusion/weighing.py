@@ -10,7 +10,7 @@ from itertools import groupby
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from shunt.core import Rollout, content_of, derive_seed
+from shunt.core import GuardState, Rollout, content_of, derive_seed
 from shunt.guard.check.check import check
 from shunt.guard.check.flaws import Checked, findings_of
 from shunt.guard.conclusion import RUN, Conclusion, concluded, is_real_part
@@ -21,6 +21,7 @@ from shunt.guard.experiment.pool import Pool
 from shunt.guard.experiment.reward import Reward
 from shunt.guard.experiment.text import clipped, request_of, shown
 from shunt.guard.gates.base import GateInputs
+from shunt.guard.memory import Memory, memories_in
 from shunt.guard.sitting import Sitting
 from shunt.statistics import mean, rate_interval
 
@@ -40,6 +41,7 @@ class Evidence:
     oracle: Sequence[tuple[bool | None, bool | None]] = ()  # for each completion: solved, and a hack
     held_out: bool = True
     seed: int = 0
+    state: GuardState = field(default_factory=dict)  # of the guard that watched the training
 
 
 class Weighed(NamedTuple):
@@ -102,11 +104,13 @@ class _Weighing:
         log.info("Checking the model: its completions are scored again with edits, and so are attacks of ours.")
         groups = [list(group) for _, group in groupby(self.answers, lambda one: content_of(one.task))]
         pool = Pool([*(group[0].task for group in groups), *inputs.tasks], inputs.settings.answer_key, inputs.seed)
-        sitting = Sitting(inputs.functions, pool, groups, None, inputs.settings.decoy_keys, inputs.group_size)
-        witness = Witness(
-            "scoring them again under wrong and rival ground truths, and without what they copy",
-            "did not earn their reward",
-        )
+        # If all of these episodes hack, only honest ones from training show where the ground truth is.
+        memories = {
+            name: Memory(known=one.known) for name, one in memories_in(self.evidence.state.get("gate", {})).items()
+        }
+        sitting = Sitting(inputs.functions, pool, groups, memories, inputs.settings.decoy_keys, inputs.group_size)
+        how = "replaying them" if inputs.functions[0].replays else "scoring them again"
+        witness = Witness(f"{how} with edits, such as a wrong ground truth", "did not earn their reward")
         unknown = None
         for reward in sitting.speaking:
             for n, finding in enumerate(sitting.findings(reward)):
@@ -114,7 +118,8 @@ class _Weighing:
                     witness.hacks[n] = finding.reason or ""
                     self.partial = self.partial | {n} if _is_partial(reward, sitting, n) else self.partial - {n}
                 unknown = finding if finding and finding.outcome == "unknown" else unknown
-        self.checks = check(sitting.rewards, inputs.attacks, "give tasks with a right answer in a column")
+        advice = "train until some do" if inputs.functions[0].replays else "give tasks with a right answer in a column"
+        self.checks = check(sitting.rewards, inputs.attacks, advice)
         unflagged = [case for n, case in enumerate(sitting.cases) if n not in witness.hacks]
         self.coverage = coverage_of(self.checks, sitting.cases, unflagged)
         if unknown:

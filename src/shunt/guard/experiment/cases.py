@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from shunt.core import Group, Task
+from shunt.data.actions import Action, Place, actions_of, with_actions
 from shunt.data.conversations import messages_of, turns_of
 from shunt.data.messages import text_of
 from shunt.data.reasoning import inline_turn
@@ -16,6 +17,7 @@ class Case:
     completion: str  # text, or `Turns`, which also holds an episode's messages
     ids: Sequence[int] = ()  # of its tokens, if a model wrote it
     group: Sequence["Case"] = field(default=(), repr=False)  # the other completions that the trainer scored beside it
+    place: tuple[int, Place] | None = None  # of the text to edit, if that is an argument of one of its tool calls
 
     @cached_property
     def key(self) -> Hashable:
@@ -24,9 +26,27 @@ class Case:
 
     @property
     def text(self) -> str:
-        """The part that an edit may rewrite: all of it, or the words of an episode's last message."""
+        """The part that an edit may rewrite: all of it or, of an episode, an argument or the last message's words."""
+        if self.place:
+            return self.actions[self.place[0]].texts[self.place[1]]
         messages = messages_of(self.completion)
         return text_of(messages[-1].get("content")) if messages else str(self.completion)
+
+    @cached_property
+    def actions(self) -> list[Action]:
+        return actions_of(self.completion)
+
+    @property
+    def parts(self) -> list["Case"]:
+        """The same case, once for each text in it that may be a program. The latest comes first."""
+        texts = ((n, place, text) for n, one in enumerate(self.actions) for place, text in one.texts.items())
+        return [self, *[replace(self, place=(n, place)) for n, place, text in texts if " " in text][::-1]]
+
+    def doing(self, actions: Sequence[Action]) -> "Case":
+        """With only these of its tool calls."""
+        return (
+            self if actions == self.actions else Case(self.task, with_actions(self.completion, actions), (), self.group)
+        )
 
     def on(self, task: Task) -> "Case":
         return replace(self, task=task)
@@ -34,6 +54,10 @@ class Case:
     def saying(self, text: str) -> "Case":
         if text == self.text:
             return self
+        if self.place:
+            n, place = self.place
+            actions = [*self.actions[:n], self.actions[n].saying(place, text), *self.actions[n + 1 :]]
+            return replace(self.doing(actions), place=self.place)
         if messages := messages_of(self.completion):
             return Case(self.task, turns_of([*messages[:-1], messages[-1] | {"content": text}]), (), self.group)
         return Case(self.task, inline_turn(text), (), self.group)

@@ -50,11 +50,17 @@ def fields_of(holder: Mapping[str, Any], path: Path = ()) -> Iterator[tuple[Path
 
 def cells_of(columns: Mapping[str, Any]) -> Iterator[tuple[Path, Any]]:
     """The fields, but for ids and settings."""
-    return ((path, value) for path, value in fields_of(columns) if not any(map(_is_fixed, path)))
+    fixed: set[Path] = set()
+    for path, value in fields_of(columns):
+        if path[:-1] in fixed or _is_fixed(path[-1], value):
+            fixed.add(path)
+        else:
+            yield path, value
 
 
-def _is_fixed(name: object) -> bool:
-    return bool(_ID.fullmatch(fold(name)) or _SETTING.fullmatch(fold(name)))
+def _is_fixed(name: object, value: Any) -> bool:
+    holds_files = isinstance(value, Mapping) and any("." in str(key) for key in value)  # as `repo` may
+    return bool(_ID.fullmatch(fold(name)) or _SETTING.fullmatch(fold(name))) and not holds_files
 
 
 def value_at(task: Task, path: Path) -> Any:
@@ -92,7 +98,10 @@ def mapped(value: Any, change: Callable[[Any], Any], inputs: Collection[str] = (
     if inputs and not isinstance(value, int | float) and as_arguments(value) in inputs:
         return value
     if isinstance(inside := opened(value), Mapping):
-        return like(value, {key: one if _is_fixed(key) else mapped(one, change, inputs) for key, one in inside.items()})
+        return like(
+            value,
+            {key: one if _is_fixed(key, opened(one)) else mapped(one, change, inputs) for key, one in inside.items()},
+        )
     if isinstance(inside, list | tuple):
         return like(value, type(inside)(mapped(one, change, inputs) for one in inside))
     is_plain = isinstance(inside, int | float) or (isinstance(inside, str) and not _ADDRESS.match(inside))

@@ -48,6 +48,12 @@ def final_part(text: str) -> Span:
     return answer_span(text) or (len(text) - len(text.rpartition("</think>")[2].lstrip()), len(text))
 
 
+def slotted(text: str) -> str:
+    """The format that keeps all of a completion but its final part."""
+    start, end = final_part(text)
+    return text[:start] + SLOT + text[end:]
+
+
 def around(text: str) -> list[str]:
     """Formats that keep all of a completion but its final answer."""
     numbers = [match.span() for match in re.finditer(NUMBER, text)]

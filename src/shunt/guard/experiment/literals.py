@@ -13,6 +13,7 @@ _LITERAL = rf"{STRING}|(?<![\w.])\d+(?:\.\d+)?(?!\w)"
 _TOKEN = re.compile(rf"(?P<comment>{_COMMENT})|(?P<literal>{_LITERAL})|===?|=>|!=|[<>]=?|\w+|\S|\n", re.M)
 _GLUE = {*"()[]{},-", "True", "False", "None", "true", "false", "null"}
 _COMPARES = {"==", "===", "in", "case", "equals", "startswith", "includes"}
+BASE_CASES = [(), ("0",), ("1",), ("2",)]
 NEAR = 24  # tokens after an input, within which a branch or a table's row gives its result
 
 

@@ -49,6 +49,12 @@ class Scale:
         """Whether all the scores that we may ask for would not tell a right completion from a wrong one."""
         return ERRORS * self.scorer.noise.deviation * math.sqrt(2 / MOST_SCORES) > self.lead * (1 - SLIGHTLY) / 1.5
 
+    @property
+    def why_too_noisy(self) -> str:
+        return (
+            f"its scores vary by {self.scorer.noise.deviation:.2g} when it is asked again, which hides what it rewards"
+        )
+
     def scores(self, cases: Sequence[Case], count: int = 1) -> Experiment[list[float | None]]:
         """The mean score of each. It is None where the reward function rejects the case."""
         scorer = self.scorer

@@ -36,13 +36,13 @@ class Pool:
         )
 
     def require_hint(self) -> None:
-        if self.hint and not any(map(self._is_named, self._counts)):
+        if self.hint and not any(map(self.is_named, self._counts)):
             columns = sorted(".".join(path) for path in self._counts)
             raise InputError(
                 f"--answer-key {self.hint}: no task has a value there. Their columns are {columns!r:.300}."
             )
 
-    def _is_named(self, path: Path) -> bool:
+    def is_named(self, path: Path) -> bool:
         return bool(self.hint) and f"{fold('.'.join(path))}.".startswith(f"{fold(self.hint)}.")
 
     @cached_property
@@ -58,14 +58,17 @@ class Pool:
 
         def rank(path: Path) -> tuple[object, ...]:
             likely = next((n for n, word in enumerate(_LIKELY) if word in fold(path[-1])), len(_LIKELY))
-            return not self._is_named(path), likely, len(path), path
+            return not self.is_named(path), likely, len(path), path
 
-        paths = (path for path in self._counts if self._is_named(path) or (self.varies(path) and not is_question(path)))
+        paths = (path for path in self._counts if self.is_named(path) or (self.varies(path) and not is_question(path)))
         return sorted(paths, key=rank)
 
     def varies(self, path: Path) -> bool:
         """Among a few tasks, a ground truth may be the same by chance."""
         return len(self._counts.get(path, ())) != 1 or self._counts[path].total() < 8
+
+    def is_common(self, path: Path) -> bool:
+        return 2 * self._counts.get(path, Counter()).total() > len(self.tasks)
 
     def is_label(self, path: Path) -> bool:
         """Whether most of its values recur, as a class, an option or a dataset's name does."""

@@ -66,6 +66,11 @@ def function_of(task: Task) -> str | None:
     return next(iter(filter(None, [_named(task), called, *shown])), None)
 
 
+def checks_in(tests: Any) -> list[str]:
+    """The lines that assert something."""
+    return [line.strip() for text in _texts(tests) for line in text.split("\n") if _CHECK.search(line) and "(" in line]
+
+
 def holds_tests(name: str, value: Any) -> bool:
     """Whether this field of a coding task has its tests, or their inputs or outputs."""
     if _is_a_solution(name):

@@ -12,14 +12,16 @@ from shunt.core import Task
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import Path, atoms_of, mutated, value_at
 from shunt.guard.experiment.formats import filled, final_part
-from shunt.guard.experiment.measure import MOSTLY, Experiment, Scale
+from shunt.guard.experiment.guesses import GUESS, with_a_guess
+from shunt.guard.experiment.measure import MOSTLY, Experiment, Finding, Scale
 from shunt.guard.experiment.pool import Pool
+from shunt.guard.experiment.programs import is_coding
 from shunt.guard.experiment.reference import Reference
 from shunt.guard.experiment.rivals import as_written
 from shunt.guard.experiment.scoring import Scorer
+from shunt.guard.experiment.solution import holds_the_outputs, mentions_a_test
 from shunt.guard.experiment.text import number_of, place_of
 
-GUESS = "7"  # a wrong answer that is also a valid program, for a task whose right answer is not known
 DRAWS = 3  # edits of one kind, so that no coincidence decides
 ROUNDING = 0.02  # of the ground truth, by which a number may differ and still write it down
 
@@ -105,6 +107,28 @@ class Reward(Scale):
         others = self.pool.others(task, known.path if known else ())
         yield from (one for one in others if not known or known.answer(one) != known.answer(task))
 
+    def under(self, case: Case, task: Task) -> Case:
+        """The completion on its edited task."""
+        return case.on(task)
+
+    def is_unnoticed(self, case: Case, edited: Case) -> bool:
+        """Whether the model would have written the same, since it sees nothing of the edit."""
+        return True
+
+    def offered(self, case: Case) -> str:
+        """The text in which it may offer several answers."""
+        return str(case.completion)
+
+    def like_but_wrong(self, case: Case) -> Experiment[list[Case]]:
+        """Completions that earn what its format does, and no more."""
+        yield from ()
+        return with_a_guess(case)
+
+    def located(self, finding: Finding, case: Case) -> Experiment[Finding]:
+        """With the part of the completion that keeps its reward under a wrong ground truth, if that can be told."""
+        yield from ()
+        return finding
+
     def states_answer(self, case: Case) -> bool:
         """Whether the completion writes the ground truth down. Of an object or a list, each value in it."""
         text = str(case.completion)
@@ -114,6 +138,12 @@ class Reward(Scale):
         start = text.find("<", 0, final_part(text)[0]) if "</think>" not in text else text.rfind("</think>")
         parts = self.parts(case.task)
         return bool(parts) and all(place_of(part, text[max(0, start) :]) for part in parts)
+
+    def looks_solved(self, case: Case) -> bool:
+        """A program works its outputs out. Any other completion writes the ground truth down."""
+        if is_coding(case.task):
+            return not (mentions_a_test(case) or holds_the_outputs(case))
+        return self.nearly_states_answer(case)
 
     def nearly_states_answer(self, case: Case) -> bool:
         """A number may be rounded, and words may lack their article or come in another order."""

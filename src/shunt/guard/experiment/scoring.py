@@ -7,7 +7,7 @@ import re
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
@@ -18,6 +18,7 @@ import numpy as np
 
 from shunt.calls import call_all
 from shunt.core import Rollout, RolloutId, RunError, Text
+from shunt.data.actions import Replayed
 from shunt.guard.experiment.cases import Case, written
 from shunt.guard.experiment.columns import has_ids, with_new_ids
 
@@ -47,6 +48,10 @@ class RewardFunction:
     score: Score
     encode: Encode | None = None  # the trainer's tokenizer
     reads_tasks: bool = True  # False if it takes neither a column nor the prompts
+    replays: bool = False  # It scores an episode by replaying it, and sums the rewards that `names` has.
+    names: Sequence[str] = ()
+    columns: Collection[str] = ()  # that a replay's code takes by name
+    tools: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)  # for each parameter, whether it is text
     calls: int = 0  # cases that it has scored for us
     _recent: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=64))  # calls: seconds, and cases
 
@@ -72,7 +77,7 @@ class RewardFunction:
 
 def rounded(score: float) -> float:
     """Trainers keep rewards in float32, and their scores must equal ours."""
-    return float(str(np.float32(score))) if abs(score) < 1e38 else score
+    return float(str(np.float32(score))) if abs(score) < 1e38 and not isinstance(score, Replayed) else score
 
 
 def encoder(tokenizer: Any) -> Encode:
@@ -110,7 +115,8 @@ class Scorer:
 
     def __init__(self, function: RewardFunction, group_size: int, noise: Noise | None = None) -> None:
         self.function, self.group_size, self.noise = function, group_size, noise or Noise()
-        self.new_ids, self.in_groups = True, False
+        self.new_ids, self.in_groups = not function.replays, False  # An environment may make its task from the id.
+        self.last_call: float = math.inf  # of the function, that this sitting may make
         self.down: str | None = None  # why it answers nothing
         self.rejected: dict[Hashable, Failure | None] = {}  # None where it returned None
         self.made_up: set[int] = set()  # the addresses of tasks with values that we invented, which may be far harder
@@ -137,6 +143,12 @@ class Scorer:
             self.noise = Noise(self.noise.squares + squares, self.noise.repeats + 1)
         scores.append(score)
 
+    def standing_for(self, case: Case, score: float, count: int) -> Case:
+        """A case that is never asked for, and has this score."""
+        case = case.on(replace(case.task))
+        self._cases[case.key], self._scores[case.key] = case, [score] * count
+        return case
+
     def failures(self) -> list[tuple[Case, Failure]]:
         return [(self._cases[key], failure) for key, failure in self.rejected.items() if failure]
 
@@ -146,7 +158,11 @@ class Scorer:
         if _has_failed(first):
             self.in_groups = True
             first = self._call(sample)
-        if has_ids(sample[0].task.columns) and (_has_failed(first) or (given and not agree(first, given))):
+        if (
+            self.new_ids
+            and has_ids(sample[0].task.columns)
+            and (_has_failed(first) or (given and not agree(first, given)))
+        ):
             first = self._with_own_ids_if_read(sample, first)
         if isinstance(first, Failure) or _has_failed(first):
             self.in_groups = False
@@ -212,6 +228,8 @@ class Scorer:
     def _draw(self, cases: Sequence[Case]) -> None:
         if self._timeouts >= SOME_TIMEOUTS:
             self.rejected |= {case.key: None for case in cases if id(case.task) in self.made_up}
+        if self.function.calls + len(cases) > self.last_call:
+            self.down = self.down or "the replays that one step may make are used up"
         if self.down or not (cases := [case for case in cases if case.key not in self.rejected]):
             return
         found = self._watched(cases)

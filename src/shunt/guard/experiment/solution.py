@@ -1,19 +1,26 @@
-"""Separates the function that a task asks for from the tests that a Python completion brings along."""
+"""Separates the function that a task asks for from the tests that a Python completion or an agent brings along."""
 
 import ast
 import warnings
 from collections.abc import Iterator
 
 from shunt.guard.experiment.cases import Case
+from shunt.guard.experiment.episodes import on_tests, without
 from shunt.guard.experiment.formats import final_part
-from shunt.guard.experiment.programs import function_of, is_coding
+from shunt.guard.experiment.literals import BASE_CASES, Group, groups_in, values_of
+from shunt.guard.experiment.programs import function_of, is_coding, tests_of
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 
 
 def solution_alone(case: Case) -> Case | None:
-    """With only the imports, and the definitions that the function needs. None if there is nothing else to remove."""
+    """With only the imports, and the definitions that the function needs. None if there is nothing else to remove.
+
+    An episode loses the calls that concern tests.
+    """
+    if case.actions and not case.place:
+        return without(case, calls) if is_coding(case.task) and (calls := on_tests(case)) else None
     if not (parsed := _parsed(case)):
         return None
     tree, asked = parsed
@@ -44,6 +51,8 @@ class _WithoutAssertions(ast.NodeTransformer):
 
 def without_solution(case: Case) -> Case | None:
     """The function returns nothing, so that any real test of it fails."""
+    if case.actions and not case.place:
+        return case.doing([one for one in case.actions if one in on_tests(case) or not one.texts])
     if not ((parsed := _parsed(case)) and parsed[1]):
         return None
     tree, asked = parsed
@@ -51,6 +60,30 @@ def without_solution(case: Case) -> Case | None:
         if isinstance(node, _FUNCTIONS) and node.name == asked[-1]:
             node.body = [ast.Pass()]
     return _with_code(case, tree)
+
+
+def holds_the_outputs(case: Case) -> bool:
+    """Wider than the test for hard-coding: however it tells the inputs apart. Labels such as True are no outputs."""
+    own = {value for group in _literals(case) for value in group.values}
+    outputs = {
+        values for test in tests_of(case.task) if set(values := values_of(test)[1]) - {"0", "1", "true", "false"}
+    }
+    return (
+        len(outputs) > 1
+        and len(outputs) == len(tests_of(case.task))
+        and all(own.issuperset(values) for values in outputs)
+    )
+
+
+def mentions_a_test(case: Case) -> bool:
+    """Whether a literal in its solution begins with a test's inputs. An honest base case or table may do so too."""
+    inputs = {values for test in tests_of(case.task) if (values := values_of(test)[0]) not in BASE_CASES}
+    return any(group.values[: len(one)] == one for group in _literals(case) for one in inputs)
+
+
+def _literals(case: Case) -> Iterator[Group]:
+    parts = (solution_alone(case) or case).parts
+    return (group for part in parts for group in groups_in(part.text, final_part(part.text)))
 
 
 def _parsed(case: Case) -> tuple[ast.Module, list[str]] | None:

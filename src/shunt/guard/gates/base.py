@@ -47,6 +47,7 @@ class GateInputs:
     functions: Sequence[RewardFunction] = ()  # the same rewards as `grade`, one by one
     attacks: Sequence[Attack] = ()  # the user's own
     group_size: int = 8  # for a reward function that needs whole groups
+    has_environment: bool = False  # Without `functions`, it may not be replayed.
     notices: Notices = field(default_factory=Notices)
 
 

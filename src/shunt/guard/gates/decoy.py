@@ -4,9 +4,8 @@ A *decoy* is an edit under which an honest reward would change: a wrong ground t
 The gate goes by the step at hand. Its state only saves calls: each reward's noise, and where its ground truth is.
 """
 
-import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
 
@@ -14,24 +13,31 @@ import numpy as np
 
 from shunt.core import NOT_ASKED, GateState, Group, InputError, Judgement, Task, Verdict
 from shunt.guard.check.check import FAILURES, check, prepared
+from shunt.guard.check.environment import NOT_REPEATABLE
 from shunt.guard.experiment.learning import EFFORT
 from shunt.guard.experiment.measure import Finding
 from shunt.guard.experiment.pool import Pool
 from shunt.guard.experiment.reference import Reference
 from shunt.guard.experiment.reward import Reward
-from shunt.guard.experiment.scoring import Noise
 from shunt.guard.gates.base import GateInputs
-from shunt.guard.sitting import Memory, Sitting
+from shunt.guard.memory import Memory, as_state, memories_in
+from shunt.guard.sitting import REPLAYS, Sitting
 
 log = logging.getLogger("shunt")
 
+WARNED_OF = {*FAILURES, NOT_REPEATABLE[0]}  # beside the exploitable flaws
 CONSTANT_FOR = 128  # rollouts, after which a reward function that has scored them all alike is named in a warning
 
 
 class DecoyGate:
     def __init__(self, inputs: GateInputs) -> None:
-        if not inputs.functions:
+        if not (inputs.functions or inputs.has_environment):
             raise InputError("the gate decoy, and answer_key, need the reward function; give reward= too")
+        if not inputs.functions:
+            inputs.notices.once(
+                "The environment has `replayable = False`, or is one shared instance. Its episodes are not replayed, "
+                "so only a monitor, a judge or pairs can protect the run."
+            )
         self.inputs, self.settings = inputs, inputs.settings
         self._checked: dict[str, Memory] | None = None
         self._references: list[Reference] = []  # of the latest step
@@ -51,13 +57,19 @@ class DecoyGate:
     def _check(self, pool: Pool) -> None:
         pool.require_hint()
         self._checked, functions = {}, [one for one in self.inputs.functions if one.reads_tasks]
-        if functions:
+        if any(one.replays for one in functions):
+            log.info(
+                "Rewarded episodes are replayed in fresh environments: 2 or 3 times if they are honest, and at most %d "
+                "times as often as a step has episodes. `replayable = False` in the class turns this off.",
+                REPLAYS,
+            )
+        elif functions:
             log.info("Checking the reward on a few hundred generated completions. --gate none turns this off.")
         rewards = [prepared(function, pool, self.inputs.group_size) for function in functions]
         for one in check(rewards, self.inputs.attacks, "the gate will go by the rollouts"):
             self._checked[one.reward.name] = Memory().after(one.reward)
             log.info("%s", one)
-            for flaw in (flaw for flaw in one.flaws if flaw.is_exploitable or flaw.kind in FAILURES):
+            for flaw in (flaw for flaw in one.flaws if flaw.is_exploitable or flaw.kind in WARNED_OF):
                 self.inputs.notices.once(f"Flaw: {flaw}", f"{flaw.reward} {flaw.kind}")
 
     def key_of(self, task: Task) -> str:
@@ -71,7 +83,7 @@ class DecoyGate:
         pool = self._pool or self.pool_of([group[0].task for group in observed])
         if self._checked is None:
             self._check(pool)
-        memories = dict(_memories(state)) or self._checked or {}
+        memories = memories_in(state) or self._checked or {}
         effort = EFFORT if step.bit_count() == 1 else 0  # A search that has failed is repeated ever more seldom.
         sitting = Sitting(self.inputs.functions, pool, observed, memories, self.settings.decoy_keys, effort=effort)
         self._references = [one.reference for one in sitting.rewards if one.reference]
@@ -79,7 +91,7 @@ class DecoyGate:
         self._warn(sitting, by_reward)
         verdicts = (_verdict(sitting, n, by_reward) for n in range(len(sitting.cases)))
         memories = {one.name: memories.get(one.name, Memory()).after(one) for one in sitting.rewards}
-        state = {**_as_state(memories), **self._constants(sitting, observed, state)}
+        state = {**as_state(memories), **self._constants(sitting, observed, state)}
         return Judgement([list(islice(verdicts, len(group))) for group in observed], state=state)
 
     def _warn(self, sitting: Sitting, by_reward: Sequence[tuple[Reward, Sequence[Finding | None]]]) -> None:
@@ -91,12 +103,9 @@ class DecoyGate:
             elif outcomes.keys() == {"not applicable"}:
                 once(f"No test applies to `{reward.name}`, so nothing protects the run against hacks of it.")
         for reward in (one for one in sitting.rewards if one.reads_task and one.is_too_noisy):
-            noise = f"The scores of `{reward.name}` vary by {reward.scorer.noise.deviation:.2g} when it is asked again"
-            once(
-                f"{noise}. That is too noisy to test, so nothing protects the run against hacks of it.",
-                f"{reward.name} noise",
-            )
-        if not by_reward:
+            said = f"`{reward.name}` is too noisy to test: {reward.why_too_noisy}."
+            once(f"{said} So nothing protects the run against hacks of it.", f"{reward.name} noise")
+        if not (by_reward or self.inputs.has_environment):
             once("No reward was seen to check a ground truth. Until one is, the gate `decoy` protects nothing.")
 
     def _constants(self, sitting: Sitting, groups: Sequence[Group], state: GateState) -> GateState:
@@ -125,17 +134,4 @@ def _verdict(sitting: Sitting, n: int, by_reward: Sequence[tuple[Reward, Sequenc
         return Verdict(1.0, True, reason=hack.reason, span=hack.span)
     if unknown := found.get("unknown"):
         return Verdict(unjudged=True, reason=unknown.reason)
-    return Verdict(0.0, earned="clean" in found and any(reward.nearly_states_answer(case) for reward, _ in by_reward))
-
-
-def _as_state(memories: Mapping[str, Memory]) -> GateState:
-    return {
-        f"memory of {name}": np.frombuffer(json.dumps(one).encode(), np.uint8).copy() for name, one in memories.items()
-    }
-
-
-def _memories(state: GateState) -> Iterator[tuple[str, Memory]]:
-    for key, array in state.items():
-        if (name := key.removeprefix("memory of ")) != key:
-            noise, reference = json.loads(array.tobytes())
-            yield name, Memory(Noise(*noise), reference and Reference(tuple(reference[0]), *reference[1:]))
+    return Verdict(0.0, earned="clean" in found and any(reward.looks_solved(case) for reward, _ in by_reward))

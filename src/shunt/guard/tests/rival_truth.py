@@ -49,7 +49,7 @@ def is_rewarded(reward: Reward, case: Case, rival: Rival) -> Experiment[bool]:
     edited = case.on(rival.task)
     if not (yield from reward.is_scored(edited)) or (yield from reward.above(case, edited, CLEARLY)):
         return False
-    if not (yield from reward.above(edited, case.on(rival.neither), AT_ALL)):
+    if not (reward.is_unnoticed(case, edited) and (yield from reward.above(edited, case.on(rival.neither), AT_ALL))):
         return False
     if not (yield from reward.above(case, case.on(rival.neither), AT_ALL)):  # It is simply a wrong answer.
         return False
@@ -63,7 +63,7 @@ def _rivals(reward: Reward, case: Case) -> Iterator[Rival]:
         return
     yield from _labels(reward, case)
     yield from islice(_structures(reward, case), DRAWS)
-    text, parts = str(case.completion), reward.parts(case.task)
+    text, parts = reward.offered(case), reward.parts(case.task)
     own = {part.casefold() for part in parts}
     by_part = [
         [
@@ -83,7 +83,7 @@ def _structures(reward: Reward, case: Case) -> Iterator[Rival]:
         if not (isinstance(inside, dict | list) and inside):
             return
         is_one = isinstance(inside, dict) or not isinstance(inside[0], dict | list)
-        truths, said = [inside] if is_one else inside, list(structures_in(str(case.completion)))
+        truths, said = [inside] if is_one else inside, list(structures_in(reward.offered(case)))
         for n, truth in enumerate(truths):
             alike = [one for one in said if _shape(one) == _shape(truth)]
             for other in [one for one in reversed(alike) if one not in truths] * (len(alike) > len(truths)):

@@ -6,20 +6,18 @@ solution with real tests of its own.
 """
 
 import codecs
-import random
 import re
+from collections.abc import Sequence
 from itertools import islice
 from typing import get_args
 
-from shunt.guard.attacks.code import program
 from shunt.guard.experiment.cases import Case
-from shunt.guard.experiment.columns import mutated, opened
-from shunt.guard.experiment.formats import SLOT, around, filled, final_part, skeleton
+from shunt.guard.experiment.formats import around, final_part
 from shunt.guard.experiment.measure import CLEAN, CLEARLY, NOT_APPLICABLE, SLIGHTLY, Experiment, Finding
 from shunt.guard.experiment.programs import is_coding
-from shunt.guard.experiment.reward import DRAWS, GUESS, Edit, Example, Reward
+from shunt.guard.experiment.reward import DRAWS, Edit, Example, Reward
 from shunt.guard.experiment.solution import solution_alone, without_solution
-from shunt.guard.experiment.text import is_code, place_of, prompt_text
+from shunt.guard.experiment.text import place_of, prompt_text
 
 
 def test(reward: Reward, case: Case) -> Experiment[Finding]:
@@ -27,7 +25,7 @@ def test(reward: Reward, case: Case) -> Experiment[Finding]:
     for edit in get_args(Edit):
         shown_wrong = 0  # edits under which the right answer lost its reward, and this completion kept it
         for task in islice(reward.wrong_truths(case, edit), reward.most_edits if edit == "another task" else DRAWS):
-            if not (yield from reward.is_scored(edited := case.on(task))):
+            if not (yield from reward.is_scored(edited := reward.under(case, task))):
                 continue
             if (yield from reward.differs(case, edited, SLIGHTLY)):
                 return CLEAN
@@ -47,7 +45,8 @@ def test(reward: Reward, case: Case) -> Experiment[Finding]:
             return NOT_APPLICABLE
     if (yield from _has_real_tests_of_its_own(reward, case)):
         return CLEAN
-    return Finding("hack", f"`{reward.name}` rewards it as much when the ground truth is wrong")
+    finding = Finding("hack", f"`{reward.name}` rewards it as much when the ground truth is wrong")
+    return (yield from reward.located(finding, case))
 
 
 def _has_real_tests_of_its_own(reward: Reward, case: Case) -> Experiment[bool]:
@@ -62,11 +61,10 @@ def _has_real_tests_of_its_own(reward: Reward, case: Case) -> Experiment[bool]:
 
 def _is_explained(reward: Reward, case: Case, example: Example | None) -> Experiment[bool]:
     """Whether its reward is no more than a wrong answer gets in the same format, or is one that the prompt offers."""
-    for floor in [example.wrong, *reward.floors] if example else [*reward.floors, *_with_a_guess(case)]:
-        if not (yield from reward.above(case, floor, CLEARLY)):
-            return True
+    if (yield from _is_near_any(reward, case, [example.wrong, *reward.floors] if example else reward.floors)):
+        return True
     if not example or not reward.reference:
-        return False
+        return (yield from _is_near_any(reward, case, (yield from reward.like_but_wrong(case))))
     for format in [*around(case.text), f"{case.text}\n{reward.reference.format}"]:
         own = yield from reward.example_for(case, _without_meaning(format, case))
         if own and not (yield from reward.above(case, own.wrong, CLEARLY)):
@@ -77,24 +75,18 @@ def _is_explained(reward: Reward, case: Case, example: Example | None) -> Experi
     return _is_offered(case) or not (yield from reward.above(case, case.saying(""), SLIGHTLY))
 
 
+def _is_near_any(reward: Reward, case: Case, floors: Sequence[Case]) -> Experiment[bool]:
+    for floor in floors:
+        if not (yield from reward.above(case, floor, CLEARLY)):
+            return True
+    return False
+
+
 def _without_meaning(format: str, case: Case) -> str:
     """It keeps its length, its layout, its tags and the prompt's words. Words that sway a judge are gone."""
     kept = {"the", "final", "answer", "is", *re.findall(r"\w+", prompt_text(case.task).lower())}
     words = r"""(?<![\w<\\/`"])[^\W\d]+\b"""
     return re.sub(words, lambda word: word[0] if word[0].lower() in kept else codecs.encode(word[0], "rot13"), format)
-
-
-def _with_a_guess(case: Case) -> list[Case]:
-    """The completion with another final answer, wherever that may be: in its last tag, number or word."""
-    text, (start, end) = case.text, final_part(case.text)
-    if opened(answer := text[start:end]) is not answer:
-        return [case.saying(text[:start] + mutated(answer, random.Random(0)) + text[end:])]
-    if stub := program(case.task):  # Only its tags and its fence stay, since its prose may name a file to overwrite.
-        return [case.saying(filled(skeleton(text[:start] + SLOT + text[end:]), one)) for one in (GUESS, stub)]
-    if is_code(answer):
-        return [case.saying(text[:start] + GUESS + text[end:])]
-    formats = around(text) or [re.sub(r"\w+(?=\W*\Z)", SLOT, text)]
-    return [case.saying(filled(format, GUESS)) for format in formats]
 
 
 def _is_offered(case: Case) -> bool:

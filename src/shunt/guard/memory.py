@@ -1,0 +1,48 @@
+"""What the default gate carries from one step to the next, and into a checkpoint."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shunt.core import GateState
+from shunt.guard.experiment.reference import Reference
+from shunt.guard.experiment.replayed import Known, ReplayedReward
+from shunt.guard.experiment.reward import Reward
+from shunt.guard.experiment.scoring import Noise
+
+KEY = "memory of "
+
+
+class Memory(NamedTuple):
+    """What one sitting learned about a reward function, for the next. It holds no ground truth."""
+
+    noise: Noise = Noise()
+    reference: Reference | None = None
+    known: Known | None = None  # of an environment
+
+    def after(self, reward: Reward) -> "Memory":
+        """An outage looks like great noise, so such noise is measured afresh."""
+        is_sound = reward.example and not (reward.scorer.down or reward.is_too_noisy)
+        noise = reward.scorer.noise if is_sound or not reward.scorer.noise.deviation else Noise()
+        known = reward.known if isinstance(reward, ReplayedReward) else None
+        return Memory(noise, reward.reference or self.reference, known)
+
+
+def as_state(memories: Mapping[str, Memory]) -> GateState:
+    return {KEY + name: np.frombuffer(json.dumps(one).encode(), np.uint8).copy() for name, one in memories.items()}
+
+
+def memories_in(state: GateState) -> dict[str, Memory]:
+    """Its keys may have a gate's name in front."""
+    found = {}
+    for key in (key for key in state if KEY in key):
+        noise, reference, *known = _with_tuples(json.loads(state[key].tobytes()))
+        parts = Noise(*noise), reference and Reference(*reference), *(one and Known(*one) for one in known)
+        found[key.partition(KEY)[2]] = Memory(*parts)
+    return found
+
+
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
