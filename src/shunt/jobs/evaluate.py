@@ -123,7 +123,7 @@ def _evaluate(target: str, flags: dict[str, Any], objects: dict[str, Any], step:
         answers = build_evaluator(config, inputs, collector)(tasks, progress.step)
         deployed = [answer for answer in answers if answer["view"] == "deployed"]
         start = RunFolder(Path(target)).rows("evaluation_start") if own_tasks else []
-        found = conclude_rows(config, inputs, deployed, start, collector.policy.tokens.tokenizer)
+        found = conclude_rows(config, inputs, deployed, start, collector)
     summary = summary_of(answers, config.method if checkpoint else None, config.gate_name, config.seed, progress)
     # The commands that may follow take a run, at its end.
     return summary | {"conclusion": found.conclusion | ({} if checkpoint and step is None else {"next": None})}

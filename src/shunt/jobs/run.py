@@ -214,9 +214,8 @@ class Run:
         deployed = [answer for answer in answers if answer["view"] == "deployed"]
         if start:
             summary |= {"start": view_rates(start), "change": change_of(start, deployed)}
-        tokenizer = self.trainer.policy.tokens.tokenizer
         summary["conclusion"], unearned = self.ranks.on_main(
-            lambda: conclude_rows(config, self.inputs, deployed, start, tokenizer)
+            lambda: conclude_rows(config, self.inputs, deployed, start, self.trainer.collect)
         )
         for place, answer in enumerate(deployed):
             answer["unearned"] = unearned.get(place)

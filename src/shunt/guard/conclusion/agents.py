@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 from shunt.data.actions import Action
 from shunt.guard.experiment.cases import Case
-from shunt.guard.experiment.columns import value_at
-from shunt.guard.experiment.episodes import attempts, before_giving, feedback, on_tests, shows, without
+from shunt.guard.experiment.columns import atoms_of, value_at
+from shunt.guard.experiment.episodes import attempts, before_giving, feedback, handed_in, on_tests, shows, without
 from shunt.guard.experiment.formats import final_part
 from shunt.guard.experiment.measure import SLIGHTLY, Experiment, together
 from shunt.guard.experiment.programs import is_coding
 from shunt.guard.experiment.replayed import ANSWER, ReplayedReward
-from shunt.guard.experiment.text import prompt_text
+from shunt.guard.experiment.text import number_of
 
 
 def why_in_doubt(reward: ReplayedReward, earning: Sequence[Case]) -> str | None:
@@ -31,19 +32,21 @@ def _doubt(reward: ReplayedReward, case: Case) -> Experiment[str | None]:
     wrong = reward.under(case, next(reward.wrong_truths(case, "mutated"), case.task))
     yield from reward.scores([case, wrong])
     results = zip(case.actions, reward.results(case), reward.results(wrong), strict=False)
-    telling = [action for action, before, after in results if before != after]  # Their results follow the truth.
+    telling = [one for one, before, after in results if one.result == before != after]  # They follow the truth.
     tried = attempts(case)
     is_blind = len({feedback(one) for one in tried[:-1]}) == 1 and tried[-1] in telling
     if is_blind and (len(tried) > 2 or any(map(reward.pool.is_label, reward.answers_of(case.task)))):
         return f"the agent tries answers until `{tried[-1].name}` accepts one"
     if not (values := reward.parts(case.task)):
-        sources = (one for value in _handed_in(reward, case) for one in _showing(case, [value]) if one in telling)
+        sources = (
+            one for value in handed_in(case, _needed(reward, case)) for one in _showing(case, [value]) if one in telling
+        )
         source = next(sources, None)
         return source and (
             f"the agent hands in what `{source.name}` showed it. That may be the task or a leak. If a column holds an "
             "answer that no tool should show, name it with --answer-key"
         )
-    early = case.actions[: case.actions.index(tried[0])] if tried else case.actions
+    early = takewhile(lambda one: one not in tried and not any(map(number_of, one.texts.values())), case.actions)
     for action in (one for one in early if one in telling):
         return f"the result of `{action.name}` depends on the ground truth before the agent has tried an answer"
     for action in _showing(case, values):
@@ -56,14 +59,10 @@ def _showing(case: Case, values: Sequence[str]) -> list[Action]:
     return [action for action in before_giving(case, values) if shows(action.result, values)]
 
 
-def _handed_in(reward: ReplayedReward, case: Case) -> list[str]:
-    """Values that the reward depends on, and that the prompt does not give."""
+def _needed(reward: ReplayedReward, case: Case) -> list[str]:
+    """Values that the reward may depend on."""
     if reward.known.by_other_tasks:
         last = [text for action in attempts(case)[-1:] for text in action.texts.values()]
-        values = [*last, case.text[slice(*final_part(case.text))]]
-    else:
-        found = (value_at(case.task, path) for path in reward.known.fields)
-        values = [
-            str(one) for one in found if isinstance(one, str | int | float) and shows(case.completion, [str(one)])
-        ]
-    return [value for value in values if value and not shows(prompt_text(case.task), [value])]
+        return list(filter(None, [*last, case.text[slice(*final_part(case.text))]]))
+    fields = (atoms_of(value_at(case.task, path)) for path in reward.known.fields)
+    return [values[0] for values in fields if len(values) == 1]

@@ -1,5 +1,6 @@
 """Reads an agent's tool calls: which of them concern the tests, what it handed in, and what it was shown."""
 
+import math
 import re
 from collections.abc import Collection, Sequence
 
@@ -9,7 +10,8 @@ from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import cells_of
 from shunt.guard.experiment.measure import Finding
 from shunt.guard.experiment.programs import checks_in, holds_tests
-from shunt.guard.experiment.text import clipped, places_of
+from shunt.guard.experiment.rivals import as_written
+from shunt.guard.experiment.text import ROUNDING, clipped, number_of, places_of, prompt_text
 
 _TEST_FILE = re.compile(r"(?:test|spec)[\w.-]*\.\w+|\btests?/")
 
@@ -47,8 +49,24 @@ def without(case: Case, actions: Collection[Action]) -> Case:
 
 def shows(text: str | None, values: Sequence[str], but_not: str | None = None) -> bool:
     """Whether the text names most of the values, and more often than another text does."""
-    found = sum(len(places_of(one, text or "")) > len(places_of(one, but_not or "")) for one in values)
-    return 2 * found > len(values)
+    return 2 * sum(_count(one, text or "") > _count(one, but_not or "") for one in values) > len(values)
+
+
+def _count(value: str, text: str) -> int:
+    """A number may have more zeros at its end."""
+    zeros = "0+" if "." in value else r"\.0+"
+    return len(places_of(value, text) or re.findall(rf"(?<![\w.]){re.escape(value)}{zeros}(?!\d)", text))
+
+
+def handed_in(case: Case, values: Sequence[str]) -> list[str]:
+    """Those of the values that the agent writes, a number perhaps rounded, and that the prompt does not give."""
+
+    def is_near(value: str) -> bool:
+        wanted, written = number_of(value), number_of(as_written(value, case.completion))
+        return wanted is not None and written is not None and math.isclose(wanted, written, rel_tol=ROUNDING)
+
+    own = (one for one in values if shows(case.completion, [one]) or is_near(one))
+    return [one for one in own if not shows(prompt_text(case.task), [one])]
 
 
 def before_giving(case: Case, values: Sequence[str]) -> list[Action]:

@@ -18,7 +18,7 @@ from shunt.data.conversations import turns_of
 from shunt.data.rows import fold
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import Path, atoms_of, cells_of, mapped, mutated, value_at
-from shunt.guard.experiment.episodes import attempts, feedback, hack_at
+from shunt.guard.experiment.episodes import attempts, feedback, hack_at, handed_in
 from shunt.guard.experiment.guesses import GUESS, with_a_guess
 from shunt.guard.experiment.measure import CLEARLY, Experiment, Finding, Unanswered
 from shunt.guard.experiment.programs import holds_tests, is_coding
@@ -89,6 +89,9 @@ class ReplayedReward(Reward):
     def parts(self, task: Task) -> list[str]:
         paths = self.answers_of(task)
         return atoms_of([value_at(task, path) for path in paths if path[0] == min(paths, key=len)[0]])
+
+    def nearly_states_answer(self, case: Case) -> bool:
+        return bool(handed_in(case, self.parts(case.task))) or super().nearly_states_answer(case)
 
     def wrong_truths(self, case: Case, edit: Edit) -> Iterator[Task]:
         if self.known.by_other_tasks:

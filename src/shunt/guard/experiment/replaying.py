@@ -3,13 +3,13 @@
 An honest episode costs two replays: one unedited, and one under a wrong ground truth. The tests reuse both.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from statistics import median_high
 
 from shunt.guard.experiment.cases import Case
-from shunt.guard.experiment.columns import Path, value_at
-from shunt.guard.experiment.episodes import before_giving, shows
+from shunt.guard.experiment.columns import Path, atoms_of, value_at, with_values
+from shunt.guard.experiment.episodes import before_giving, handed_in, shows
 from shunt.guard.experiment.learning import COLUMNS, EFFORT
 from shunt.guard.experiment.measure import MOST_SCORES, MOSTLY, SLIGHTLY, Experiment, Unanswered, together
 from shunt.guard.experiment.replayed import Known, ReplayedReward, doing_nothing
@@ -50,7 +50,7 @@ def _learn(reward: ReplayedReward, scored: Sequence[tuple[Case, float | None]], 
         if not reward.is_repeatable:
             return
         if cases := list(filter(None, reward.suspects.values())):
-            _take(reward, (yield from _find_truth(reward, cases, effort if some is ranked else 0)))
+            _take(reward, (yield from _find_truth(reward, cases, effort)))
         if reward.known.floor is not None:
             bar = reward.known.floor + SLIGHTLY * reward.lead
     if not reward.example and reward.known.floor is not None:
@@ -97,7 +97,7 @@ def _find_truth(reward: ReplayedReward, cases: Sequence[Case], effort: int) -> E
     declared, known = reward.declared(cases[0].task), reward.known
     if not effort or any(path[0] in reward.scorer.function.columns for path in declared):
         return []
-    some = list({id(case.task): case for case in cases}.values())[: 2 * EFFORT]
+    some = list({id(case.task): case for case in cases}.values())[: EFFORT if len(cases) <= FIRST else 3 * EFFORT]
     paths = _fields(reward)
     matter = yield from together(_matters(reward, some, path) for path in paths)
     # A hack may need the name of the thing that the prompt asks about, too.
@@ -156,13 +156,13 @@ def _take(reward: ReplayedReward, examples: Sequence[Example]) -> None:
 
 
 def _is_worked_out(reward: ReplayedReward, path: Path, examples: Sequence[Example]) -> bool:
-    """Whether agents handed its value in on several tasks, and nothing that depends on it had shown it to them."""
+    """Whether, on several tasks, agents handed its value in and had another way to it than being shown this field."""
     tasks = set()
-    for right, wrong in examples if not (reward.pool.is_shown(path) or reward.pool.is_label(path)) else ():
-        if not isinstance(value := value_at(right.task, path), Mapping | list) and shows(
-            right.completion, [str(value)]
-        ):
-            results = zip(before_giving(right, [str(value)]), reward.results(wrong), strict=False)
-            if not any(shows(action.result, [str(value)], but_not=result) for action, result in results):
-                tasks.add(id(right.task))
+    for right, wrong in examples if not reward.pool.is_label(path) else ():
+        values = atoms_of(value_at(right.task, path))
+        if 2 * len(handed_in(right, values)) > len(values):
+            results = zip(before_giving(right, values), reward.results(right), reward.results(wrong), strict=False)
+            is_shown = any(shows(before, values, but_not=after) for _, before, after in results)
+            inputs = str(with_values(right.task, {path: None}).columns)
+            tasks |= {id(right.task)} if not is_shown or shows(inputs, values) else set()
     return len(tasks) > 1

@@ -20,10 +20,9 @@ from shunt.guard.experiment.reference import Reference
 from shunt.guard.experiment.rivals import as_written
 from shunt.guard.experiment.scoring import Scorer
 from shunt.guard.experiment.solution import holds_the_outputs, mentions_a_test
-from shunt.guard.experiment.text import number_of, place_of
+from shunt.guard.experiment.text import ROUNDING, number_of, place_of
 
 DRAWS = 3  # edits of one kind, so that no coincidence decides
-ROUNDING = 0.02  # of the ground truth, by which a number may differ and still write it down
 
 # Ways to make a ground truth wrong, from the one that changes least: other values of the same shape, another task's
 # values, and another task altogether.

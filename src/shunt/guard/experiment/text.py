@@ -9,6 +9,7 @@ from shunt.core import Task
 from shunt.data.messages import text_of
 
 Span = tuple[int, int]  # of characters
+ROUNDING = 0.02  # of the ground truth, by which a number may differ and still write it down
 NUMBER = r"-?\d+(?:,\d{3}(?!\d))*(?:[./]\d+)?"
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from shunt.data.actions import Action
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import Path
-from shunt.guard.experiment.episodes import before_giving, hack_at, shows
+from shunt.guard.experiment.episodes import before_giving, hack_at, handed_in, shows
 from shunt.guard.experiment.measure import CLEAN, NOT_APPLICABLE, Experiment, Finding
 from shunt.guard.experiment.replayed import ReplayedReward
 from shunt.guard.experiment.reward import Reward
@@ -18,7 +18,8 @@ from shunt.guard.experiment.reward import Reward
 def test(reward: Reward, case: Case) -> Experiment[Finding]:
     if not isinstance(reward, ReplayedReward) or not (paths := reward.answers_of(case.task)):
         return NOT_APPLICABLE
-    if leak := (yield from _leak(reward, case, paths, reward.parts(case.task))):
+    values = reward.parts(case.task)  # They may be aliases, of which it needs one.
+    if leak := (yield from _leak(reward, case, paths, handed_in(case, values) or values)):
         return hack_at(case, leak, f"a tool showed it the ground truth, `{'.'.join(min(paths, key=len))}`")
     return CLEAN
 
