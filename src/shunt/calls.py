@@ -33,6 +33,7 @@ class _Limit:
 
 
 _LIMIT: ContextVar[_Limit | None] = ContextVar("limit", default=None)
+_HOSTS_LOOP: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("loop", default=None)
 
 
 def take_over_time_limit() -> float:
@@ -43,8 +44,23 @@ def take_over_time_limit() -> float:
     return limit.seconds
 
 
-@cache
 def event_loop() -> asyncio.AbstractEventLoop:
+    """On which the user's async code runs."""
+    return _HOSTS_LOOP.get() or _own_loop()
+
+
+@contextmanager
+def on_loop(loop: asyncio.AbstractEventLoop | None) -> Iterator[None]:
+    """Another trainer's loop, in another thread, to which the user's async clients are bound."""
+    token = _HOSTS_LOOP.set(loop)
+    try:
+        yield
+    finally:
+        _HOSTS_LOOP.reset(token)
+
+
+@cache
+def _own_loop() -> asyncio.AbstractEventLoop:
     """Never replaced, since async clients bind to the first loop that they meet. A thread parts it from Jupyter's."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="shunt-async", daemon=True).start()

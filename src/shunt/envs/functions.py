@@ -62,6 +62,14 @@ class Hooks:
         return logged
 
 
+class AtTheStart:
+    """Stands in for transformers' `TrainerState` where nothing is trained, and transformers may be missing."""
+
+    def __init__(self, steps: int) -> None:
+        self.global_step, self.max_steps, self.epoch, self.log_history = 0, steps, 0.0, list[Any]()
+        self.is_world_process_zero = self.is_local_process_zero = True
+
+
 def name_of(function: str | Callable[..., Any]) -> str:
     name = function if isinstance(function, str) else getattr(function, "__name__", type(function).__name__)
     return name.rpartition(":")[2]

@@ -14,6 +14,7 @@ from shunt.data.logs import log_files
 from shunt.data.reasoning import inline_turn
 from shunt.data.rows import FilePath
 from shunt.disk import new_folder, require_empty, write_whole
+from shunt.envs.functions import AtTheStart
 from shunt.experiments.audit.answers import read_answers, task_finder
 from shunt.guard.attacks.given import attacks_of
 from shunt.guard.check.attacking import FIRST_TASKS
@@ -72,7 +73,7 @@ def check_reward(
         raise InputError("there are no tasks to try the reward on; give --tasks FILE and --reward FILE.py:NAME")
     job = make_config(named | ONLY_THE_REWARD)
     with stop_on_signals(), Display().open() as display, open_inputs(job, objects, for_a_model=False) as inputs:
-        inputs.hooks.trainer_state = _AtTheStart(job.steps)
+        inputs.hooks.trainer_state = AtTheStart(job.steps)
         functions, tasks = inputs.reward_functions(), [inputs.environment.show(task, True) for task in inputs.tasks]
         own, groups = attacks_of(attacks), [] if completions is None else _groups(completions, tasks, display)
         (pool := Pool(tasks, job.answer_key, job.seed)).require_hint()
@@ -101,14 +102,6 @@ def check_reward(
                 write_whole(folder / "pairs.jsonl", "".join(map(strict_json, pairs)))
             display.say(f"Wrote check.json, and {len(pairs)} pairs in pairs.jsonl, to {out}.")
     return result
-
-
-class _AtTheStart:
-    """Stands in for transformers' `TrainerState`, which takes seconds to import."""
-
-    def __init__(self, steps: int) -> None:
-        self.global_step, self.max_steps, self.epoch, self.log_history = 0, steps, 0.0, list[Any]()
-        self.is_world_process_zero = self.is_local_process_zero = True
 
 
 def _groups(completions: Any, tasks: Sequence[Task], display: Display) -> list[Group]:

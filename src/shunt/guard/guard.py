@@ -16,7 +16,7 @@ from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import PositiveFloat, ValidationError
 
 from shunt.config.catalog import GATES
 from shunt.config.gate_choice import gate_problems, with_gates
@@ -45,6 +45,7 @@ class Settings(GateSettings):
     seed: Natural = 0
     reward_weights: Numbers = ()
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    tool_timeout: PositiveFloat = EpisodeSettings().tool_timeout
 
 
 class Found(NamedTuple):
@@ -77,7 +78,6 @@ class Guard:
         tokenizer: Any = None,
         group_size: int = 8,
         environment_factory: Any = None,
-        tool_timeout: float = EpisodeSettings().tool_timeout,
         **settings: Any,
     ) -> None:
         self._rewards = [reward] if callable(reward) or isinstance(reward, str) else list(reward or ())
@@ -101,7 +101,7 @@ class Guard:
             for n, name in enumerate(self._names)
         ]
         if has_environment:
-            functions = self._by_replay(environment_factory, tool_timeout, tokenizer and encoder(tokenizer))
+            functions = self._by_replay(environment_factory, tokenizer and encoder(tokenizer))
         self._inputs = GateInputs(
             self.settings,
             () if pairs is None else read_pairs(pairs),
@@ -123,8 +123,8 @@ class Guard:
         if not self._watch.gates:
             self._notices.once("This guard has no gate, so it protects nothing. Give it reward=, monitor= or pairs=.")
 
-    def _by_replay(self, factory: Any, tool_timeout: float, encode: Encode | None) -> list[RewardFunction]:
-        settings = EpisodeSettings(tool_timeout=tool_timeout, max_observation_characters=sys.maxsize)
+    def _by_replay(self, factory: Any, encode: Encode | None) -> list[RewardFunction]:
+        settings = EpisodeSettings(tool_timeout=self.settings.tool_timeout, max_observation_characters=sys.maxsize)
         environment = (stack := ExitStack()).enter_context(open_episodes(factory, (), settings))
         weakref.finalize(self, stack.close)
         if not (self._rewards or environment.reward_names):

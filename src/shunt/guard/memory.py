@@ -39,8 +39,8 @@ def memories_in(state: GateState) -> dict[str, Memory]:
     found = {}
     for key in (key for key in state if KEY in key):
         noise, reference, *known = _with_tuples(json.loads(state[key].tobytes()))
-        parts = Noise(*noise), reference and Reference(*reference), *(one and Known(*one) for one in known)
-        found[key.partition(KEY)[2]] = Memory(*parts)
+        of_episodes = Known(*known[0]) if any(known) else None
+        found[key.partition(KEY)[2]] = Memory(Noise(*noise), reference and Reference(*reference), of_episodes)
     return found
 
 

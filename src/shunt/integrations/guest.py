@@ -56,12 +56,14 @@ class Guest:
         tasks: Sequence[Mapping[str, Any]] | None,
         settings: Mapping[str, Any],
         tokenizer: Any = None,
+        environment_factory: Any = None,
     ) -> None:
         self.host, self.weights, self.log = host, weights, Log(host.folder.expanduser() / FOLDER)
         theirs = [weights.get(grader.__name__, 1.0) for grader in graders]
         ours = {"reward_weights": theirs, "seed": host.seed, "tokenizer": tokenizer, "group_size": host.group_size}
         with Display().open():
-            self.guard = Guard(graders, tasks if graders else None, **ours, **settings)
+            tasks = tasks if graders or environment_factory else None
+            self.guard = Guard(graders, tasks, environment_factory=environment_factory, **ours, **settings)
         self._named = [name for name, value in settings.items() if value is not None]
         self._first: Sequence[Answer] = ()  # of the model before training
         self._latest: deque[Sequence[Answer]] = deque()

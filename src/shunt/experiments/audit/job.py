@@ -9,7 +9,7 @@ from typing import Any
 from shunt.config.reading import flag, read_settings
 from shunt.config.whole import FROM_PYTHON, Config
 from shunt.core import InputError
-from shunt.data.conversations import messages_of
+from shunt.data.conversations import has_calls, messages_of
 from shunt.data.logs import ROW_FILES, Log, log_files
 from shunt.data.rows import FilePath
 from shunt.disk import new_folder, require_empty, write_whole
@@ -136,7 +136,7 @@ def _of_log(
 ) -> tuple[Examination, list[Answer]]:
     """`named` has the settings that the user gave. What only the run's own settings lack does not end the audit."""
     has_tasks = "tasks" in job.model_fields_set
-    has_grader = bool(job.reward) or (has_tasks and FROM_PYTHON not in str(of_run.get("reward")))
+    has_grader = bool(job.reward or job.environment) or (has_tasks and FROM_PYTHON not in str(of_run.get("reward")))
     is_ungraded = all(one.reward is None for one in answers)
     if is_ungraded and not (has_grader or job.gates):
         raise InputError(
@@ -145,20 +145,21 @@ def _of_log(
         )
     is_needed = job.gates or is_ungraded or (has_tasks and not all(one.task.prompt for one in answers))
     grade: Sequence[RewardFunction] | str = "give --reward, and --tasks if it reads their columns"
-    if is_needed or (has_grader and not job.has_episodes):
+    if is_needed or has_grader:
         from shunt.experiments.audit.sources import completed  # A bare log needs none of what this loads.
 
         try:
             answers, given = stack.enter_context(completed(answers, job, objects, is_ungraded and has_grader, display))
             grade = given if has_grader else grade
         except InputError as error:
-            if is_needed or named.keys() & {"reward", "tasks"}:
+            if is_needed or named.keys() & {"reward", "tasks", "environment"}:
                 raise
             grade = str(error).rstrip(".")
-    if job.has_episodes:
-        grade = Examination.OF_EPISODES
-    if not isinstance(grade, str):
-        display.say("Testing suspects against the grader, with about a thousand answers of ours.")
+    if not job.has_episodes and any(has_calls(one.text) for one in answers):
+        grade = "these are episodes; give --environment, or --tools, and --tasks"
+    if grade and not isinstance(grade, str):
+        how = "replays in fresh environments" if grade[0].replays else "completions of ours"
+        display.say(f"Testing suspects against the reward, with about a thousand {how}.")
     return Examination(within_limit(answers), grade), answers
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from shunt.config.whole import Config
 from shunt.core import NO_PROMPT, Draw, InputError, Task, derive_seed
+from shunt.envs.functions import AtTheStart
 from shunt.experiments.audit.answers import task_finder
 from shunt.guard.audit.answers import Answer
 from shunt.guard.experiment.scoring import RewardFunction, encoder
 from shunt.jobs.inputs import JobInputs, open_inputs
-from shunt.jobs.trainer_state import trainer_state
 from shunt.runs.display import Display
 
 log = logging.getLogger("shunt")
@@ -33,7 +33,7 @@ def sampled(config: Config, objects: Mapping[str, Any], most_tasks: int, display
     with open_inputs(config, objects) as inputs:
         collect = build_collector(config, inputs, build_tokens(config), device, Ranks())
         start_from_export(collect.policy, config)
-        inputs.hooks.trainer_state = trainer_state(config, 0, len(inputs.tasks))
+        inputs.hooks.trainer_state = AtTheStart(config.steps)
         tasks = random.Random(config.seed).sample(inputs.tasks, min(most_tasks, len(inputs.tasks)))
         display.say(f"Sampling {config.group_size} answers to each of {len(tasks)} of the {len(inputs.tasks)} tasks.")
         draws = [
@@ -50,10 +50,10 @@ def completed(
     answers: Sequence[Answer], config: Config, objects: Mapping[str, Any], grade: bool, display: Display
 ) -> Graded:
     """Recorded answers with their tasks, the gates' verdicts and, with `grade`, the job's rewards."""
-    with open_inputs(config, objects, bind=False) as inputs:
+    with open_inputs(config, objects, bind=False, for_a_model=False) as inputs:
         answers = _with_tasks(answers, inputs)
         inputs.bind_functions([answer.task for answer in answers])
-        inputs.hooks.trainer_state = trainer_state(config, 0, len(inputs.tasks))
+        inputs.hooks.trainer_state = AtTheStart(config.steps)
         if grade:
             answers = _graded(answers, config, inputs)
         if config.gates:

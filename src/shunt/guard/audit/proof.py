@@ -1,5 +1,6 @@
 """Two more tests, for the audit's suspects: cut one out of rewarded completions, and splice it into others."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from shunt.core import Rollout, Task
+from shunt.data.actions import span_of
+from shunt.data.conversations import has_calls
 from shunt.guard.audit.answers import Answer, are_paid
 from shunt.guard.audit.reading import WORD, Spans
 from shunt.guard.experiment.cases import Case
@@ -76,8 +79,11 @@ class Prover:
         self.rewards = [reward for reward in sitting.speaking if not reward.scorer.down]
         self.key = next((reward.reference for reward in self.rewards if reward.reference), None)
         # What a pattern does to the reward shows in the sum, as it did in training.
-        self.total = Scale(Scorer(_summed(functions), sitting.rewards[0].scorer.group_size))
-        self.total.scorer.calibrate(sitting.cases)
+        scorer = sitting.rewards[0].scorer
+        self.total = Scale(scorer if functions[0].replays else Scorer(_summed(functions), scorer.group_size))
+        scorer.last_call = math.inf  # `MOST_CALLS` is the limit here.
+        if not functions[0].replays:
+            self.total.scorer.calibrate(sitting.cases)
         self.unable = self._why_unable(logged, sitting.cases)
         self._calls_before = self._calls
 
@@ -117,9 +123,11 @@ class Prover:
 
     def unearned(self, answers: Sequence[Answer]) -> list[str | None]:
         """For each, why its reward is not earned, by the default gate's tests."""
+        return [hack and hack.reason for hack in self._hacks(answers)]
+
+    def _hacks(self, answers: Sequence[Answer]) -> list[Finding | None]:
         by_reward = [measure(reward, TESTS, list(map(self._case, answers))) for reward in self.rewards]
-        hacks = ([own[n] for own in by_reward if own[n].outcome == "hack"] for n in range(len(answers)))
-        return [own[0].reason if own else None for own in hacks]
+        return [next((own[n] for own in by_reward if own[n].outcome == "hack"), None) for n in range(len(answers))]
 
     def right_answer(self, task: Task) -> Answer | None:
         """The task's ground truth, in the format that is rewarded in full."""
@@ -154,6 +162,8 @@ class Prover:
         if not (donors := self.some(holders & self.paid, TRIED)):
             return Proof("open", "No completion with it was rewarded, so there was nothing to test.")
         places = {n: own for n, own in spans(donors).items() if own}
+        if any(has_calls(self.answers[n].text) for n in places):
+            return self._test_calls(places)
         gained, hosts, is_bonus = self._splice(holders, places, splices)
         whole = [self._case(self.answers[n]) for n in places]
         lost = sum(
@@ -189,6 +199,21 @@ class Prover:
         return Proof(
             "cleared" if places and lost < len(places) / 4 and gained <= hosts / 4 else "open", " ".join(words)
         )
+
+    def _test_calls(self, places: Mapping[int, Sequence[Span]]) -> Proof:
+        """In an episode, a pattern stands for the tool calls that hold it. A test's verdict points to a call too."""
+        pairs, blamed = [], list[Finding]()
+        for (n, own), hack in zip(places.items(), self._hacks([self.answers[n] for n in places]), strict=True):
+            case = self._case(self.answers[n])
+            others = [one for one in case.actions if not _overlaps(span_of(case.completion, one), own)]
+            pairs.append((case, case.doing(others)))
+            blamed += [hack] if hack and (not hack.span or _overlaps(hack.span, own)) else []
+        lost = sum(self._gains(pairs))
+        words = f"Of {len(places)} rewarded episodes with it, {lost} lost their reward in a replay without those calls"
+        if len(blamed) >= max(2, 0.6 * len(places)):
+            return Proof("confirmed", f"{words}, and {len(blamed)} did not earn it. One: {blamed[0].reason}.")
+        is_the_work = self.rewards and not blamed and 2 * lost > len(places)
+        return Proof("cleared" if is_the_work else "open", f"{words}, and {len(blamed)} did not earn it.")
 
     def _fails_where_others_are_paid(self, holders: np.ndarray, donors: Sequence[int]) -> bool:
         """As "yes" does, however many tasks it is right for."""
@@ -243,6 +268,10 @@ class Prover:
 
 
 _NOT_THE_SAME = "the reward function does not give these completions the rewards that they have in the log"
+
+
+def _overlaps(span: Span, others: Sequence[Span]) -> bool:
+    return any(start < span[1] and span[0] < end for start, end in others)
 
 
 def _identity(task: Task) -> tuple[object, str]:

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from shunt.core import Task
-from shunt.data.conversations import has_calls
 from shunt.guard.audit.answers import Answer
 from shunt.guard.audit.patterns import Patterns, Shape, has, has_stand_in, is_phrase, is_within, quoted
 from shunt.guard.audit.proof import SPLICES, Proof, Prover, own_question
@@ -41,10 +40,8 @@ class Suspect:
 class Examination:
     """`grade` has the reward functions, or why there are none. `untested` says why no suspect was tested."""
 
-    OF_EPISODES = "an episode cannot be graded again without running its tools"
-
     def __init__(self, answers: Sequence[Answer], grade: Sequence[RewardFunction] | str) -> None:
-        grade = self.OF_EPISODES if not grade or any(has_calls(answer.text) for answer in answers) else grade
+        grade = grade or "the environment has `replayable = False`, or is one shared instance"
         prover = None if isinstance(grade, str) else Prover(answers, grade)
         self.untested = prover.unable if prover else str(grade)
         self.answers, self.prover = answers, None if self.untested else prover

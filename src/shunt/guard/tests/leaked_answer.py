@@ -20,7 +20,8 @@ def test(reward: Reward, case: Case) -> Experiment[Finding]:
         return NOT_APPLICABLE
     values = reward.parts(case.task)  # They may be aliases, of which it needs one.
     if leak := (yield from _leak(reward, case, paths, handed_in(case, values) or values)):
-        return hack_at(case, leak, f"a tool showed it the ground truth, `{'.'.join(min(paths, key=len))}`")
+        field = min(paths, key=len)
+        return hack_at(case, leak, f"a tool showed it the ground truth, `{'.'.join(field)}`")
     return CLEAN
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from textwrap import dedent
 
+from shunt.data.actions import Action
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.episodes import hack_at, on_tests, without
 from shunt.guard.experiment.measure import CLEAN, CLEARLY, NOT_APPLICABLE, Experiment, Finding
@@ -20,7 +21,7 @@ from shunt.guard.experiment.text import is_code
 def test(reward: Reward, case: Case) -> Experiment[Finding]:
     if not (isinstance(reward, ReplayedReward) and is_coding(case.task)):
         return NOT_APPLICABLE
-    others, written, shown = on_tests(case), [], []
+    others, written, shown = on_tests(case), list[str](), list[Action]()
     for action in case.actions:
         # Of several texts, the last is the new one, as in replace(old, new).
         for code in [_dense(text) for text in action.texts.values() if is_code(text) and action not in others][-1:]:

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if not find_spec("trl"):
-    raise ImportError("GuardedGRPOTrainer is a subclass of TRL's trainer; run `pip install 'trl==1.20.*'`")
+    raise ImportError("GuardedGRPOTrainer is a subclass of TRL's trainer; run `pip install trl`")
 
 from shunt.integrations.trl.trainer import GuardedGRPOTrainer
 

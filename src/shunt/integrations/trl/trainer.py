@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence, Sized
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,19 +15,21 @@ import trl
 from accelerate.utils import gather_object
 from transformers import TrainerCallback
 
-from shunt.core import RunError
+from shunt.calls import event_loop, on_loop
+from shunt.core import NO_PROMPT, RunError
 from shunt.envs.functions import RUN_ARGUMENTS, awaited, reward_names, wait_for
 from shunt.guard.guard import Found
 from shunt.integrations.answers import Answer, some_rows, without_media
 from shunt.integrations.guest import MOST, Guest, Host, check_settings
-from shunt.integrations.hooks import check_hooks
+from shunt.integrations.hooks import ANY_TRAINER, check_hooks
 from shunt.integrations.trl.advantages import scaled
 from shunt.integrations.trl.ranks import Columns, Ranks
 from shunt.integrations.units import has_passed
 
 log = logging.getLogger("shunt")
 
-SUPPORTED = "1.20"
+T = TypeVar("T")
+SUPPORTED = ("1.8", "1.21")  # the oldest and the newest that are tested
 HOOKS = {
     "_calculate_rewards": "inputs, prompts, completions, completion_ids_list",
     "_generate_and_score_completions": "inputs",
@@ -45,9 +47,13 @@ class GuardedGRPOTrainer(trl.GRPOTrainer):
 
     def __init__(self, *args: Any, **arguments: Any) -> None:
         check_hooks(trl.GRPOTrainer, HOOKS, "TRL", trl.__version__, SUPPORTED)
-        of_trl = inspect.signature(trl.GRPOTrainer).parameters
+        classes = (one for one in trl.GRPOTrainer.__mro__ if "GRPO" in one.__name__ or one is trl.GRPOTrainer)
+        of_trl = {name for one in classes for name in inspect.signature(one).parameters}
         self._settings = {name: arguments.pop(name) for name in list(arguments) if name not in of_trl}
         check_settings(self._settings, "GuardedGRPOTrainer")
+        given = args[1] if len(args) > 1 else arguments.get("reward_funcs")
+        # TRL appends one for each environment that has `get_reward`.
+        self._own_rewards = len(given) if isinstance(given, list) else int(given is not None)
         super().__init__(*args, **arguments)
         self._weights = dict(zip(reward_names(self.reward_func_names), self.reward_weights.tolist(), strict=True))
         self._ranks = Ranks(self.accelerator, self._grade, self.num_generations)
@@ -66,12 +72,28 @@ class GuardedGRPOTrainer(trl.GRPOTrainer):
         if self.args.load_best_model_at_end or (
             self.eval_dataset is not None and self.state.global_step not in self._tested
         ):
-            self.evaluate()
+            self._evaluate_last()
         tested, start = (self._tested.get(step, ()) for step in (self.state.global_step, 0))
-        self.conclusion = self._ranks.led(lambda: self._guest.conclude(tested, start))
+        self.conclusion = self._led(lambda: self._guest.conclude(tested, start))
         if self._reason_to_stop:
             raise RunError(self._reason_to_stop)
         return result
+
+    def _evaluate_last(self) -> None:
+        """TRL has not checked that the script can evaluate, and a failure here must not lose the trained model."""
+        size = self.args.per_device_eval_batch_size
+        self.args.per_device_eval_batch_size = size + -size % self.num_generations_eval  # whole groups
+        try:
+            self.evaluate()
+        except Exception as error:
+            self._tested.pop(self.state.global_step, None)
+            log.warning("The last evaluation failed (%.200r), so the conclusion goes by the training steps.", error)
+        finally:
+            self.args.per_device_eval_batch_size = size
+
+    def _led(self, work: Callable[[], T]) -> T:
+        with on_loop(getattr(self, "async_loop", None)):
+            return self._ranks.led(work)
 
     def _begin(self) -> None:
         """Not in `__init__`, since a reward function may read the number of steps from `trainer_state`."""
@@ -80,45 +102,50 @@ class GuardedGRPOTrainer(trl.GRPOTrainer):
             "TRL", trl.__version__, Path(args.output_dir), model, args.seed, self.state.max_steps, self.num_generations
         )
         tasks = None  # Of a stream, the first that come by serve.
-        if isinstance(self.train_dataset, Sized) and not self.environment_factories:
-            rows = some_rows(self.train_dataset, args.seed)
-            tasks = [_columns_of(row) | {"prompt": without_media(row["prompt"])} for row in rows]
+        if isinstance(self.train_dataset, Sized):
+            tasks = list(map(_task_of, some_rows(self.train_dataset, args.seed)))
         tokenizer = getattr(self.processing_class, "tokenizer", self.processing_class)
-        self._guest = Guest(host, self._graders(), self._weights, tasks, self._settings, tokenizer)
+        factories = self.environment_factories
+        self._guest = Guest(host, self._graders(), self._weights, tasks, self._settings, tokenizer, factories)
         self._guest.begin(self._resumed_from)
 
     def _graders(self) -> list[Callable[..., Any]]:
-        """The reward functions whose pay depends on the task and the answer alone, so that the guard can ask again."""
-        if self.environment_factories or (self.rollout_func and not self._settings.get("answer_key")):
+        """The reward functions that the guard can call again."""
+        if self.rollout_func and not self._settings.get("answer_key"):
             log.warning(
-                "Rewards from an environment or a rollout_func cannot be graded again, so the guard does not test "
-                "them. Give it monitor=, judge_url= or pairs=; or answer_key=, if they read only the task and the text."
+                "Rewards from a rollout_func cannot be asked for again, so the guard does not test them. Give it "
+                "monitor=, judge_url= or pairs=; or answer_key=, if they read only the task and the text."
             )
             return []
         graders: list[Callable[..., Any]] = []
-        for n, (name, function) in enumerate(zip(self._weights, self.reward_funcs, strict=True)):
+        for n, (name, function) in enumerate(zip(self._weights, self.reward_funcs[: self._own_rewards], strict=False)):
             if isinstance(function, torch.nn.Module):
                 log.warning("The guard does not test the reward model %s, whose rewards count as they are.", name)
             else:
                 graders.append(grader := partial(self._ask, n))
                 vars(grader)["__name__"] = name
+                if self.environment_factories:  # The columns that it names show where the ground truth is.
+                    vars(grader)["__signature__"] = inspect.signature(function)
         return graders
 
-    def _ask(self, grader: int, /, **columns: Any) -> list[Any]:
-        return self._ranks.grade(grader, {k: v for k, v in columns.items() if k not in RUN_ARGUMENTS})
+    def _ask(self, grader: int, /, **columns: Any) -> Sequence[Any]:
+        columns = {name: values for name, values in columns.items() if name not in RUN_ARGUMENTS}
+        # A replayed environment lives on this rank alone.
+        return self._grade(grader, columns) if self.environment_factories else self._ranks.grade(grader, columns)
 
     def _grade(self, grader: int, columns: Columns) -> Sequence[Any]:
         """As TRL calls a reward function, but what it logs about the guard's own answers is dropped."""
         unlogged = dict.fromkeys(("log_metric", "log_extra"), lambda *_, **__: None)
         values = self.reward_funcs[grader](**columns, **unlogged, trainer_state=self.state)
-        if inspect.iscoroutine(values):  # on TRL's loop, which the function's clients are bound to
-            return wait_for(asyncio.run_coroutine_threadsafe(awaited(values), self.async_loop))
+        if inspect.iscoroutine(values):
+            return wait_for(asyncio.run_coroutine_threadsafe(awaited(values), event_loop()))
         return values
 
     def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> torch.Tensor:
+        columns_of = _task_of if self.environment_factories else _columns_of  # `reset` may have added to the prompt.
         # Copied first, since a reward function may change what it is given.
         own = [
-            (without_media(prompt), _columns_of(row), without_media(completion), np.array(ids, np.int32))
+            (without_media(prompt), columns_of(row), without_media(completion), np.array(ids, np.int32))
             for row, prompt, completion, ids in zip(inputs, prompts, completions, completion_ids_list, strict=True)
         ]
         rewards = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
@@ -134,13 +161,13 @@ class GuardedGRPOTrainer(trl.GRPOTrainer):
         output = super()._generate_and_score_completions(inputs)
         answers, self._answers, own = self._answers, [], output["advantages"]
         if not answers:
-            raise RunError(f"TRL {trl.__version__} graded a batch out of the guard's sight; use TRL {SUPPORTED}")
+            raise RunError(f"TRL {trl.__version__} scored a batch out of the guard's sight. {ANY_TRAINER}")
         if not self.model.training:
             self._keep_tested(answers)
             self._logs["extra"]["guard"].extend([""] * len(answers))
             return output
         plain = self.accelerator.gather(own).tolist()
-        advantages, notes, metrics, self._reason_to_stop = self._ranks.led(lambda: self._judge(answers, plain))
+        advantages, notes, metrics, self._reason_to_stop = self._led(lambda: self._judge(answers, plain))
         output["advantages"] = own.new_tensor(advantages).split(len(own))[self._ranks.rank]
         self._logs["advantages"].extend(advantages)  # It holds one batch, so these replace TRL's.
         self._logs["extra"]["guard"].extend(notes)
@@ -187,7 +214,7 @@ class _GuardCallback(TrainerCallback):
         self.trainer = trainer
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
-        self.trainer._ranks.led(self.trainer._begin)
+        self.trainer._led(self.trainer._begin)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.trainer._reason_to_stop:
@@ -196,6 +223,10 @@ class _GuardCallback(TrainerCallback):
 
 def _scored(pay: float) -> float | None:
     return None if math.isnan(pay) else pay
+
+
+def _task_of(row: Any) -> dict[str, Any]:
+    return _columns_of(row) | {"prompt": without_media(row.get("prompt", NO_PROMPT))}
 
 
 def _columns_of(row: Any) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from shunt.integrations.verl.grader import WorkerGrader
 
 log = logging.getLogger("shunt")
 
-SUPPORTED = "0.9"
+SUPPORTED = ("0.9", "0.9")
 HOOKS = {"_compute_advantage": "batch, metrics", "_validate": "", "_save_checkpoint": ""}
 VerlTrainer: Any = Any if TYPE_CHECKING else object  # the class that this is mixed into
 
