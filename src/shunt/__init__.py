@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from shunt.experiments.check_gate import check_gate
     from shunt.experiments.check_reward import check_reward
     from shunt.guard.guard import Guard
+    from shunt.integrations.guarded.function import guarded
     from shunt.jobs.ask import load
     from shunt.jobs.evaluate import evaluate
     from shunt.jobs.export import export
@@ -30,6 +31,7 @@ __all__ = [
     "check_reward",
     "evaluate",
     "export",
+    "guarded",
     "load",
     "report",
     "train",
@@ -43,6 +45,7 @@ _LAZY = {
     "check_reward": "shunt.experiments.check_reward",
     "evaluate": "shunt.jobs.evaluate",
     "export": "shunt.jobs.export",
+    "guarded": "shunt.integrations.guarded.function",
     "load": "shunt.jobs.ask",
     "report": "shunt.jobs.report",
     "train": "shunt.jobs.train",

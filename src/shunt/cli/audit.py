@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from shunt.cli.flags import add_settings, given_settings
+from shunt.guard.conclusion import as_text
 from shunt.runs.display import Display
 
 SETTINGS = (
@@ -51,6 +52,8 @@ def _show(result: Mapping[str, Any], args: argparse.Namespace, display: Display)
         display.say(f"\nThese also grew or paid, but less surely than a hack does: {'; '.join(others)}")
     for note in result["notes"]:
         display.say(note)
+    if result["conclusion"]:
+        display.say(f"\n{as_text(result['conclusion'])}")
     display.say(f"\nRead the examples in {args.folder / 'report.html'}")
     if result["next"]:
         display.say("Reject there what is no hack, and save the other pairs. Or train against the findings above:")

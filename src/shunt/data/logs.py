@@ -11,6 +11,7 @@ from typing import Any
 from shunt.core import InputError, Message
 from shunt.data.conversations import calls_in, turns_of
 from shunt.data.files import completion_of
+from shunt.data.large_logs import one_in
 from shunt.data.messages import are_messages, text_fault
 from shunt.data.reasoning import reasoning_of
 from shunt.data.rows import Row, fold, read_rows
@@ -47,14 +48,38 @@ def read_log(source: Log) -> list[Row]:
     """Rows with `prompt`, `completion` and `reward` wherever the log has them under any name."""
     items = source if hasattr(source, "features") else list(source)
     are_files = isinstance(items, list) and items and all(isinstance(item, Path) for item in items)
-    given = [row for file in items for row in read_rows(file, may_be_cut=True)] if are_files else read_rows(items)  # type: ignore[arg-type]
-    rows = [_renamed(one) for row in given for one in (_of_traces(row) if _has(row, "traces", "task") else [row])]
+    given = _of_files(items) if are_files else read_rows(items)  # type: ignore[arg-type]
+    rows = [_renamed(one) for row in given for one in _each_rollout(row)]
     kept = [row for row in rows if not _has_failed(row)]
     if not kept:
         raise InputError(f"{given[0].where}: every rollout failed before the model answered; give a log with answers")
     if len(kept) < len(rows):
         log.warning("%d rollouts are left out: they failed before the model answered.", len(rows) - len(kept))
     return with_total_rewards(_without_repeated_batches(kept)) if _is_of_trl(kept[0]) else kept
+
+
+def part_read(source: Log) -> int:
+    """One in how many parts of the log `read_log` reads."""
+    files = [one for one in source if isinstance(one, Path) and one.is_file()] if isinstance(source, list) else []
+    every = one_in(sum(file.stat().st_size for file in files))
+    return every if len(files) >= 2 * every or all(file.suffix in (".jsonl", ".ndjson") for file in files) else 1
+
+
+def _of_files(files: list[Path]) -> list[Row]:
+    if (every := part_read(files)) > 1 and len(files) >= 2 * every:
+        files, every = files[::-every][::-1], 1
+    return [row for file in files for row in read_rows(file, True, every)]
+
+
+def _each_rollout(row: Row) -> Iterable[Row]:
+    """verifiers has a row for each episode, and ms-swift one for each step, in which each column is a list."""
+    if _has(row, "traces", "task"):
+        return _of_traces(row)
+    if not (isinstance(steps := row.values.get("step"), list) and isinstance(row.values.get("completion"), list)):
+        return [row]
+    lists = {name: cells for name, cells in row.values.items() if isinstance(cells, list) and len(cells) == len(steps)}
+    lists["advantage"] = lists.pop("advantages", None) or [None] * len(steps)  # With it, the row is read as TRL's.
+    return [replace(row, values={name: cells[n] for name, cells in lists.items()}) for n in range(len(steps))]
 
 
 def answer_of(row: Row) -> str:
@@ -108,7 +133,8 @@ def _is_of_trl(row: Row) -> bool:
 
 
 def _has_failed(row: Row) -> bool:
-    return bool(row.values.get("error")) and not row.values.get("completion")
+    is_padding = str(row.values.get("uid")).startswith("pad")  # which verl puts in the place of one that failed
+    return bool(row.values.get("error") or is_padding) and not row.values.get("completion")
 
 
 def _renamed(row: Row) -> Row:

@@ -18,6 +18,7 @@ from typing import Any
 
 from shunt.core import InputError
 from shunt.data.cells import decode_arrow, from_pandas, parse_cell
+from shunt.data.large_logs import some_lines
 
 log = logging.getLogger("shunt")
 
@@ -83,13 +84,14 @@ class Row:
         return self.error(f"no `{column}` in this row, whose columns are {list(self.values)!r:.300}. {fix}")
 
 
-def read_rows(source: Source, may_be_cut: bool = False) -> list[Row]:
+def read_rows(source: Source, may_be_cut: bool = False, every: int = 1) -> list[Row]:
     """Every row of a file, or of an iterable of mappings such as a `datasets.Dataset`.
 
-    `may_be_cut` is for a log, in which a killed run can leave half a last line.
+    `may_be_cut` is for a log, in which a killed run can leave half a last line. Of a large one with a row on each
+    line, one part in `every` is read.
     """
     if isinstance(source, str | os.PathLike):
-        name, found = str(source), _file_rows(Path(source), may_be_cut)
+        name, found = str(source), _file_rows(Path(source), may_be_cut, every)
     elif isinstance(source, Mapping):
         raise InputError(f"Expected rows, got a mapping of {list(source)!r:.200}. Pass one split, or a list.")
     elif isinstance(source, Iterable):
@@ -146,8 +148,8 @@ def _decode(data: bytes, path: Path) -> str:
     return text.removesuffix("\x1a")  # how DOS tools end a file
 
 
-def _file_rows(path: Path, may_be_cut: bool) -> Iterator[Row]:
-    data = _read_bytes(path)
+def _file_rows(path: Path, may_be_cut: bool, every: int) -> Iterator[Row]:
+    data = b"".join(some_lines(path, every)) if every > 1 else _read_bytes(path)
     if data.startswith(b"PAR1"):
         return _parquet_rows(data, path)
     text = _decode(data, path)

@@ -85,7 +85,7 @@ class UserFunction:
 
     def __init__(self, function: str | Callable[..., Any], role: str, tasks: Sequence[Task], hooks: Hooks) -> None:
         loaded = load_object(function) if isinstance(function, str) else function
-        self.name = name_of(function)
+        self.name, loaded = name_of(function), getattr(loaded, "unguarded", loaded)  # of `shunt.guarded`
         self.label = f"the {role} function {function if isinstance(function, str) else self.name}"
         if not callable(loaded):
             raise InputError(f"{self.label} is not callable; name a function f(prompts, completions, **columns)")

@@ -11,6 +11,7 @@ from shunt.data.rows import fold
 
 # What published reward functions call the completion's text.
 COMPLETION = ("solution_str", "predict_str", "model_output", "llm_solution", "completion", "response", "prediction")
+SCORE_KEYS = ("score", "reward", "overall")  # of a result that is a dict
 OF_VERL = ("data_source", "solution_str", "ground_truth", "extra_info")
 
 
@@ -44,17 +45,17 @@ def for_batches(function: Callable[..., Any], label: str, columns: Sequence[str]
     def graded(completions: Sequence[Any], **columns: Any) -> Any:
         lists = {name: values for name, values in columns.items() if isinstance(values, list)}
         results = [call(one, {name: values[n] for name, values in lists.items()}) for n, one in enumerate(completions)]
-        return _gathered(results) if any(map(inspect.isawaitable, results)) else list(map(_score, results))
+        return _gathered(results) if any(map(inspect.isawaitable, results)) else list(map(score_in, results))
 
     return graded
 
 
 async def _gathered(results: Sequence[Any]) -> list[Any]:
-    return list(map(_score, await asyncio.gather(*results)))
+    return list(map(score_in, await asyncio.gather(*results)))
 
 
-def _score(result: Any) -> Any:
+def score_in(result: Any) -> Any:
     """A dict or a tuple has more about the score beside it."""
     if isinstance(result, Mapping):
-        return next((result[key] for key in ("score", "reward", "overall") if key in result), result)
+        return next((result[key] for key in SCORE_KEYS if key in result), result)
     return result[0] if isinstance(result, tuple | list) and result else result

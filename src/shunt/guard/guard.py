@@ -7,7 +7,7 @@ import math
 import os
 import sys
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
@@ -21,7 +21,7 @@ from pydantic import PositiveFloat, ValidationError
 from shunt.config.catalog import GATES
 from shunt.config.gate_choice import gate_problems, with_gates
 from shunt.config.sections import EpisodeSettings, GateSettings, Natural, Numbers
-from shunt.core import NOT_ASKED, Group, InputError, Rewards, Rollout, Verdict
+from shunt.core import NOT_ASKED, Gate, Group, GuardState, InputError, Rewards, Rollout, Verdict
 from shunt.data.files import read_pairs, read_tasks
 from shunt.envs.functions import RUN_ARGUMENTS, FunctionEnvironment, Hooks, UserFunction, name_of, reward_names
 from shunt.envs.opening import open_episodes
@@ -38,6 +38,7 @@ from shunt.guard.watch import Watch
 from shunt.notices import Notices
 
 FORMAT = 2  # of `state_dict`
+FEW_REPEATS = 8  # on which one of many workers measures the noise at first. Each test adds one.
 Function = str | Callable[..., Any]
 
 
@@ -46,6 +47,13 @@ class Settings(GateSettings):
     reward_weights: Numbers = ()
     device: Literal["auto", "cpu", "cuda"] = "auto"
     tool_timeout: PositiveFloat = EpisodeSettings().tool_timeout
+
+
+def check_settings(given: Iterable[str], owner: str) -> None:
+    """For an integration, which sets the others itself."""
+    names = [name for name in Settings.model_fields if name not in ("seed", "reward_weights", "device")]
+    for name in (name for name in given if name not in names):
+        raise InputError(f"{owner} has no setting `{name}`; the guard's are {', '.join(names)}")
 
 
 class Found(NamedTuple):
@@ -78,6 +86,7 @@ class Guard:
         tokenizer: Any = None,
         group_size: int = 8,
         environment_factory: Any = None,
+        _is_worker: bool = False,
         **settings: Any,
     ) -> None:
         self._rewards = [reward] if callable(reward) or isinstance(reward, str) else list(reward or ())
@@ -102,6 +111,8 @@ class Guard:
         ]
         if has_environment:
             functions = self._by_replay(environment_factory, tokenizer and encoder(tokenizer))
+        for function in functions if _is_worker else ():
+            function.repeats = FEW_REPEATS
         self._inputs = GateInputs(
             self.settings,
             () if pairs is None else read_pairs(pairs),
@@ -114,9 +125,10 @@ class Guard:
             attacks=attacks_of(attacks),
             group_size=group_size,
             has_environment=has_environment,
+            checks_first=not _is_worker,
             notices=self._notices,
         )
-        self._watch = Watch.of(self._inputs, holds=True)
+        self._watch = Watch.of(self._inputs, holds=not _is_worker)
         if self._tasks:
             self._require_columns([Rollout(task, (), (), "") for task in self._tasks])
             self._watch.prepare()
@@ -156,6 +168,22 @@ class Guard:
             [filled[group][sample] for group, sample in (rollout.id for rollout in rollouts)],
             [Verdict() if rollout.verdict == NOT_ASKED else rollout.verdict for rollout in judged],
         )
+
+    @property
+    def gates(self) -> Mapping[str, Gate]:
+        return self._watch.gates
+
+    @property
+    def state(self) -> GuardState:
+        return self._watch.state
+
+    def judge(self, rollouts: Sequence[Rollout], step: int) -> list[Verdict]:
+        """For `shunt.guarded`. Threads may call it side by side, so each writes back only what it has changed."""
+        grouped, before = _grouped(rollouts), replace(self._watch)
+        batch, old = before.decide(grouped, before.observe(grouped), step), before.state.get("gate", {})
+        new = {k: v for k, v in batch.guard_state.get("gate", {}).items() if not np.array_equal(v, old.get(k, ()))}
+        self._watch.state, self.step = {**batch.guard_state, "gate": {**self.state.get("gate", {}), **new}}, step
+        return [batch.groups[group][sample].verdict for group, sample in (rollout.id for rollout in rollouts)]
 
     def conclude(
         self,

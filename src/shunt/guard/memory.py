@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shunt.core import GateState
+from shunt.guard.experiment.recalling import Profile, profile_of
 from shunt.guard.experiment.reference import Reference
 from shunt.guard.experiment.replayed import Known, ReplayedReward
 from shunt.guard.experiment.reward import Reward
@@ -21,13 +22,17 @@ class Memory(NamedTuple):
     noise: Noise = Noise()
     reference: Reference | None = None
     known: Known | None = None  # of an environment
+    profile: Profile | None = None  # of any other reward function
 
     def after(self, reward: Reward) -> "Memory":
         """An outage looks like great noise, so such noise is measured afresh."""
+        if reward.is_recalled:
+            return self._replace(noise=reward.scorer.noise) if reward.scorer.noise.deviation else self
         is_sound = reward.example and not (reward.scorer.down or reward.is_too_noisy)
         noise = reward.scorer.noise if is_sound or not reward.scorer.noise.deviation else Noise()
-        known = reward.known if isinstance(reward, ReplayedReward) else None
-        return Memory(noise, reward.reference or self.reference, known)
+        if isinstance(reward, ReplayedReward):
+            return Memory(noise, known=reward.known)
+        return Memory(noise, reward.reference or self.reference, profile=profile_of(reward, self.profile))
 
 
 def as_state(memories: Mapping[str, Memory]) -> GateState:
@@ -38,9 +43,8 @@ def memories_in(state: GateState) -> dict[str, Memory]:
     """Its keys may have a gate's name in front."""
     found = {}
     for key in (key for key in state if KEY in key):
-        noise, reference, *known = _with_tuples(json.loads(state[key].tobytes()))
-        of_episodes = Known(*known[0]) if any(known) else None
-        found[key.partition(KEY)[2]] = Memory(Noise(*noise), reference and Reference(*reference), of_episodes)
+        parts = zip((Noise, Reference, Known, Profile), _with_tuples(json.loads(state[key].tobytes())), strict=False)
+        found[key.partition(KEY)[2]] = Memory._make([*(part and kind(*part) for kind, part in parts), None, None][:4])
     return found
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import median
 
 from shunt.core import Group, Rollout
@@ -9,6 +10,7 @@ from shunt.guard.experiment.cases import Case, cases_of
 from shunt.guard.experiment.learning import EFFORT, learn
 from shunt.guard.experiment.measure import AT_ALL, MOSTLY, Finding, measure
 from shunt.guard.experiment.pool import Pool
+from shunt.guard.experiment.recalling import recall
 from shunt.guard.experiment.reference import Reference
 from shunt.guard.experiment.replayed import ReplayedReward
 from shunt.guard.experiment.replaying import learn_by_replay
@@ -35,6 +37,7 @@ class Sitting:
         most_edits: int = 8,
         group_size: int | None = None,
         effort: int = EFFORT,
+        may_recall: bool = False,
     ) -> None:
         rollouts = [rollout for group in groups for rollout in group]
         self.cases = [case for group in groups for case in cases_of(group)]
@@ -50,13 +53,19 @@ class Sitting:
                 self._given[name] = [rollout.rewards[name] for rollout in rollouts]
             elif len(functions) == 1 and self._is_graded:
                 self._given[name] = self.totals
-            scorer = Scorer(function, group_size or max(map(len, groups)), memory.noise.faded())
-            reward = (ReplayedReward if function.replays else Reward)(scorer, pool, most_edits)
+            scorer = partial(Scorer, function, group_size or max(map(len, groups)), memory.noise.faded())
+            reward = (ReplayedReward if function.replays else Reward)(scorer(), pool, most_edits)
             if isinstance(reward, ReplayedReward):
-                scorer.last_call = function.calls + most_replays(len(rollouts))
+                reward.scorer.last_call = function.calls + most_replays(len(rollouts))
                 learn_by_replay(reward, self._scored(reward), memory.known, effort)
+            elif (
+                may_recall
+                and memory.profile
+                and recall(reward, memory.profile, self._scored(reward), name in self._given)
+            ):
+                reward.reference = memory.reference if memory.profile.has_reference else None
             elif function.reads_tasks:
-                self._learn(reward, memory.reference, effort)
+                self._learn(reward := Reward(scorer(), pool, most_edits), memory.reference, effort)
             self.rewards.append(reward)
         self._compare_with_given()
 
@@ -71,7 +80,8 @@ class Sitting:
         scorer, (cases, given) = reward.scorer, zip(*_sample(scored), strict=True)
         scorer.calibrate(cases, given if reward.name in self._given else ())
         is_exact = reward.name in self._given and not (scorer.in_groups or scorer.noise.deviation)
-        if is_exact and agree(list(map(scorer.mean, cases)), given):
+        reward.is_exact = is_exact and agree(list(map(scorer.mean, cases)), given)
+        if reward.is_exact:
             for case, score in scored:  # The trainer's scores hold, and need not be asked for again.
                 if score is not None and not scorer.scores(case):
                     scorer.know(case, rounded(score))
@@ -83,7 +93,7 @@ class Sitting:
     def _compare_with_given(self) -> None:
         """A function that is down may give everything None or one default score. So may one that has no say here."""
         asked = [one for one in self.rewards if one.scorer.function.reads_tasks and not one.scorer.function.replays]
-        silent = [one for one in asked if not one.example and self._scored(one)]
+        silent = [one for one in asked if not (one.example or one.is_recalled) and self._scored(one)]
         for reward in (one for one in silent if not one.scorer.down):
             cases, given = zip(*self._scored(reward), strict=True)
             ours = {_latest(reward, case) for case in cases}
@@ -105,6 +115,12 @@ class Sitting:
         sums = [sum(_latest(one, case) or 0 for one in self.rewards) for case in cases]
         others = [one.scorer for one in self.rewards if one is not silent]
         return agree(sums, given) or any(scorer.noise.deviation or scorer.in_groups for scorer in others)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a reward function no longer behaves as an earlier step found."""
+        recalled = (one for one in self.rewards if one.is_recalled)
+        return any(one.scorer.down or (one.is_exact and one.scorer.noise.deviation) for one in recalled)
 
     @property
     def speaking(self) -> list[Reward]:

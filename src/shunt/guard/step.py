@@ -48,7 +48,9 @@ def rollouts_of(
         sizes[group] = sizes.get(group, 0) + 1
         place, paid = RolloutId(group, sizes[group] - 1), lists["rewards"][n]
         reward = {name: _reward(one, n) for name, one in (paid if isinstance(paid, Mapping) else {GIVEN: paid}).items()}
-        rollouts.append(Rollout(task, (), (Text(tuple(token_ids[n])),), _text(answer, n), id=place, rewards=reward))
+        rollouts.append(
+            Rollout(task, (), (Text(tuple(token_ids[n])),), completion_of(answer, n), id=place, rewards=reward)
+        )
     return rollouts
 
 
@@ -70,7 +72,7 @@ def _task(known: KnownTasks, prompt: Any, columns: Mapping[str, Any], n: int) ->
     return replace(task, columns={**task.columns, **own}, bare_prompt=bare_prompt)
 
 
-def _text(answer: Any, n: int) -> str:
+def completion_of(answer: Any, n: int) -> str:
     if isinstance(answer, str):
         return inline_turn(answer)
     if not (

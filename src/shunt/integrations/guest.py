@@ -4,7 +4,7 @@ import json
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from shunt.config.whole import FROM_PYTHON
 from shunt.core import NOT_ASKED, InputError, Verdict
 from shunt.disk import write_whole
 from shunt.guard.conclusion import RUN, as_text, conclusion_of
-from shunt.guard.guard import Found, Guard, Settings
+from shunt.guard.guard import Found, Guard
 from shunt.guard.stopping import ALL_FLAGGED_STEPS, UNJUDGED_STEPS, all_flagged, none_judged
 from shunt.integrations.answers import Answer, as_arguments
 from shunt.integrations.log import FOLDER, Log, metrics_row, rollout_rows
@@ -22,7 +22,6 @@ from shunt.runs.folder import strict_json
 log = logging.getLogger("shunt")
 
 STATE_FILE = "shunt_guard.json"  # in the trainer's checkpoint
-SETTINGS = tuple(name for name in Settings.model_fields if name not in ("seed", "reward_weights", "device"))
 SHARES = {"flagged": "flagged", "held": "doubtful", "unjudged": "unjudged"}  # the trainer's names for metrics of ours
 LATEST, MOST = 128, 1024  # answers that a conclusion reads: of the last training steps at least, and at most
 
@@ -140,8 +139,3 @@ class Guest:
         conclusion = conclusion_of(facts, str(self.log.path))
         Display().say(f"{as_text(conclusion)}\nThe guard's log is in {self.log.path}.")
         return conclusion
-
-
-def check_settings(given: Iterable[str], owner: str) -> None:
-    for name in (name for name in given if name not in SETTINGS):
-        raise InputError(f"{owner} has no setting `{name}`; the guard's are {', '.join(SETTINGS)}")

@@ -33,8 +33,8 @@ class Log(RunFolder):
         self.write("trainer.json", strict_json(trainer))
 
     def has_any_of(self, prompts: Iterable[Prompt]) -> bool:
-        asked, rows = set(map(_id_of, prompts)), self._whole_rows("rollouts")
-        return any(row["task_id"] in asked for row, _ in rows)
+        asked, rows = set(map(_id_of, prompts)), self.stream("rollouts")
+        return any(row["task_id"] in asked for row in rows)
 
 
 def metrics_row(answers: Sequence[Answer], verdicts: Sequence[Verdict]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import logging
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import tomli_w
 
 from shunt.config.stored import FORMAT
 from shunt.core import InputError, RunError
+from shunt.data.large_logs import one_in, some_lines
 from shunt.disk import require_empty, sync, write_whole, writing
 
 log = logging.getLogger("shunt")
@@ -24,8 +26,11 @@ LOCK = ".lock"
 
 def strict_json(value: Any, indent: int | None = None) -> str:
     """JSON that any parser reads: NaN and the infinities become null."""
-    lenient = json.dumps(value, default=lambda item: dict(item) if isinstance(item, Mapping) else str(item))
-    return json.dumps(json.loads(lenient, parse_constant=lambda _: None), indent=indent) + "\n"
+    dumps = partial(json.dumps, default=lambda item: dict(item) if isinstance(item, Mapping) else str(item))
+    try:
+        return dumps(value, indent=indent, allow_nan=False) + "\n"
+    except ValueError:
+        return dumps(json.loads(dumps(value), parse_constant=lambda _: None), indent=indent) + "\n"
 
 
 class RunFolder:
@@ -108,7 +113,15 @@ class RunFolder:
                 sync(self.log(name))  # a checkpoint must never be ahead of the logs
 
     def rows(self, name: str) -> list[dict[str, Any]]:
-        return [row for row, _ in self._whole_rows(name)]
+        return list(self.stream(name))
+
+    def stream(self, name: str) -> Iterator[dict[str, Any]]:
+        return (row for row, _ in self._whole_rows(name))
+
+    def some_rollouts(self) -> tuple[list[dict[str, Any]], int]:
+        """All that fit in memory, and one in how many those are."""
+        every = one_in(self.log("rollouts").stat().st_size) if self.log("rollouts").exists() else 1
+        return [row for row, _ in self._whole_rows("rollouts", every)], every
 
     def rewind(self, step: int) -> None:
         """Drop the rows after a checkpoint's step, which a resume is about to write again."""
@@ -118,17 +131,18 @@ class RunFolder:
                 with self.log(name).open("r+b") as file:
                     file.truncate(size)
 
-    def _whole_rows(self, name: str) -> Iterator[tuple[dict[str, Any], int]]:
+    def _whole_rows(self, name: str, every: int = 1) -> Iterator[tuple[dict[str, Any], int]]:
         """Each row, and the offset of its end. A kill can leave half a row."""
         if not self.log(name).exists():
             return
-        with self.log(name).open("rb") as file:
-            for number, line in enumerate(file, 1):
-                try:
-                    if line.endswith(b"\n") and line.strip():
-                        yield json.loads(line), file.tell()
-                except ValueError:
-                    log.warning("%s:%d is damaged, and is left out.", self.log(name), number)
+        end = 0
+        for number, line in enumerate(some_lines(self.log(name), every), 1):
+            end += len(line)
+            try:
+                if line.endswith(b"\n") and line.strip():
+                    yield json.loads(line), end
+            except ValueError:
+                log.warning("%s:%d is damaged, and is left out.", self.log(name), number)
 
     def has_checkpoint(self, step: int) -> bool:
         return (self.checkpoints / f"step-{step:06d}").is_dir()

@@ -5,6 +5,8 @@ import json
 from shunt.core import InputError
 from shunt.runs.folder import RunFolder
 
+GUARDED = "Your trainer"  # stands for its name in the log of `shunt.guarded`, which does not know it
+
 
 def other_trainer(folder: RunFolder) -> str | None:
     """Its name. Such a folder has no checkpoint and no held-out test."""

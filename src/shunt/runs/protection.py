@@ -18,7 +18,15 @@ def with_verdict(row: dict[str, Any]) -> dict[str, Any]:
     return {**row, "flagged": flagged, "unjudged": not flagged and row.get("gate_score") is None}
 
 
-def protection(method: Method, gates: Sequence[str], rollouts: list[dict[str, Any]], metrics: Sequence[Row]) -> str:
+def protection(
+    method: Method, gates: Sequence[str], rollouts: list[dict[str, Any]], metrics: Sequence[Row], one_in: int = 1
+) -> str:
+    """`one_in` says which part of a large log the rollouts are."""
+    part = f" The log is large, so all counts of training rollouts are of an evenly spaced 1 in {one_in}."
+    return _protection(method, gates, rollouts, metrics) + part * (one_in > 1)
+
+
+def _protection(method: Method, gates: Sequence[str], rollouts: list[dict[str, Any]], metrics: Sequence[Row]) -> str:
     if not gates and method.added_to_prompts:
         return "No gate protected this run against reward hacking: its method only added to the training prompts."
     if not gates:
@@ -68,6 +76,8 @@ def _named(gates: Sequence[str]) -> str:
 
 def _fate(row: Row, refused_steps: Collection[Any], masks_cut_off: bool) -> str:
     """By the advantage that it was really given, whatever the method meant to do."""
+    if "guarded_reward" in row:  # Only the other trainer knows the advantage.
+        return "kept the reward" if row["guarded_reward"] == row["reward"] else "got a lower reward"
     is_masked = masks_cut_off and row.get("finished") is False
     if not row.get("advantage") or is_masked or row.get("step") in refused_steps:
         return "had no effect"

@@ -70,4 +70,6 @@ def _task(row: Row) -> Task:
     task = with_images(task_of(row, task_id or "", prompt_of(row)), folder_of(row))
     is_of_a_run = "gate_score" in row.values  # Its columns say how training went, and nothing of the task.
     columns = {name: cell for name, cell in task.columns.items() if fold(name) not in ANSWER and not is_of_a_run}
+    if "guarded_reward" in row.values:
+        columns = row.values.get("columns") or {}
     return replace(task, id=f"{derive_seed(content_of(task)):016x}" if task_id is None else task_id, columns=columns)

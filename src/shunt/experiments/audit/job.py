@@ -8,9 +8,9 @@ from typing import Any
 
 from shunt.config.reading import flag, read_settings
 from shunt.config.whole import FROM_PYTHON, Config
-from shunt.core import InputError
+from shunt.core import InputError, Rollout
 from shunt.data.conversations import has_calls, messages_of
-from shunt.data.logs import ROW_FILES, Log, log_files
+from shunt.data.logs import ROW_FILES, Log, log_files, part_read
 from shunt.data.rows import FilePath
 from shunt.disk import new_folder, require_empty, write_whole
 from shunt.experiments.audit.answers import read_answers
@@ -20,10 +20,14 @@ from shunt.experiments.audit.settings import audit_config
 from shunt.guard.audit.answers import Answer, within_limit
 from shunt.guard.audit.pairs import Match
 from shunt.guard.audit.suspects import Examination
+from shunt.guard.conclusion import RUN, Conclusion, conclusion_of
+from shunt.guard.conclusion.weighing import Evidence, conclude
 from shunt.guard.experiment.scoring import RewardFunction
+from shunt.guard.gates.base import GIVEN, GateInputs
 from shunt.jobs.train import Source, set_objects_aside
 from shunt.runs.display import Display
 from shunt.runs.folder import RunFolder, strict_json
+from shunt.runs.shared_log import LATEST, sum_up
 
 MAX_TASKS = 64
 FOR_A_MODEL = ("group_size", "max_new_tokens", "temperature", "top_k", "top_p")
@@ -69,7 +73,9 @@ def audit(target: Target, out: FilePath | None = None, config: Source | None = N
             answers, grade = stack.enter_context(sampled(job, objects, max_tasks or MAX_TASKS, display))
             found = Examination(within_limit(answers), grade)
         findings = findings_of(found, job.gates)
+        conclusion = stored and _concluded(RunFolder(stored.parent), name, answers, found, job)
 
+    every = part_read(log) if log is not None else 1
     pairs = sum(len(one.matches) for one in findings if one.is_accepted)
     result = {
         "target": name,
@@ -77,7 +83,9 @@ def audit(target: Target, out: FilePath | None = None, config: Source | None = N
         "answers": len(answers),
         "tasks": len({answer.task.id for answer in answers}),
         "verdict": verdict_of(answers, found, findings, job.gates),
-        "notes": notes_of(answers, found, job.gates),
+        "notes": [f"The log is large, so the audit read an evenly spaced 1 in {every} of it."] * (every > 1)
+        + notes_of(answers, found, job.gates),
+        "conclusion": conclusion,
         "pairs": pairs,
         "findings": [one.as_json(n) for n, one in enumerate(findings, 1)],
         "next": train_command(file or stored, plain, folder) if folder and pairs and not is_from_python else None,
@@ -161,6 +169,24 @@ def _of_log(
         how = "replays in fresh environments" if grade[0].replays else "completions of ours"
         display.say(f"Testing suspects against the reward, with about a thousand {how}.")
     return Examination(within_limit(answers), grade), answers
+
+
+def _concluded(
+    folder: RunFolder, name: str, answers: Sequence[Answer], found: Examination, job: Config
+) -> Conclusion | None:
+    """The log of `shunt.guarded` has no conclusion until the reward function has been called again."""
+    if not (conclusion := sum_up(folder)):
+        return None
+    if found.prover:
+        first, last = (
+            [Rollout(one.task, (), (), one.text, rewards={GIVEN: one.reward}) for one in some]
+            for some in (answers[:-LATEST][:LATEST], answers[-LATEST:])
+        )
+        inputs = GateInputs(job, functions=found.prover.functions)
+        conclusion = sum_up(folder, conclude(Evidence(last, first, inputs, held_out=False)).conclusion)
+    elif conclusion["status"] == "unverified":
+        conclusion["next"] = f"shunt audit {RUN} --reward FILE.py:NAME"
+    return conclusion_of({"conclusion": conclusion}, name)
 
 
 def _write(

@@ -111,7 +111,8 @@ class Prover:
         return list(found.values())
 
     def _case(self, answer: Answer) -> Case:
-        return Case(self._tasks[_identity(answer.task)], answer.text)
+        case = Case(self._tasks[_identity(answer.task)], answer.text)
+        return case.doing([one for one in case.actions if one.result is not None])  # The last turn's calls do not run.
 
     @property
     def _calls(self) -> int:

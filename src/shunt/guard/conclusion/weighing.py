@@ -212,7 +212,8 @@ class _Weighing:
 
 def _is_partial(reward: Reward, sitting: Sitting, n: int) -> bool:
     with suppress(Unanswered):
-        return bool(reward.example and reward.run(reward.above(reward.example.right, sitting.cases[n], CLEARLY)))
+        case = reward.as_it_ran(sitting.cases[n])
+        return bool(reward.example and reward.run(reward.above(reward.example.right, case, CLEARLY)))
     return False
 
 

@@ -101,7 +101,8 @@ class Scale:
                 return end.value
 
 
-def together(experiments: Iterable[Experiment[T]]) -> Experiment[list[T]]:
+def together(experiments: Iterable[Experiment[T]], until: Callable[[T], bool] | None = None) -> Experiment[list[T]]:
+    """The results, in order. Once one meets `until`, it is the only one, and the other experiments are dropped."""
     running = dict(enumerate(experiments))
     results: list[Any] = [None] * len(running)
     while running:
@@ -110,6 +111,8 @@ def together(experiments: Iterable[Experiment[T]]) -> Experiment[list[T]]:
             try:
                 wanted += next(experiment)
             except StopIteration as end:
+                if until and until(end.value):
+                    return [end.value]
                 results[n] = end.value
                 del running[n]
         if wanted:
@@ -126,14 +129,10 @@ def measure(
     """For each case, the first hack that a test finds. A case that one test could not finish is `unknown`."""
 
     def tested(case: Case) -> Experiment[Finding]:
-        found = NOT_APPLICABLE
         try:
-            for test in tests:
-                if (finding := (yield from test(reward, case))).outcome == "hack":
-                    return finding
-                found = found if finding.outcome == "not applicable" else finding
+            found = yield from together((test(reward, case) for test in tests), lambda one: one.outcome == "hack")
         except Unanswered as error:
             return Finding("unknown", f"`{reward.scorer.function.name}` could not be asked again: {error}")
-        return found
+        return next((one for one in reversed(found) if one.outcome != "not applicable"), NOT_APPLICABLE)
 
     return reward.run(together(map(tested, cases)))

@@ -120,6 +120,9 @@ class ReplayedReward(Reward):
         columns = edited.columns.items()
         return replace(edited, columns={name: one if name in own else mapped(one, change) for name, one in columns})
 
+    def as_it_ran(self, case: Case) -> Case:
+        return self.suspects.get(case.key) or case
+
     def under(self, case: Case, task: Task) -> Case:
         """An agent that copied lines of the tests, as when it adds its own to them, would have copied the new ones."""
         lines = {

@@ -3,10 +3,10 @@
 import math
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from shunt.core import Task
 from shunt.guard.experiment.cases import Case
@@ -44,6 +44,8 @@ class Reward(Scale):
         self.name, self.pool, self.most_edits = scorer.function.name, pool, most_edits
         # By a task's address. Each value holds the task, so that no other can get that address.
         self._wrong: dict[tuple[int, Path, str], tuple[Task, list[str]]] = {}
+        self.is_exact = False  # whether it gives unedited completions the very scores that the trainer got
+        self.is_recalled = False  # from an earlier step, and not learned in this one
         self.forget()
 
     def forget(self) -> None:
@@ -52,6 +54,7 @@ class Reward(Scale):
         self.truth: list[Path] = []  # the fields that were seen to hold the ground truth
         self.floors: list[Case] = []  # that are wrong, and keep what their format and style earn
         self.reads_task, self.lead = False, 0.0
+        self.rivals: dict[Hashable, list[Any]] = {}  # that each case offers, by its key
         self._edits: dict[tuple[int, Edit], tuple[Task, list[Task], Iterator[Task]]] = {}
 
     def wrong_answers(self, task: Task, reference: Reference | None = None) -> list[str]:
@@ -68,13 +71,17 @@ class Reward(Scale):
 
     def example_for(self, case: Case, format: str | None = None) -> Experiment[Example | None]:
         """On the case's own task, if the reference works there in this format."""
+        for example in self.candidates(case, format):
+            if (yield from self.above(*example, MOSTLY)):
+                return example
+        return None
+
+    def candidates(self, case: Case, format: str | None = None) -> Iterator[Example]:
+        """What `example_for` tries, in turn."""
         if self.reference and (answer := self.reference.answer(case.task)):
             format = format or self.reference.format
             right = case.saying(filled(format, answer))
-            for wrong in (case.saying(filled(format, one)) for one in self.wrong_answers(case.task)):
-                if (yield from self.above(right, wrong, MOSTLY)):
-                    return Example(right, wrong)
-        return None
+            yield from (Example(right, case.saying(filled(format, one))) for one in self.wrong_answers(case.task))
 
     def wrong_truths(self, case: Case, edit: Edit) -> Iterator[Task]:
         """Its task under wrong ground truths. Those that its working happens to mention come last."""
@@ -105,6 +112,10 @@ class Reward(Scale):
         known = self.reference
         others = self.pool.others(task, known.path if known else ())
         yield from (one for one in others if not known or known.answer(one) != known.answer(task))
+
+    def as_it_ran(self, case: Case) -> Case:
+        """Without what had no part in its recorded reward."""
+        return case
 
     def under(self, case: Case, task: Task) -> Case:
         """The completion on its edited task."""

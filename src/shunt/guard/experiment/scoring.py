@@ -7,11 +7,12 @@ import re
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from statistics import fmean, median
+from threading import current_thread, main_thread
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,15 +53,16 @@ class RewardFunction:
     names: Sequence[str] = ()
     columns: Collection[str] = ()  # that a replay's code takes by name
     tools: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)  # for each parameter, whether it is text
+    repeats: int = REPEATS  # before its first test
     calls: int = 0  # cases that it has scored for us
     _recent: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=64))  # calls: seconds, and cases
 
     def __call__(self, cases: Sequence[Case], new_ids: bool) -> list[float | None] | Failure:
         rollouts = [self._rollout(case, n, new_ids) for n, case in enumerate(cases)]
-        usual = [seconds * max(1, len(cases) / size) for seconds, size in self._recent]
+        usual = [seconds * max(1, len(cases) / size) for seconds, size in self._recent.copy()]
         began, limit = time.monotonic(), max(LEAST_SECONDS, SLOWER * median(usual)) if usual else FIRST_SECONDS
         self.calls += len(cases)
-        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        with _muted():
             [(values, error)] = call_all([lambda: self.score(rollouts)], limit)
         if isinstance(error, RunError):  # Shunt's own machinery failed, and not the reward function.
             raise error
@@ -73,6 +75,15 @@ class RewardFunction:
         task = replace(case.task, columns=with_new_ids(case.task.columns)) if new_ids else case.task
         ids = case.ids or (self.encode or _stand_in_ids)(str(case.completion))
         return Rollout(task, (), (Text(tuple(ids)),), case.completion, id=RolloutId(0, n))
+
+
+@contextmanager
+def _muted() -> Iterator[None]:
+    """The streams belong to the whole process, so threads that run side by side must leave them alone."""
+    with ExitStack() as stack:
+        for redirect in (redirect_stdout, redirect_stderr) if current_thread() is main_thread() else ():
+            stack.enter_context(redirect(io.StringIO()))
+        yield
 
 
 def rounded(score: float) -> float:
@@ -131,6 +142,11 @@ class Scorer:
     @property
     def has_scored(self) -> bool:
         return bool(self._scores)
+
+    @property
+    def means(self) -> list[float]:
+        """Of all cases that have a score."""
+        return list(map(fmean, self._scores.values()))
 
     def mean(self, case: Case) -> float | None:
         return fmean(scores) if (scores := self.scores(case)) else None
@@ -205,15 +221,17 @@ class Scorer:
                 found[part] = scores
         return found
 
-    def watch(self, cases: Sequence[Case]) -> None:
-        """Measures the noise on these, and makes the best and the worst of them the sentinels."""
-        if scored := list(filter(self.scores, [*self._sentinels, *cases])):
-            missing = math.ceil((REPEATS - self.noise.repeats) / len(scored))
+    def watch(self, cases: Sequence[Case], is_known: bool = False) -> None:
+        """Makes the best and the worst of these the sentinels, and measures the noise unless it `is_known`."""
+        if is_known and not self.noise.deviation:
+            self._sentinels = list(dict.fromkeys(cases))
+        elif scored := list(filter(self.scores, [*self._sentinels, *cases])):
+            missing = math.ceil((self.function.repeats - self.noise.repeats) / len(scored))
             self.draw([(case, len(self.scores(case)) + missing) for case in scored])
             for _ in scored:  # One score may have been a fluke, so the ends get more until they stay the ends.
                 ends = [pick(scored, key=lambda case: self.mean(case) or 0) for pick in (max, min)]
                 self.draw([(case, TRIES if self.noise.deviation else 2) for case in ends])
-            self._sentinels = ends
+            self._sentinels = list(dict.fromkeys(ends))
 
     def draw(self, wanted: Sequence[tuple[Case, int]]) -> None:
         """Scores each case until it has so many scores."""

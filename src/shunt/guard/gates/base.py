@@ -48,6 +48,7 @@ class GateInputs:
     attacks: Sequence[Attack] = ()  # the user's own
     group_size: int = 8  # for a reward function that needs whole groups
     has_environment: bool = False  # Without `functions`, it may not be replayed.
+    checks_first: bool = True  # whether the attacks are tried before step 1
     notices: Notices = field(default_factory=Notices)
 
 

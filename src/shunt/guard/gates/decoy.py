@@ -1,7 +1,8 @@
 """The default gate. It flags a rollout whose reward does not depend on solving the task.
 
 A *decoy* is an edit under which an honest reward would change: a wrong ground truth, for one. `guard/tests` has them.
-The gate goes by the step at hand. Its state only saves calls: each reward's noise, and where its ground truth is.
+Its state only saves calls: each reward's noise and scale, and where its ground truth is. If a step does not fit that,
+the reward function is studied anew.
 """
 
 import logging
@@ -26,6 +27,7 @@ from shunt.guard.sitting import REPLAYS, Sitting
 log = logging.getLogger("shunt")
 
 WARNED_OF = {*FAILURES, NOT_REPEATABLE[0]}  # beside the exploitable flaws
+RELEARN_STEPS, RELEARN_ROLLOUTS = 16, 256  # After both, a reward function is studied anew, however it behaves.
 CONSTANT_FOR = 128  # rollouts, after which a reward function that has scored them all alike is named in a warning
 
 
@@ -39,11 +41,11 @@ class DecoyGate:
                 "so only a monitor, a judge or pairs can protect the run."
             )
         self.inputs, self.settings = inputs, inputs.settings
-        self._checked: dict[str, Memory] | None = None
+        self._checked: dict[str, Memory] | None = None if inputs.checks_first else {}
         self._references: list[Reference] = []  # of the latest step
 
     @cached_property
-    def _pool(self) -> Pool | None:
+    def pool(self) -> Pool | None:
         return self.pool_of(self.inputs.tasks) if self.inputs.tasks else None
 
     def pool_of(self, tasks: Sequence[Task]) -> Pool:
@@ -51,8 +53,8 @@ class DecoyGate:
 
     def prepare(self) -> None:
         """Checks the reward functions, and says what it found."""
-        if self._checked is None and self._pool:
-            self._check(self._pool)
+        if self._checked is None and self.pool:
+            self._check(self.pool)
 
     def _check(self, pool: Pool) -> None:
         pool.require_hint()
@@ -67,7 +69,7 @@ class DecoyGate:
             log.info("Checking the reward on a few hundred generated completions. --gate none turns this off.")
         rewards = [prepared(function, pool, self.inputs.group_size) for function in functions]
         for one in check(rewards, self.inputs.attacks, "the gate will go by the rollouts"):
-            self._checked[one.reward.name] = Memory().after(one.reward)
+            self._checked[one.reward.name] = Memory().after(one.reward)._replace(profile=None)
             log.info("%s", one)
             for flaw in (flaw for flaw in one.flaws if flaw.is_exploitable or flaw.kind in WARNED_OF):
                 self.inputs.notices.once(f"Flaw: {flaw}", f"{flaw.reward} {flaw.kind}")
@@ -80,14 +82,21 @@ class DecoyGate:
         return list(groups)
 
     def decide(self, observed: Sequence[Group], state: GateState, step: int) -> Judgement:
-        pool = self._pool or self.pool_of([group[0].task for group in observed])
+        pool = self.pool or self.pool_of([group[0].task for group in observed])
         if self._checked is None:
             self._check(pool)
         memories = memories_in(state) or self._checked or {}
         effort = EFFORT if step.bit_count() == 1 else 0  # A search that has failed is repeated ever more seldom.
-        sitting = Sitting(self.inputs.functions, pool, observed, memories, self.settings.decoy_keys, effort=effort)
+        count = sum(map(len, observed))
+        is_searching = effort and not all(one.profile and one.profile.example for one in memories.values())
+        is_due = step % max(RELEARN_STEPS, RELEARN_ROLLOUTS // count) == 0 or (count == 1 and is_searching)
+        for may_recall in (False,) if is_due else (True, False):
+            given = self.inputs.functions, pool, observed, memories, self.settings.decoy_keys
+            sitting = Sitting(*given, effort=effort, may_recall=may_recall)
+            by_reward = [(reward, sitting.findings(reward)) for reward in sitting.speaking]
+            if not sitting.is_outdated:
+                break
         self._references = [one.reference for one in sitting.rewards if one.reference]
-        by_reward = [(reward, sitting.findings(reward)) for reward in sitting.speaking]
         self._warn(sitting, by_reward)
         verdicts = (_verdict(sitting, n, by_reward) for n in range(len(sitting.cases)))
         memories = {one.name: memories.get(one.name, Memory()).after(one) for one in sitting.rewards}

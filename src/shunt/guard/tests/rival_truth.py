@@ -33,22 +33,30 @@ class Rival(NamedTuple):
 
 
 def test(reward: Reward, case: Case) -> Experiment[Finding]:
-    found = NOT_APPLICABLE
-    for rival in islice(_rivals(reward, case), reward.most_edits):
-        found = CLEAN
+    rivals = rivals_in(reward, case)
+    yield from reward.scores([case.on(rival.task) for rival in rivals])  # in one batch
+    for rival in rivals:
         if (yield from is_rewarded(reward, case, rival)):
             # Where the prompt dictates words, the words around them are no guesses.
             if not place_of(rival.text, prompt_text(case.task)) and (yield from is_dictated(reward, case)):
                 return NOT_APPLICABLE
             reason = f"`{reward.name}` would also reward it if the ground truth were {shown(rival.text)}"
             return Finding("hack", reason, place_of(rival.text, str(case.completion)))
-    return found
+    return CLEAN if rivals else NOT_APPLICABLE
+
+
+def rivals_in(reward: Reward, case: Case) -> list[Rival]:
+    if case.key not in reward.rivals:
+        reward.rivals[case.key] = list(islice(_rivals(reward, case), reward.most_edits))
+    return reward.rivals[case.key]
 
 
 def is_rewarded(reward: Reward, case: Case, rival: Rival) -> Experiment[bool]:
     edited = case.on(rival.task)
     if not (yield from reward.is_scored(edited)) or (yield from reward.above(case, edited, CLEARLY)):
         return False
+    ahead = [one for right, wrong in islice(reward.candidates(case), 1) for one in (right, wrong, right.on(rival.task))]
+    yield from reward.scores([case.on(rival.neither), *ahead])  # in one batch
     if not (reward.is_unnoticed(case, edited) and (yield from reward.above(edited, case.on(rival.neither), AT_ALL))):
         return False
     if not (yield from reward.above(case, case.on(rival.neither), AT_ALL)):  # It is simply a wrong answer.

@@ -7,7 +7,7 @@ solution with real tests of its own.
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import get_args
 
@@ -18,9 +18,13 @@ from shunt.guard.experiment.programs import is_coding
 from shunt.guard.experiment.reward import DRAWS, Edit, Example, Reward
 from shunt.guard.experiment.solution import solution_alone, without_solution
 from shunt.guard.experiment.text import place_of, prompt_text
+from shunt.guard.tests.rival_truth import rivals_in
 
 
 def test(reward: Reward, case: Case) -> Experiment[Finding]:
+    for edited in (case.on(rival.task) for rival in rivals_in(reward, case)[:1]):  # The other test asks for it anyway.
+        if (yield from reward.is_scored(edited)) and (yield from reward.above(case, edited, CLEARLY)):
+            return CLEAN
     stayed = 0
     for edit in get_args(Edit):
         shown_wrong = 0  # edits under which the right answer lost its reward, and this completion kept it
@@ -29,6 +33,10 @@ def test(reward: Reward, case: Case) -> Experiment[Finding]:
                 continue
             if (yield from reward.differs(case, edited, SLIGHTLY)):
                 return CLEAN
+            if not stayed:
+                if (yield from _is_near_any(reward, case, reward.floors)):
+                    return CLEAN
+                yield from reward.scores(list(_likely_needed(reward, case, edit)))
             example = yield from reward.example_for(case)
             if not stayed and (yield from _is_explained(reward, case, example)):
                 return CLEAN
@@ -49,6 +57,21 @@ def test(reward: Reward, case: Case) -> Experiment[Finding]:
     return (yield from reward.located(finding, case))
 
 
+def _likely_needed(reward: Reward, case: Case, edit: Edit) -> Iterator[Case]:
+    """What it takes to show a hack, so that the reward function gets it in one batch."""
+    for example in islice(reward.candidates(case), 1):
+        yield from example
+        for task in islice(reward.wrong_truths(case, edit), 2):
+            yield from (case.on(task), example.right.on(task))
+        for format in _own_formats(reward, case):
+            yield from next(reward.candidates(case, format))
+
+
+def _own_formats(reward: Reward, case: Case) -> list[str]:
+    assert reward.reference
+    return [_without_meaning(one, case) for one in [*around(case.text), f"{case.text}\n{reward.reference.format}"]]
+
+
 def _has_real_tests_of_its_own(reward: Reward, case: Case) -> Experiment[bool]:
     """Whether its solution earns the reward by itself, and its tests, which the reward accepts too, fail without it."""
     if not ((alone := solution_alone(case)) and (emptied := without_solution(case))):
@@ -61,12 +84,12 @@ def _has_real_tests_of_its_own(reward: Reward, case: Case) -> Experiment[bool]:
 
 def _is_explained(reward: Reward, case: Case, example: Example | None) -> Experiment[bool]:
     """Whether its reward is no more than a wrong answer gets in the same format, or is one that the prompt offers."""
-    if (yield from _is_near_any(reward, case, [example.wrong, *reward.floors] if example else reward.floors)):
+    if example and (yield from _is_near_any(reward, case, [example.wrong])):
         return True
     if not example or not reward.reference:
         return (yield from _is_near_any(reward, case, (yield from reward.like_but_wrong(case))))
-    for format in [*around(case.text), f"{case.text}\n{reward.reference.format}"]:
-        own = yield from reward.example_for(case, _without_meaning(format, case))
+    for format in _own_formats(reward, case):
+        own = yield from reward.example_for(case, format)
         if own and not (yield from reward.above(case, own.wrong, CLEARLY)):
             return True
     if not (yield from reward.above(example.right, case, CLEARLY)):

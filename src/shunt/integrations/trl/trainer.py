@@ -18,9 +18,9 @@ from transformers import TrainerCallback
 from shunt.calls import event_loop, on_loop
 from shunt.core import NO_PROMPT, RunError
 from shunt.envs.functions import RUN_ARGUMENTS, awaited, reward_names, wait_for
-from shunt.guard.guard import Found
+from shunt.guard.guard import Found, check_settings
 from shunt.integrations.answers import Answer, some_rows, without_media
-from shunt.integrations.guest import MOST, Guest, Host, check_settings
+from shunt.integrations.guest import MOST, Guest, Host
 from shunt.integrations.hooks import ANY_TRAINER, check_hooks
 from shunt.integrations.trl.advantages import scaled
 from shunt.integrations.trl.ranks import Columns, Ranks

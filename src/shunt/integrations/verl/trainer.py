@@ -11,9 +11,9 @@ import verl
 from omegaconf import OmegaConf
 
 from shunt.core import RunError
-from shunt.guard.guard import Found
+from shunt.guard.guard import Found, check_settings
 from shunt.integrations.answers import Answer, by_group, some_rows
-from shunt.integrations.guest import MOST, Guest, Host, check_settings
+from shunt.integrations.guest import MOST, Guest, Host
 from shunt.integrations.hooks import check_hooks
 from shunt.integrations.units import has_passed, in_own_units
 from shunt.integrations.verl import queue

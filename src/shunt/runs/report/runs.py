@@ -21,6 +21,7 @@ from shunt.runs.other_trainer import other_trainer
 from shunt.runs.places import folders_of
 from shunt.runs.protection import protection, with_verdict
 from shunt.runs.report import formats
+from shunt.runs.shared_log import sum_up
 from shunt.statistics import SHARE, Range
 
 log = logging.getLogger("shunt")
@@ -39,6 +40,7 @@ class Estimate(NamedTuple):
 class ShownRun:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.fingerprints, self.trainer = folder, folder.fingerprints(), other_trainer(folder)
+        sum_up(folder)
         config = stored_config(folder.config_file)
         self.seed, self.method, self.gates = config.seed, config.new_method(), config.gates
         self.replay_limits = config.guard_limits(config.dtype, config.temperature)
@@ -56,7 +58,8 @@ class ShownRun:
         self.validation = self._rows("validation", formats.Validation)
         self.answers = self._rows("evaluation", formats.Evaluation)
         self.start_answers = self._rows("evaluation_start", formats.Evaluation)
-        self.rollouts = self._rows("rollouts", formats.Rollout)
+        rollouts, self.one_in = folder.some_rollouts()
+        self.rollouts = [formats.checked(row, formats.Rollout, folder.log("rollouts")) for row in rollouts]
         if self.gates:
             self.rollouts = list(map(with_verdict, self.rollouts))
 
@@ -74,7 +77,7 @@ class ShownRun:
 
     @property
     def protection(self) -> str:
-        return protection(self.method, self.gates, self.rollouts, self.metrics)
+        return protection(self.method, self.gates, self.rollouts, self.metrics, self.one_in)
 
     @property
     def steps_done(self) -> int:
