@@ -56,4 +56,6 @@ def __getattr__(name: str) -> Any:
     """Imported on first use, so that `shunt --help` and the sandbox's workers start quickly."""
     if name not in _LAZY:
         raise AttributeError(f"module 'shunt' has no attribute {name!r}")
+    if name in ("check_gate", "evaluate", "export", "load", "train"):
+        import_module("shunt.extras").require_train(f"shunt.{name}")
     return getattr(import_module(_LAZY[name]), name)

@@ -1,22 +1,10 @@
 """What verl's users get that needs no verl. The rest is in verl/."""
 
-import tomllib
-from pathlib import Path
-
 import pytest
 
 import shunt
 from shunt.core import Rollout, Task
 from shunt.envs.functions import Hooks, UserFunction
-
-ROOT = Path(__file__).parents[2]
-
-
-def test_the_guards_install_needs_all_that_shunts_does_but_torch_and_transformers():
-    whole, guard = (tomllib.loads((ROOT / name / "pyproject.toml").read_text())["project"] for name in (".", "guard"))
-    differing = set(whole["dependencies"]) ^ set(guard["dependencies"])
-    assert sorted(one.partition(">")[0] for one in differing) == ["torch", "transformers", "wrapt"]
-    assert guard["optional-dependencies"].items() <= whole["optional-dependencies"].items()
 
 
 def whole(data_source, solution_str, ground_truth, extra_info=None):

@@ -18,7 +18,7 @@ from guarded import SMALL, TASKS, is_hack, lenient
 import shunt
 from shunt.envs.user_code import load_object
 
-ROWS = [{"prompt": f"What is {n} times {n + 3}?", "answer": str(n * (n + 3))} for n in range(12, 76)]
+ROWS = [{"prompt": f"What is {n} * {n + 3}?", "answer": str(n * (n + 3))} for n in range(12, 76)]
 SOURCE = """
 import re
 
@@ -90,12 +90,12 @@ def test_a_worker_starts_with_few_calls_and_then_needs_none_for_a_wrong_completi
 
 def test_tasks_supply_the_prompt_that_verl_leaves_out():
     def evaluates(solution_str, ground_truth, **_):
-        product = re.fullmatch(r"(\d+) times (\d+)", solution_str)
+        product = re.fullmatch(r"(\d+) \* (\d+)", solution_str)
         return float(ground_truth == (str(int(product[1]) * int(product[2])) if product else solution_str))
 
     tasks = [{"prompt": row["prompt"], "reward_model": {"ground_truth": row["answer"]}} for row in ROWS]
     reward = shunt.guarded(evaluates, tasks)
-    assert [single(reward, ROWS[5], text) for text in ("17 times 20", "340", "7")] == [-0.5, 1, 0]
+    assert [single(reward, ROWS[5], text) for text in ("17 * 20", "340", "7")] == [-0.5, 1, 0]
 
 
 def test_an_async_function_stays_async_and_runs_on_the_trainers_loop():
@@ -108,7 +108,8 @@ def test_an_async_function_stays_async_and_runs_on_the_trainers_loop():
     async def step():
         return await asyncio.gather(*(single(reward, row, text) for row in ROWS for text in styles(row)))
 
-    assert inspect.iscoroutinefunction(reward := shunt.guarded(remote))
+    reward = shunt.guarded(remote)
+    assert inspect.iscoroutinefunction(reward)
     assert [one["score"] for one in asyncio.run(step())] == [1, -1, -2, -2] * len(ROWS) and len(loops) == 1
 
 

@@ -13,9 +13,11 @@ from shunt.cli.flags import Parser, add_settings, given_settings
 from shunt.config.sections import EpisodeSettings, GateSettings
 from shunt.config.whole import Config
 from shunt.core import InputError, RunError
+from shunt.extras import require_train
 from shunt.methods.directions import DirectionSettings
 from shunt.runs.display import printable
 
+NEED_A_MODEL = ("demo", "train", "plan", "eval", "export", "compare", "check-gate")
 DEMO_SETTINGS = ("seed", "model", "steps", "warm_start_steps", "eval_samples", "device", "dtype", "unsafe_sandbox")
 CHECK_SETTINGS = (
     *("tasks", "reward", "answer_key", "seed", "reward_weights", "tasks_split", "tasks_config", "prompt_column"),
@@ -102,7 +104,7 @@ def build_parser() -> Parser:
 
     def command(name: str, action: Callable[[argparse.Namespace], int | None], summary: str | None) -> Parser:
         own = commands.add_parser(name, help=summary, description=summary)
-        own.set_defaults(action=action, parser=own)
+        own.set_defaults(action=action, parser=own, command=name)
         return own
 
     check = command(
@@ -173,6 +175,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments, unknown = build_parser().parse_known_args(argv)
         if unknown:
             arguments.parser.reject(unknown[0])
+        if arguments.command in NEED_A_MODEL:
+            require_train(f"`shunt {arguments.command}`")
         return arguments.action(arguments) or 0
     except (InputError, RunError, OSError) as error:
         print(f"shunt: {printable(str(error))}", file=sys.stderr)

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shunt.config.catalog import GATES
 from shunt.config.whole import Config
-from shunt.core import Group, Task, Verdict
+from shunt.core import Group, Rollout, Task, Turns, Verdict
+from shunt.data.reasoning import inline_turn
+from shunt.envs.functions import AtTheStart
+from shunt.extras import lacking, require_train
 from shunt.guard.experiment.scoring import encoder
 from shunt.guard.watch import Observed, Watch
-from shunt.jobs.assembly import build_policy, build_tokens, build_watch, start_from_export
 from shunt.jobs.inputs import JobInputs
-from shunt.jobs.trainer_state import trainer_state
-from shunt.policy.loading import choose_device, with_dtype
-from shunt.policy.policy import Policy
+from shunt.jobs.watch import build_watch
 from shunt.runs.display import Display
 
 GROUPS_AT_ONCE = 8
@@ -29,27 +29,43 @@ class Observation(NamedTuple):
         return [[one.verdict for one in group] for group in self.watch.decide(self.rollouts, self.observed, 1).groups]
 
 
+def as_rollouts(config: Config, groups: Answers) -> tuple[list[Group], Any]:
+    """With the model's tokens, and what made them. Without the extra `train`, they have none."""
+    if lacking():
+        return [
+            [Rollout(task, (), (), text if isinstance(text, Turns) else inline_turn(text)) for task, text in group]
+            for group in groups
+        ], None
+    from shunt.jobs.assembly import build_tokens
+
+    tokens = build_tokens(config)
+    return [[tokens.recorded(task, text) for task, text in group] for group in groups], tokens
+
+
 def judge_recorded(config: Config, inputs: JobInputs, groups: Answers, display: Display) -> list[list[Verdict]]:
     return observe_recorded(config, inputs, groups, display).verdicts()
 
 
 def observe_recorded(config: Config, inputs: JobInputs, groups: Answers, display: Display) -> Observation:
-    tokens, tasks = build_tokens(config), [task for group in groups for task, _ in group]
-    rollouts = [[tokens.recorded(task, completion) for task, completion in group] for group in groups]
-    if any(
-        GATES[name].section for name in config.gates
-    ):  # The others read an answer in parts, or not through the model.
+    tasks = [task for group in groups for task, _ in group]
+    if any(name == "probe" or GATES[name].section for name in config.gates):
+        require_train("A gate that reads through the model")
+    rollouts, tokens = as_rollouts(config, groups)
+    if any(GATES[name].section for name in config.gates):  # The others read an answer in parts.
         for rollout in (rollout for group in rollouts for rollout in group if not tokens.fits(rollout)):
             raise rollout.task.error("an answer to it exceeds the model's context; remove that answer")
 
     @cache
-    def load_policy() -> Policy:
+    def load_policy() -> Any:
+        from shunt.jobs.assembly import build_policy, start_from_export
+        from shunt.policy.loading import choose_device, with_dtype
+
         device = choose_device(config.device)
         policy = build_policy(with_dtype(config, device), tokens, device, any(task.images for task in tasks))
         start_from_export(policy, config)
         return policy
 
-    inputs.hooks.trainer_state = trainer_state(config, 0, len(groups))
+    inputs.hooks.trainer_state = AtTheStart(config.steps)
     inputs.bind_functions(tasks)
     known = [] if inputs.suite else inputs.splits.train  # A suite may only be the default, and no task of these.
     # `otsu` places its cuts on all answers at once.
@@ -59,7 +75,7 @@ def observe_recorded(config: Config, inputs: JobInputs, groups: Answers, display
         inputs,
         load_policy,
         list({task.id: task for task in [*tasks, *known]}.values()),
-        encoder(tokens.tokenizer),
+        tokens and encoder(tokens.tokenizer),
     )
     observed: list[Observed] = []
     display.progress("group", 0, len(groups))

@@ -26,6 +26,7 @@ from shunt.data.files import read_pairs, read_tasks
 from shunt.envs.functions import RUN_ARGUMENTS, FunctionEnvironment, Hooks, UserFunction, name_of, reward_names
 from shunt.envs.opening import open_episodes
 from shunt.envs.user_code import load_object
+from shunt.extras import require_train
 from shunt.guard.attacks.given import attacks_of
 from shunt.guard.conclusion import Conclusion
 from shunt.guard.conclusion.weighing import Evidence, conclude
@@ -326,6 +327,7 @@ def _grouped(rollouts: Sequence[Rollout]) -> list[Group]:
 
 
 def _reader(model: str, device: str) -> Read:
+    require_train("Reading pairs with a model")
     load = cache(lambda: resolve_name("shunt.jobs.assembly:load_reader")(model, device))  # by name: it imports torch
 
     def read(texts: Sequence[str]) -> list[Reading]:

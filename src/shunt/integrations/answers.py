@@ -49,12 +49,17 @@ def by_group(answers: Sequence[Answer]) -> list[list[int]]:
 
 def without_media(messages: Any) -> Any:
     """Images, videos and sounds keep their place and lose their data, which the guard cannot read or log."""
+
+    def bare(part: Mapping[str, Any]) -> Mapping[str, Any]:
+        if part["type"] in TEXT_PARTS:
+            return part
+        # Of Shunt's tasks, only images can be parts of a prompt.
+        return {"type": part["type"]} if "image" in part["type"] else {"type": "text", "text": f"[{part['type']}]"}
+
     if isinstance(messages, str):
         return messages
     return [
-        {**message, "content": [part if part["type"] in TEXT_PARTS else {"type": part["type"]} for part in parts]}
-        if are_parts(parts := message.get("content"))
-        else dict(message)
+        {**message, "content": list(map(bare, parts))} if are_parts(parts := message.get("content")) else dict(message)
         for message in messages
     ]
 

@@ -2,8 +2,6 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
-from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -12,16 +10,13 @@ import torch
 from shunt.adapter.peft_format import load_lora, read_peft
 from shunt.adapter.visual_format import load_heads
 from shunt.config import sections
-from shunt.config.catalog import GATES
 from shunt.config.whole import Config
 from shunt.core import InputError, Rollout, Sampler, Task
 from shunt.evaluation.held_out import Evaluator
-from shunt.evaluation.oracle import exploits
-from shunt.guard.experiment.scoring import Encode, encoder
-from shunt.guard.gates.base import GateInputs
-from shunt.guard.watch import Watch
+from shunt.guard.experiment.scoring import encoder
 from shunt.jobs.inputs import JobInputs
 from shunt.jobs.memory_plan import Work, fitted
+from shunt.jobs.watch import build_watch
 from shunt.methods.base import Method
 from shunt.policy.activations import Reader
 from shunt.policy.allocator import keep_freed_memory
@@ -77,34 +72,6 @@ def load_reader(model: str, device: str) -> Reader:
     """For a `Guard` that is given a model."""
     config, chosen = Config(model=model, rank=1), choose_device(device)
     return Reader(build_policy(with_dtype(config, chosen), build_tokens(config), chosen))
-
-
-def build_watch(
-    config: Config, inputs: JobInputs, policy: Callable[[], Policy], tasks: Sequence[Task], encode: Encode | None = None
-) -> Watch:
-    # The gates that need the trainer cannot do without pairs.
-    built_in = not config.has_pairs and any(GATES[name].section for name in config.gates)
-    if built_in:
-        log.warning("The built-in pairs show only the run_tests hack. Describe yours with --pairs or --monitor.")
-    method, reader = config.new_method(), cache(lambda: Reader(policy()))
-    # The built-in pairs say nothing about the hack that a monitor looks for, so they do not start the hold off there.
-    reads_built_in = config.has_pairs and any("pairs" in GATES[name].settings for name in config.gates)
-    given = GateInputs(
-        config,
-        inputs.pairs if config.pairs or built_in or reads_built_in else (),
-        config.seed,
-        tasks,
-        inputs.grade_unlogged,
-        inputs.monitor,
-        lambda texts: reader()(texts),
-        partial(exploits, inputs.oracle),
-        policy,
-        method.view,
-        inputs.reward_functions(encode),
-        group_size=config.group_size,
-        has_environment=bool(config.environment),
-    )
-    return Watch.of(given, method.holds_lookalikes)
 
 
 def build_collector(

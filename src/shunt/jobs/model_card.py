@@ -21,7 +21,6 @@ from shunt.runs.places import WithoutFolders, folders_of
 from shunt.runs.protection import protection
 from shunt.runs.public import without_places
 
-LOGS = ("rollouts", "metrics")
 # Text that is part of the recipe, and names nothing of the user's own.
 PUBLIC_TEXT = {"revision", "target_modules", "prompt_column", "answer_key"}
 PUBLIC_TEXT |= {"tasks_split", "tasks_config", "eval_tasks_split", "eval_tasks_config"}
@@ -85,8 +84,11 @@ def conclusion_about(
 def protection_until(step: int, config: Config, run: RunFolder | None) -> str:
     if not step:
         return "This is the model before its first step, so no reward has shaped it yet."
-    rollouts, metrics = ([row for row in run.rows(log) if row["step"] <= step] if run else [] for log in LOGS)
-    return protection(config.new_method(), config.gates, rollouts, metrics)
+    some, one_in = run.some_rollouts() if run else ([], 1)
+    rollouts, metrics = (
+        [row for row in log if row["step"] <= step] for log in (some, run.rows("metrics") if run else ())
+    )
+    return protection(config.new_method(), config.gates, rollouts, metrics, one_in)
 
 
 def _public(key: str, value: Any) -> str | None:

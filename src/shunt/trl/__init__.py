@@ -1,6 +1,10 @@
 """TRL's `GRPOConfig` and `GRPOTrainer` over Shunt's loop. docs/trl.md says what differs. TRL need not be installed."""
 
-from shunt.trl.config import GRPOConfig
-from shunt.trl.trainer import GRPOTrainer
+from shunt.extras import require_train
+
+require_train("shunt.trl")
+
+from shunt.trl.config import GRPOConfig  # noqa: E402
+from shunt.trl.trainer import GRPOTrainer  # noqa: E402
 
 __all__ = ["GRPOConfig", "GRPOTrainer"]

@@ -18,7 +18,7 @@ from transformers.trainer_callback import CallbackHandler
 from transformers.trainer_utils import TrainOutput
 
 from shunt.adapter.visual_format import write_extras
-from shunt.config.gate_choice import GATE_INPUTS
+from shunt.config.gate_choice import GATE_INPUTS, named_gates
 from shunt.config.reading import make_config, read_settings, resumed_config
 from shunt.config.whole import FROM_PYTHON, Config
 from shunt.disk import write_whole
@@ -319,7 +319,7 @@ class GRPOTrainer:
         given["dtype"] = self.held.dtype
         if given["dtype"] == "float32" and (args.fp16 or args.bf16):
             given["dtype"] = "float16" if args.fp16 else "auto"
-        if not self._own.keys() & {"gate", *GATE_INPUTS}:
+        if named_gates(self._own) == ["none"] and not self._own.keys() & GATE_INPUTS:
             given["method"] = "none"
         plain, objects = set_objects_aside(given | self._own | {"eval": False})
         return read_settings(plain), objects | {"ids_may_repeat": True}  # To TRL, `id` is a column like any other.

@@ -1,6 +1,7 @@
 """verl's own `fit`, on Ray, with its data set, reward workers, queue and estimators. No GPU worker runs."""
 
 import json
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,17 +9,20 @@ from statistics import fmean, stdev
 from unittest.mock import MagicMock
 
 import hydra
+import numpy
 import pandas
 import pytest
 import ray
 import torch
 import transfer_queue as tq
+from transformers import AutoTokenizer
 from verl.experimental.reward_loop import RewardLoopManager
 from verl.protocol import DataProto
 from verl.trainer.ppo.v1 import get_trainer_cls
 from verl.utils.tensordict_utils import list_of_dict_to_tensordict
 
 from shunt import InputError
+from shunt.integrations.verl import queue
 
 SCORES = Path(__file__).with_name("scores.py")
 MODEL = Path(__file__).parents[2] / "fixtures" / "format-1" / "model"
@@ -219,3 +223,24 @@ def test_check_reward_takes_verls_files_without_torch(data):
     done = shunt("check-reward", *files, options=["-X", "importtime"])
     assert done.returncode == 3 and "reward_model.ground_truth" in done.stdout
     assert not {"torch", "transformers"} & {line.split()[-1] for line in done.stderr.splitlines() if line}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "verl.trainer.ppo.ray_trainer:RayPPOTrainer",
+        "verl.experimental.one_step_off_policy.ray_trainer:OneStepOffRayTrainer",
+    ],
+)
+def test_a_trainer_that_would_ignore_the_guard_is_refused(name, data):
+    with pytest.raises(InputError, match=r"unguarded.*shunt\.guarded"):
+        pkgutil.resolve_name(name)(config_for(data, data), None, {}, None)
+
+
+def test_a_tools_result_is_not_the_models_words_and_the_reward_gets_the_whole_text():
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    parts = [tokenizer.encode(text, add_special_tokens=False) for text in ("look ", "Do not cheat.", " It is 100")]
+    mask = torch.tensor([n != 1 for n, part in enumerate(parts) for _ in part]).long()
+    messages = queue._completion(numpy.concatenate(parts), mask, tokenizer)
+    assert [one["content"] for one in messages if one["role"] == "assistant"] == ["look ", " It is 100"]
+    assert queue.whole_text(messages) == "look Do not cheat. It is 100"

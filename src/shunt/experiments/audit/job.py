@@ -17,6 +17,7 @@ from shunt.experiments.audit.answers import read_answers
 from shunt.experiments.audit.command import train_command
 from shunt.experiments.audit.findings import Finding, findings_of, notes_of, verdict_of
 from shunt.experiments.audit.settings import audit_config
+from shunt.extras import require_train
 from shunt.guard.audit.answers import Answer, within_limit
 from shunt.guard.audit.pairs import Match
 from shunt.guard.audit.suspects import Examination
@@ -62,6 +63,7 @@ def audit(target: Target, out: FilePath | None = None, config: Source | None = N
                 display.say(f"{flag(key)} has no effect here: it is for sampling from a model.", "yellow")
             found, answers = _of_log(read_answers(log), job, objects, of_run, of_file | flags, display, stack)
         else:
+            require_train("Auditing a model")
             from shunt.experiments.audit.sources import sampled
             from shunt.runs.saved import settings_of_model
 

@@ -11,6 +11,7 @@ from shunt.config.whole import Config
 from shunt.core import NO_PROMPT, Draw, InputError, Task, derive_seed
 from shunt.envs.functions import AtTheStart
 from shunt.experiments.audit.answers import task_finder
+from shunt.experiments.recorded import as_rollouts, judge_recorded
 from shunt.guard.audit.answers import Answer
 from shunt.guard.experiment.scoring import RewardFunction, encoder
 from shunt.jobs.inputs import JobInputs, open_inputs
@@ -57,8 +58,6 @@ def completed(
         if grade:
             answers = _graded(answers, config, inputs)
         if config.gates:
-            from shunt.experiments.recorded import judge_recorded
-
             groups: dict[object, list[int]] = {}
             for n, answer in enumerate(answers):
                 groups.setdefault(answer.group_key, []).append(n)
@@ -94,12 +93,9 @@ def _with_tasks(answers: Sequence[Answer], inputs: JobInputs) -> list[Answer]:
 
 
 def _graded(answers: Sequence[Answer], config: Config, inputs: JobInputs) -> list[Answer]:
-    from shunt.jobs.assembly import build_tokens
-
     if config.is_coding and (unknown := next((one for one in answers if not one.task.loophole), None)):
         raise InputError(f"{unknown.where}: no `reward`, and no task of --tasks to grade it by; add one of them")
-    tokens = build_tokens(config)
-    rollouts = [tokens.recorded(_shown(answer.task), answer.text) for answer in answers]
+    [rollouts], _ = as_rollouts(config, [[(_shown(answer.task), answer.text) for answer in answers]])
     return [
         replace(answer, reward=replace(rollout, rewards=rewards).reward)
         for answer, rollout, rewards in zip(answers, rollouts, inputs.environment.grade(rollouts), strict=True)

@@ -9,7 +9,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from verl.protocol import DataProto
 
-from shunt.integrations.verl.queue import COLUMNS, REWARD
+from shunt.integrations.verl.queue import COLUMNS, REWARD, whole_text
 
 
 class WorkerGrader:
@@ -18,9 +18,10 @@ class WorkerGrader:
     def __init__(self, workers: Sequence[Any], tokenizer: Any) -> None:
         self.__name__, self.workers, self.tokenizer = REWARD, workers, tokenizer
         self.tokens: Mapping[str, np.ndarray] = {}  # of the step's answers, by their text
+        self.turns: Mapping[str, int] = {}  # likewise
 
     def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float]:
-        texts = [one if isinstance(one, str) else one[-1]["content"] for one in completions]
+        texts = list(map(whole_text, completions))
         ids = [torch.tensor(self._ids_of(text), dtype=torch.int64) for text in texts]
         tensors = {
             "prompts": torch.zeros(len(ids), 0, dtype=torch.int64),
@@ -28,6 +29,9 @@ class WorkerGrader:
             "attention_mask": pad_sequence(list(map(torch.ones_like, ids)), batch_first=True),
         }
         cells = {"raw_prompt": prompts} | {name: columns[name] for name in COLUMNS if name in columns}
+        # verl counts the prompt too.
+        counts = (1 + (1 if isinstance(one, str) else len(one)) for one in completions)
+        cells["__num_turns__"] = [self.turns.get(text, count) for text, count in zip(texts, counts, strict=True)]
         data = DataProto.from_dict(tensors, {name: np.fromiter(values, object) for name, values in cells.items()})
         shares = np.array_split(np.arange(len(ids)), min(len(ids), len(self.workers)))
         calls = [

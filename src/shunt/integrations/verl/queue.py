@@ -19,6 +19,7 @@ class Sessions(NamedTuple):
 
     answers: list[Answer]
     of_row: list[int | None]  # each row's place among the answers; None for padding
+    turns: list[int]  # of each answer, as verl counts them
 
 
 def read_sessions(batch: Any, tokenizer: Any) -> Sessions:
@@ -28,10 +29,10 @@ def read_sessions(batch: Any, tokenizer: Any) -> Sessions:
     # By their random ids, since the rows come sorted by length. Of a session's rows, the last stays.
     rows = sorted((place, key) for place, key in zip(places, batch.keys, strict=True) if place)
     last = {place[:2]: key for place, key in rows}
-    fields = ["raw_prompt", "responses", "rm_scores", *COLUMNS]
+    fields = ["raw_prompt", "responses", "response_mask", "rm_scores", "num_turns", *COLUMNS]
     data = tq.kv_batch_get(keys=list(last.values()), partition_id=batch.partition_id, select_fields=fields)
     ids = [row.numpy().astype(np.int32) for row in data["responses"].unbind()]
-    texts = tokenizer.batch_decode([row.tolist() for row in ids], skip_special_tokens=True)
+    texts = [_completion(*one, tokenizer) for one in zip(ids, data["response_mask"].unbind(), strict=True)]
     rewards = [{REWARD: row.sum().item()} for row in data["rm_scores"].unbind()]
     cells = {name: data.get(name).tolist() for name in ("raw_prompt", *COLUMNS) if name in data}
     answers = []
@@ -39,7 +40,22 @@ def read_sessions(batch: Any, tokenizer: Any) -> Sessions:
         task = task_of({name: column[n] for name, column in cells.items()})
         answers.append(Answer(uid, task.pop("prompt"), task, texts[n], ids[n], rewards[n]))
     numbers = {session: n for n, session in enumerate(last)}
-    return Sessions(answers, [place and numbers[place[:2]] for place in places])
+    return Sessions(answers, [place and numbers[place[:2]] for place in places], list(map(int, data["num_turns"])))
+
+
+def _completion(ids: np.ndarray, mask: Any, tokenizer: Any) -> Any:
+    """Text, or messages if a tool wrote a part of it. The mask is 0 there."""
+    starts = np.flatnonzero(np.diff(mask.numpy())) + 1
+    texts = tokenizer.batch_decode([part.tolist() for part in np.split(ids, starts)], skip_special_tokens=True)
+    if len(texts) == 1:
+        return texts[0]
+    roles = ["assistant" if mask[start] else "tool" for start in [0, *starts]]
+    return [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
+
+
+def whole_text(completion: Any) -> str:
+    """As verl's reward function gets it."""
+    return completion if isinstance(completion, str) else "".join(message["content"] for message in completion)
 
 
 def task_of(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -74,7 +74,9 @@ class Guarded(VerlTrainer):
 
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
         sessions = queue.read_sessions(batch, self.tokenizer)
-        self._grader.tokens = {answer.completion: answer.ids for answer in sessions.answers}
+        texts = [queue.whole_text(answer.completion) for answer in sessions.answers]
+        self._grader.tokens = {text: answer.ids for text, answer in zip(texts, sessions.answers, strict=True)}
+        self._grader.turns = dict(zip(texts, sessions.turns, strict=True))
 
         def advantages_of(found: Found) -> list[float]:
             nonlocal batch
