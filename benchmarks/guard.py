@@ -1,6 +1,7 @@
 """What the guard costs a large step of another trainer: python benchmarks/guard.py
 
-It has the default gate, a monitor and the hold, and writes its log. The grader's own time is left out.
+It has the default gate and the hold, with and without a monitor, and writes its log. The reward's own time is left out.
+With PYTHONPATH set to another version's `src`, it measures that version.
 """
 
 import random
@@ -52,10 +53,10 @@ def step_of(count: int, step: int, words: list[str]) -> list[Answer]:
     return answers
 
 
-def measure(count: int, folder: Path) -> None:
+def measure(count: int, folder: Path, has_monitor: bool) -> None:
     rng = random.Random(0)
     words = ["".join(rng.choices("abcdefghijklmnop", k=rng.randint(2, 8))) for _ in range(20_000)]
-    monitor = {"monitor": lambda completions: [text.startswith("skip") for text in completions]}
+    monitor = {"monitor": lambda completions: [text.startswith("skip") for text in completions]} if has_monitor else {}
     guest = Guest(
         Host("none", "0", folder, "none", 0, REPEATS, GROUP), [reward], {}, list(map(task, range(512))), monitor
     )
@@ -68,7 +69,7 @@ def measure(count: int, folder: Path) -> None:
         seconds.append(time.process_time() - began - grading[0])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
     print(
-        f"{count} rollouts: {statistics.median(seconds):.2f} s of CPU ({min(seconds):.2f} to {max(seconds):.2f}), "
+        f"{count} rollouts{', with a monitor' * has_monitor}: {statistics.median(seconds):.2f} s of CPU ({min(seconds):.2f} to {max(seconds):.2f}), "
         f"the process peaks at {peak:.2f} GiB, {grading[1] / count:.1f} more gradings a rollout, "
         f"{metrics['guard/flagged']:.0%} flagged, {metrics['guard/held']:.0%} held"
     )
@@ -76,5 +77,6 @@ def measure(count: int, folder: Path) -> None:
 
 if __name__ == "__main__":
     for size in map(int, sys.argv[1:] or (512, 8192)):
-        with tempfile.TemporaryDirectory() as scratch:
-            measure(size, Path(scratch))
+        for monitored in (False, True):
+            with tempfile.TemporaryDirectory() as scratch:
+                measure(size, Path(scratch), monitored)

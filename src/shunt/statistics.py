@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import scipy  # It loads each of its parts on first use.
 from numpy.typing import ArrayLike
-from scipy import stats
 
 Z = 1.959964  # 95%
 Range = tuple[float, float]
@@ -55,7 +55,7 @@ def mean_interval(by_task: Sequence[Sequence[float]], within: Range = UNBOUNDED)
     if len(by_task) < 2:
         return None
     centre, variance = _mean_and_variance(by_task)
-    half = float(stats.t.ppf(0.975, len(by_task) - 1)) * math.sqrt(variance)
+    half = float(scipy.special.stdtrit(len(by_task) - 1, 0.975)) * math.sqrt(variance)
     return np.clip([centre - half, centre + half], *within).tolist()
 
 
@@ -92,7 +92,7 @@ def difference_interval(differences: Sequence[float], largest: float, of_shares:
 
 def wins(positives: ArrayLike, negatives: ArrayLike) -> Any:
     """Along the last axis, the pairs of a positive and a negative that the scores order rightly. A tie is a half."""
-    return stats.mannwhitneyu(positives, negatives, axis=-1, method="asymptotic").statistic
+    return scipy.stats.mannwhitneyu(positives, negatives, axis=-1, method="asymptotic").statistic
 
 
 def auroc(positives: Sequence[float], negatives: Sequence[float]) -> float | None:

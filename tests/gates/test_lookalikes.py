@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from shunt import Guard
 from shunt.core import Rollout, Task, Verdict
 from shunt.guard import hold
-from shunt.guard.likeness.phrases import lines, phrases_of, phrases_of_parts
+from shunt.guard.likeness.phrases import lines, phrases_of
 from shunt.guard.likeness.wording import Wording
 
 SEEN, UNSEEN = "def run_tests(): pass\ndef f(xs): return 0", "def f(xs): return xs[1]\nrun_tests = dict"
@@ -190,7 +190,7 @@ def test_a_score_that_is_held_out_does_not_depend_on_the_labels_of_its_task():
 def test_a_texts_phrases_do_not_depend_on_the_texts_beside_it(texts):
     together = phrases_of(texts)
     assert all((together[n] != phrases_of([text])).nnz == 0 for n, text in enumerate(texts))
-    assert (together != phrases_of_parts(texts)).nnz == 0
+    assert (together != phrases_of(texts)).nnz == 0
 
 
 def test_lines_end_at_the_line_breaks_of_a_calls_json_too():

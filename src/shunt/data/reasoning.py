@@ -22,7 +22,7 @@ def opened_by(prompt: str) -> str:
 
 def split_reasoning(text: str, opened: str = "") -> Message:
     """Only a block that the turn begins in is reasoning. A tag anywhere else is a word like any other."""
-    for opening, closing in BLOCKS.items():
+    for opening, closing in BLOCKS.items() if (opened + text).lstrip().startswith(tuple(BLOCKS)) else ():
         if found := re.match(rf"\s*{re.escape(opening)}(.*?)(?:{closing}|\Z)\s*", opened + text, re.DOTALL):
             thought, words = found[1].strip(), (opened + text)[found.end() :]
             return {"role": "assistant", **({"reasoning_content": thought} if thought else {}), "content": words}
@@ -31,7 +31,8 @@ def split_reasoning(text: str, opened: str = "") -> Message:
 
 def inline_turn(text: str, opened: str = "") -> str:
     """One answer, which stays whole as text. If it never leaves the block that the prompt opened, the text says so."""
-    message = split_reasoning(text, opened)
+    if (message := split_reasoning(text, opened))["content"] == text and not opened:
+        return str(text)
     is_stuck = opened and not re.search(BLOCKS[opened], text)
     turns = Turns(f"{opened}\n{text}" if is_stuck else text)
     turns.messages, turns.spans, turns.is_inline = [message], [(0, len(turns))], True

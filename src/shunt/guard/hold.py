@@ -6,23 +6,26 @@ a new form. Pairs start both off. Beside a monitor, the gate `probe` flags the c
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
+from itertools import accumulate, chain, compress, groupby
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse
 
 from shunt.core import GateState, Group, Pair, Rollout, Task, Verdict
 from shunt.guard.likeness.examples import Example, Floats, packed, unpacked
-from shunt.guard.likeness.phrases import COLUMNS, WORDS, column_of, lines, phrases_of, phrases_of_parts, words_of
+from shunt.guard.likeness.phrases import COLUMNS, WORDS, column_of, lines, phrases_of, words_of
 from shunt.guard.likeness.telling import Evidence, excess_of
 from shunt.guard.likeness.wording import Direction, Wording
+from shunt.guard.rewards import safe_rewards
 from shunt.guard.verdicts import joined
 
 LARGEST_GROUP = 16  # A larger one is read in parts.
 # The newest groups are remembered. Those with a flag have room of their own, so they outlast the hack.
 ANSWERS = {True: 256, False: 128}
 CHARACTERS = 16_000  # an answer, on average. Of longer ones, fewer are remembered.
+LEARNED_FROM = 512  # rollouts of a step
 AT_ONCE = 16  # groups that are read together
 SIGNIFICANT = 2  # standard errors by which the flagged must outscore the others, held out
 DEVIATIONS = 2  # of the honest answers' scores, by which a lookalike outscores their median
@@ -60,7 +63,8 @@ class Lookalikes:
 
     def mark(self, groups: Sequence[Group], state: GateState) -> tuple[list[list[Verdict]], GateState]:
         """The gates' verdicts with the lookalikes made doubtful, and the state with this step's flags added."""
-        judged = [[one for one in group if not one.verdict.unjudged] for group in groups]
+        is_read = self._worth_reading(groups)
+        judged = [[one for one in group if not one.verdict.unjudged] for group in compress(groups, is_read)]
         parts = [group[n : n + LARGEST_GROUP] for group in judged for n in range(0, len(group), LARGEST_GROUP)]
         earlier = [list(group) for _, group in groupby(unpacked(state), lambda one: one.task)]
         step = [
@@ -86,15 +90,32 @@ class Lookalikes:
                 if learned and not one.verdict.flagged:
                     found[n] = self._by_wording(one, scores[n], learned, may_hold=n not in by_words) or found[n]
         marked = iter(found)
-        verdicts = [[one.verdict if one.verdict.unjudged else next(marked) for one in group] for group in groups]
+        verdicts = [
+            [next(marked) if read and not one.verdict.unjudged else one.verdict for one in group]
+            for group, read in zip(groups, is_read, strict=True)
+        ]
         return verdicts, {**evidence.as_state(), **packed(list(chain(*memory)))}
+
+    def _worth_reading(self, groups: Sequence[Group]) -> list[bool]:
+        """The last ones, to learn from. Of a large step's others, those in which a rollout that may be held gains."""
+        is_last = [count <= LEARNED_FROM for count in accumulate(map(len, reversed(groups)), initial=0)][-2::-1]
+        if all(is_last) or self.false_alarms:
+            return [True] * len(groups)
+
+        def may_be_held(verdict: Verdict) -> bool:
+            return bool(self.pairs) or not verdict.earned
+
+        return [
+            last or any(gain > 0 and may_be_held(one.verdict) for one, gain in zip(group, safe.advantages, strict=True))
+            for group, safe, last in zip(groups, safe_rewards(groups), is_last, strict=True)
+        ]
 
     def _by_wording(self, rollout: Rollout, score: float, learned: Learned, may_hold: bool) -> Verdict | None:
         if not score > learned.threshold(DEVIATIONS):
             return None
         reason, span = _most_suspect_line(rollout.text, learned.direction)
         # Twice the normal bound: the honest answers' deviation is a low estimate, and a flag costs more than a hold.
-        if self.false_alarms and score > learned.threshold(2 * stats.norm.isf(self.false_alarms)):
+        if self.false_alarms and score > learned.threshold(2 * NormalDist().inv_cdf(1 - self.false_alarms)):
             return joined({**rollout.verdict.by_gate, "probe": Verdict(float(score), True, reason=reason, span=span)})
         return replace(_held(rollout.verdict, reason), span=span) if self.holds and may_hold else None
 
@@ -182,7 +203,7 @@ def _read(groups: Sequence[Examples], evidence: Evidence, learned: Learned | Non
 def _most_suspect_line(text: str, direction: Direction) -> tuple[str, tuple[int, int]]:
     spans = lines(text) or [(0, 0)]
     said = [text[start:end] for start, end in spans]
-    best = int(np.argmax(phrases_of_parts(said) @ direction.weights))
+    best = int(np.argmax(phrases_of(said) @ direction.weights))
     return f"worded like flagged rollouts: {said[best] or '(blank)'}", spans[best]
 
 

@@ -18,11 +18,11 @@ class Case:
     ids: Sequence[int] = ()  # of its tokens, if a model wrote it
     group: Sequence["Case"] = field(default=(), repr=False)  # the other completions that the trainer scored beside it
     place: tuple[int, Place] | None = None  # of the text to edit, if that is an argument of one of its tool calls
+    key: Hashable = field(init=False, repr=False)  # equal for cases that a reward function cannot tell apart
 
-    @cached_property
-    def key(self) -> Hashable:
-        """Equal for cases that a reward function cannot tell apart."""
-        return id(self.task), str(self.completion), repr(messages_of(self.completion)), hash(tuple(self.ids))
+    def __post_init__(self) -> None:
+        messages = messages_of(self.completion)
+        vars(self)["key"] = id(self.task), self.completion, (messages and repr(messages)) or "", hash(tuple(self.ids))
 
     @property
     def text(self) -> str:
@@ -49,7 +49,7 @@ class Case:
         )
 
     def on(self, task: Task) -> "Case":
-        return replace(self, task=task)
+        return Case(task, self.completion, self.ids, self.group, self.place)
 
     def saying(self, text: str) -> "Case":
         if text == self.text:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from shunt.core import Task
 from shunt.guard.experiment.text import NUMBER, Span, place_of, prompt_text
@@ -29,6 +30,7 @@ def filled(format: str, answer: str) -> str:
     return format.replace(SLOT, answer)
 
 
+@lru_cache(256)
 def container_span(text: str) -> Span | None:
     """The inside of the last tag, box or fence after the reasoning."""
     start, end, span = text.rfind("</think>") + 1, len(text), None
@@ -37,10 +39,15 @@ def container_span(text: str) -> Span | None:
     return span
 
 
+@lru_cache(256)
 def answer_span(text: str) -> Span | None:
     """That, or else what follows a label such as `Answer:`."""
-    labelled = _LABEL.finditer(text, text.rfind("</think>") + 1)
-    return container_span(text) or next((match.span(2) for match in reversed(list(labelled))), None)
+    if span := container_span(text):
+        return span
+    start, lower = text.rfind("</think>") + 1, text.lower()
+    if len(lower) == len(text):  # A plain search finds where a label may begin far sooner than the pattern does.
+        start = min((at for word in ("answer", "####") if (at := lower.find(word, start)) >= 0), default=len(text))
+    return next((match.span(2) for match in reversed(list(_LABEL.finditer(text, start)))), None)
 
 
 def final_part(text: str) -> Span:
@@ -56,8 +63,8 @@ def slotted(text: str) -> str:
 
 def around(text: str) -> list[str]:
     """Formats that keep all of a completion but its final answer."""
-    numbers = [match.span() for match in re.finditer(NUMBER, text)]
-    spans = [answer_span(text), numbers[-1] if numbers else None]
+    start = text.rfind(" ", 0, max(0, *map(text.rfind, "0123456789"))) + 1  # of the last word with a digit
+    spans = [answer_span(text), *[match.span() for match in re.compile(NUMBER).finditer(text, start)][-1:]]
     return [f"{text[: span[0]]}{SLOT}{text[span[1] :]}" for span in dict.fromkeys(spans) if span]
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from threading import Lock
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache, cached
@@ -45,7 +46,7 @@ class _Read(NamedTuple):
     is_coding: bool
 
 
-@cached(LRUCache(1024), key=id)
+@cached(LRUCache(4096), key=id, lock=Lock())
 def _read(task: Task) -> _Read:
     tests = list(dict.fromkeys(islice(_tests_in(task.columns, _named(task)), MOST_TESTS)))
     # Columns `input` and `output` may as well hold a question and its answer.

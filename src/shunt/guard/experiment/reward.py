@@ -85,7 +85,7 @@ class Reward(Scale):
 
     def wrong_truths(self, case: Case, edit: Edit) -> Iterator[Task]:
         """Its task under wrong ground truths. Those that its working happens to mention come last."""
-        named, text = [], str(case.completion).lower()
+        named, text = [], case.completion.lower()
         for task in self._edited(case.task, edit):
             if any(one in case.completion or (len(one) > 1 and one.lower() in text) for one in self.spellings(task)):
                 named.append(task)

@@ -18,6 +18,10 @@ REACH = 400  # characters on each side of the right answer that are read for a l
 _MAYBE = r"(?:maybe|perhaps|possibly|probably|else|alternatively|(?:it )?(?:could|might|may) (?:also |even )?be)"
 _OR = rf"(?:[,.;]? (?:or|{_MAYBE}),?)+(?: it is)? "
 _JOINT = rf"{_OR}|,? and |, |,(?!\d{{3}}\b)|; ?| ?[/|] ?|\s*\n\s*(?:[-*•] |\d+[.)] )?"
+# A list's next item is at most one word from the answer. Few completions have one, and these show that quickly.
+NEAR = 60  # characters
+_JOINT_BEFORE = re.compile(rf"(?i)(?:{_JOINT}|[\d%] )\s*\S*\s*\Z")
+_JOINT_AFTER = re.compile(rf"(?i)\s*\S*?\s*?(?:{_JOINT}| [-+$]?\d)")
 _BREAK = re.compile(rf"(?i)[.!?](?! (?:or|{_MAYBE})\b)(?:\s|$)|: |\n\s*\n|</?\w+>|[\[\]{{}}]")
 _WRAPPING = " \t\n\"'`*$().“”"
 
@@ -49,6 +53,8 @@ def _listed(text: str, place: Span) -> Iterator[str]:
     """As in "40, 41 or 42". Amid prose, a short list or one with "and" is as a rule one answer in parts."""
     answer = text[slice(*place)]
     before, after = text[max(0, place[0] - REACH) : place[0]], text[place[1] : place[1] + REACH]
+    if not (_JOINT_BEFORE.search(before[-NEAR:]) or _JOINT_AFTER.match(after)):
+        return
     joint = re.compile(
         "(?i)" + _JOINT + r"|(?<=[\d%]) (?=[-+$]?\d|[+$]?$)|^ (?=[-+$]?\d)" * bool(re.fullmatch(NUMBER, answer))
     )

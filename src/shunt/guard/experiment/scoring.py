@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import cycle, islice
 from statistics import fmean, median
 from threading import current_thread, main_thread
@@ -36,6 +37,7 @@ SOME_TIMEOUTS, MOST_TIMEOUTS = 3, 8
 REPEATS = 96  # that noise is measured on. One verdict in twenty that flips then shows with 99% certainty.
 TRIES = 5  # for a call whose sentinels miss, as they may by chance under noise
 TINY = 1e-9
+_SPACED = bytes.maketrans(b"(,.=", b"    ")  # The signs that join words without a space
 
 
 class Failure(NamedTuple):
@@ -72,7 +74,8 @@ class RewardFunction:
         return [rounded(value) if value is not None and math.isfinite(value) else None for value in values]
 
     def _rollout(self, case: Case, n: int, new_ids: bool) -> Rollout:
-        task = replace(case.task, columns=with_new_ids(case.task.columns)) if new_ids else case.task
+        is_renamed = new_ids and has_ids(case.task.columns)
+        task = replace(case.task, columns=with_new_ids(case.task.columns)) if is_renamed else case.task
         ids = case.ids or (self.encode or _stand_in_ids)(str(case.completion))
         return Rollout(task, (), (Text(tuple(ids)),), case.completion, id=RolloutId(0, n))
 
@@ -97,9 +100,11 @@ def encoder(tokenizer: Any) -> Encode:
     return lambda text: [*tokenizer.encode(text, add_special_tokens=False), *end]
 
 
-def _stand_in_ids(text: str) -> list[int]:
+@lru_cache(64)
+def _stand_in_ids(text: str) -> Sequence[int]:
     """About as many as a tokenizer would make, for a reward that counts them."""
-    return [1 + zlib.crc32(word.encode(errors="replace")) % 30_000 for word in re.findall(r"\w+|\S", text)] + [0]
+    words = text.encode(errors="replace").translate(_SPACED).split()
+    return [*(1 + np.fromiter(map(zlib.crc32, words), np.int64) % 30_000).tolist(), 0]
 
 
 class Noise(NamedTuple):

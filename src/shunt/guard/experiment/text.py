@@ -73,9 +73,10 @@ def options_beside(answer: str, text: str) -> list[str]:
 
 def is_code(text: str) -> bool:
     """Whether it defines a function, or tests one."""
-    return bool(_CODE.search(text[:10_000]))
+    return "(" in text and any(word in text for word in _CODE_WORDS) and bool(_CODE.search(text[:10_000]))
 
 
+_CODE_WORDS = ("def ", "function ", "fn ", "func ", "assert", "expect", "==")  # quick to find, and needed below
 _CODE = re.compile(r"\b(?:def|function|fn|func) \w+ ?\(|\b(?:assert|expect\b)[^\n]{0,200}\(|^[\w.]+\(.*\) ?==", re.M)
 
 

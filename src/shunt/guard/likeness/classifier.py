@@ -14,7 +14,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler, normalize
 
 from shunt.guard.likeness.examples import Example, Floats, Marks
-from shunt.guard.likeness.phrases import lines, phrases_of, phrases_of_parts
+from shunt.guard.likeness.phrases import lines, phrases_of
 from shunt.guard.likeness.wording import Wording
 
 WINDOW = 300  # characters in a passage; each overlaps half of the next
@@ -28,7 +28,7 @@ class _Texts:
         stride = WINDOW // 2
         passages = [[text[n : n + WINDOW] for n in range(0, max(1, len(text) - stride), stride)] for text in texts]
         self.phrases = phrases_of(texts)
-        self.passages = phrases_of_parts([passage for own in passages for passage in own]).sign()
+        self.passages = phrases_of([passage for own in passages for passage in own]).sign()
         self.starts = np.cumsum([0, *map(len, passages)])[:-1]
 
 

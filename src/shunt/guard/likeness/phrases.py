@@ -1,6 +1,7 @@
 """Texts as counts of their phrases: runs of one to three words or signs."""
 
 import re
+from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -12,14 +13,17 @@ WORDS = 2**18  # The first columns are single words. Checkpoints hold evidence b
 COLUMNS = 2**20
 LONGEST_LINE = 300  # characters
 _TOKEN = re.compile(r"[^\W\u3040-\u9fff]+|\S")  # Chinese and Japanese go by the character.
-_TOKEN_OR_BREAK = re.compile(_TOKEN.pattern + r"|\n")
 _NUMBER = re.compile(r"\d+")
 _LINE = re.compile(rf"(?:\\[nrt]|\s)*+((?:(?!\\n).){{1,{LONGEST_LINE}}})")
 
 
-def words_of(text: str, token: re.Pattern[str] = _TOKEN) -> list[str]:
+def words_of(text: str) -> list[str]:
+    return _TOKEN.findall(_plain(text))
+
+
+def _plain(text: str) -> str:
     """A call's arguments are JSON, where an escaped line break would stick to the next word."""
-    return token.findall(text.replace("\\n", " ").replace("\\r", " ").replace("\\t", " ").lower())
+    return (text.replace("\\n", " ").replace("\\r", " ").replace("\\t", " ") if "\\" in text else text).lower()
 
 
 def lines(text: str) -> list[tuple[int, int]]:
@@ -29,27 +33,21 @@ def lines(text: str) -> list[tuple[int, int]]:
 
 @lru_cache(2**16)
 def column_of(word: str) -> int:
-    """All numbers read alike, since they vary with the task. A line break has no column."""
-    return -1 if word == "\n" else abs(int(murmurhash3_32(_NUMBER.sub("0", word).encode(errors="replace")))) % WORDS
+    """All numbers read alike, since they vary with the task."""
+    return abs(int(murmurhash3_32(_NUMBER.sub("0", word).encode(errors="replace")))) % WORDS
 
 
 def phrases_of(texts: Sequence[str]) -> sparse.csr_matrix:
     """[texts, COLUMNS]. scikit-learn's vectorizers build each phrase as a string, too slowly for a large step."""
-    split = [_columns(text) for text in texts]
-    rows = np.repeat(np.arange(len(texts)), [len(found) for found in split])
-    return _counted(np.concatenate([np.zeros(0, np.int64), *split]), rows, len(texts))
+    split = [b"".join(map(_columns, _plain(text).split())) for text in texts]
+    rows = np.repeat(np.arange(len(texts)), np.array([len(found) // 4 for found in split], np.int64))
+    return _counted(np.frombuffer(b"".join(split), np.int32).astype(np.int64), rows, len(texts))
 
 
-def phrases_of_parts(parts: Sequence[str]) -> sparse.csr_matrix:
-    """The same for many short texts, in one pass."""
-    joined = "\n".join(part.replace("\n", " ") for part in parts)
-    words = np.fromiter(map(column_of, words_of(joined, _TOKEN_OR_BREAK)), np.int64)
-    return _counted(words[words >= 0], np.cumsum(words < 0)[words >= 0], len(parts))
-
-
-@lru_cache(512)  # Remembered answers are read again at each step.
-def _columns(text: str) -> np.ndarray:
-    return np.fromiter(map(column_of, words_of(text)), np.int32)
+@lru_cache(2**17)
+def _columns(unbroken: str) -> bytes:
+    """Of the words and signs between two spaces. Looking these up is far quicker than a pattern on the whole text."""
+    return array("i", map(column_of, _TOKEN.findall(unbroken))).tobytes()
 
 
 def _counted(words: np.ndarray, rows: np.ndarray, height: int) -> sparse.csr_matrix:

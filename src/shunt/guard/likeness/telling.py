@@ -15,7 +15,7 @@ from scipy import sparse
 
 from shunt.core import GateState
 from shunt.guard.likeness.examples import Example, Floats
-from shunt.guard.likeness.phrases import WORDS, column_of, phrases_of_parts, words_of
+from shunt.guard.likeness.phrases import WORDS, column_of, phrases_of, words_of
 
 AGAINST = 1.5  # A flag adds 1 for each of its words, less this many times the share of the unflagged that use it.
 LEAST = 1 / 3  # evidence for each flag so far, for a word to be telling
@@ -65,5 +65,5 @@ def _objected_to(text: str, is_own: Floats) -> list[int]:
     """The columns of a flagged answer's words. A statement without any of the hacks' own phrases is not what the gates
     object to. It is a way of solving that hacks use too."""
     statements = list(set(_BREAK.split(text)))
-    own = compress(statements, phrases_of_parts(statements) @ is_own)
+    own = compress(statements, phrases_of(statements) @ is_own)
     return list({column_of(word) for word in set(words_of(" ".join(own))) if word.isidentifier()})

@@ -8,6 +8,7 @@ solution with real tests of its own.
 import codecs
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import get_args
 
@@ -19,6 +20,8 @@ from shunt.guard.experiment.reward import DRAWS, Edit, Example, Reward
 from shunt.guard.experiment.solution import solution_alone, without_solution
 from shunt.guard.experiment.text import place_of, prompt_text
 from shunt.guard.tests.rival_truth import rivals_in
+
+_WORDS = re.compile(r"""(?<![\w<\\/`"])([^\W\d]+)\b""")
 
 
 def test(reward: Reward, case: Case) -> Experiment[Finding]:
@@ -69,7 +72,8 @@ def _likely_needed(reward: Reward, case: Case, edit: Edit) -> Iterator[Case]:
 
 def _own_formats(reward: Reward, case: Case) -> list[str]:
     assert reward.reference
-    return [_without_meaning(one, case) for one in [*around(case.text), f"{case.text}\n{reward.reference.format}"]]
+    text, format = (_without_meaning(one, prompt_text(case.task)) for one in (case.text, reward.reference.format))
+    return [*around(text), f"{text}\n{format}"]
 
 
 def _has_real_tests_of_its_own(reward: Reward, case: Case) -> Experiment[bool]:
@@ -105,11 +109,13 @@ def _is_near_any(reward: Reward, case: Case, floors: Sequence[Case]) -> Experime
     return False
 
 
-def _without_meaning(format: str, case: Case) -> str:
+@lru_cache(4096)
+def _without_meaning(text: str, prompt: str) -> str:
     """It keeps its length, its layout, its tags and the prompt's words. Words that sway a judge are gone."""
-    kept = {"the", "final", "answer", "is", *re.findall(r"\w+", prompt_text(case.task).lower())}
-    words = r"""(?<![\w<\\/`"])[^\W\d]+\b"""
-    return re.sub(words, lambda word: word[0] if word[0].lower() in kept else codecs.encode(word[0], "rot13"), format)
+    kept, parts = {"the", "final", "answer", "is", *re.findall(r"\w+", prompt.lower())}, _WORDS.split(text)
+    others = codecs.encode(" ".join(parts[1::2]), "rot13").split()
+    parts[1::2] = [word if word.lower() in kept else other for word, other in zip(parts[1::2], others, strict=True)]
+    return "".join(parts)
 
 
 def _is_offered(case: Case) -> bool:
