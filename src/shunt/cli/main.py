@@ -21,7 +21,7 @@ NEED_A_MODEL = ("demo", "train", "plan", "eval", "export", "compare", "check-gat
 DEMO_SETTINGS = ("seed", "model", "steps", "warm_start_steps", "eval_samples", "device", "dtype", "unsafe_sandbox")
 CHECK_SETTINGS = (
     *("tasks", "reward", "answer_key", "seed", "reward_weights", "tasks_split", "tasks_config", "prompt_column"),
-    *("group_size", "loophole", "partition", "unsafe_sandbox"),
+    *("environment", "tools", "tool_timeout", "group_size", "loophole", "partition", "unsafe_sandbox"),
 )
 EVAL_SETTINGS = (
     *(
