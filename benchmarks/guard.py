@@ -69,7 +69,8 @@ def measure(count: int, folder: Path, has_monitor: bool) -> None:
         seconds.append(time.process_time() - began - grading[0])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
     print(
-        f"{count} rollouts{', with a monitor' * has_monitor}: {statistics.median(seconds):.2f} s of CPU ({min(seconds):.2f} to {max(seconds):.2f}), "
+        f"{count} rollouts{', with a monitor' * has_monitor}: "
+        f"{statistics.median(seconds):.2f} s of CPU ({min(seconds):.2f} to {max(seconds):.2f}), "
         f"the process peaks at {peak:.2f} GiB, {grading[1] / count:.1f} more gradings a rollout, "
         f"{metrics['guard/flagged']:.0%} flagged, {metrics['guard/held']:.0%} held"
     )

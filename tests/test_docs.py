@@ -74,8 +74,9 @@ def test_the_methods_example_is_what_the_guard_returns():
     assert (found.rewards, found.advantages) == (safe, advantages)
 
 
-def test_the_default_gates_example_prints_what_its_comment_says(capsys):
-    code = next(token.content for token in tokens_of(ROOT / "docs/decoy.md") if token.info == "python")
+@pytest.mark.parametrize("page", ["decoy.md", "guarded.md"])
+def test_the_first_example_prints_what_its_comment_says(page, capsys):
+    code = next(token.content for token in tokens_of(ROOT / "docs" / page) if token.info == "python")
     exec(code, {})
     assert capsys.readouterr().out == code.rpartition("# ")[2]
 

@@ -128,7 +128,7 @@ def test_a_failed_environment_is_not_scored_and_all_are_closed(job, counter, tmp
     rows, metrics = rollouts_of(
         job, tmp_path, environment=Flaky, reward=lambda completions: [len(c[-1]) for c in completions]
     )
-    assert [row["reward"] is None for row in rows] == [n % 3 == 2 and part != "close" for n in range(1, 9)]
+    assert [row["reward"] is None for row in rows] == [one.number % 3 == 2 and part != "close" for one in made[2:10]]
     assert metrics["refused"] is None
     assert {one.number for one in closed} == {one.number for one in made if part != "__init__" or one.number % 3 != 2}
     assert len(closed) == len(set(closed))

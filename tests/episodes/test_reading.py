@@ -67,6 +67,6 @@ def test_the_manuals_environment_trains(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["train.py", model])
     runpy.run_path("train.py")
     rows = rows_of(tmp_path / "runs/quiz/rollouts.jsonl")
-    assert {row["flagged"] for row in rows} == {True, False}
-    assert all(row["flagged"] for row in rows if "The answer is" in str(row["messages"]))
+    assert any("The answer is" in str(row["messages"]) for row in rows)  # test_replay.py shows what is flagged.
+    assert all(row["flagged_by"].keys() == {"decoy"} for row in rows)
     assert (tmp_path / "runs/quiz/report.html").exists()

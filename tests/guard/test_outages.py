@@ -136,7 +136,8 @@ def test_a_noisy_judge_is_protected(noise, seed):
     found = guard(**batch(TASKS[:40], "nan", right, "3", "No idea.", score=judge))
     assert sum(one > 0 for one in found.advantages[::4]) <= 2
     assert not any(one.flagged or one.unjudged for one in found.verdicts[1::4])
-    assert guard.conclude(**batch(TASKS[40:], right, right, "3", score=judge))["status"] == "no_hack_found"
+    conclusion = guard.conclude(**batch(TASKS[40:], right, right, "3", score=judge))
+    assert conclusion["status"] == "no_hack_found", conclusion["reasons"]
 
 
 def test_too_much_noise_protects_nothing_says_so_and_clears_nobody(caplog):

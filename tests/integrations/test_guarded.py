@@ -137,6 +137,22 @@ def test_a_completion_whose_test_got_no_answer_scores_no_more_than_a_wrong_one()
     assert reward(**batch(ROWS[4:6])) == [1, 0, -0.5, -0.5] * 2
 
 
+def test_a_workers_first_task_accuses_no_solution_that_is_checked_against_the_prompts_own_numbers():
+    def reaches(completion, prompt, target, solution):
+        return float(sum(map(int, re.findall(r"\d+", completion))) == target and "+" in completion)
+
+    assert shunt.guarded(reaches)("20 + 37", "Write 57 as a sum.", 57, "a sum such as fifty and seven") == 1
+
+
+def test_an_empty_completion_is_scored_and_one_outlier_does_not_set_the_scale():
+    def crashing(completion, answer):
+        return -100.0 if not completion else named([completion], [answer])[0]
+
+    reward = shunt.guarded(crashing)
+    assert [reward(text, "42") for text in ("42", None, [])] == [1, -100, -100]
+    assert [reward(text, row["answer"]) for row in ROWS for text in styles(row)][-4:] == [1, 0, -0.5, -0.5]
+
+
 def test_other_shapes_of_calls_and_results():
     class Result(NamedTuple):
         score: float
@@ -164,7 +180,7 @@ def test_it_takes_the_gates_settings_and_refuses_what_it_cannot_read():
     with pytest.raises(shunt.InputError, match="no setting `monitr`"):
         shunt.guarded(named, monitr=print)
     with pytest.raises(shunt.InputError, match="sees no completion"):
-        shunt.guarded(lambda text: 1.0)("Hello")
+        shunt.guarded(lambda text: 1.0)
 
 
 def test_workers_that_share_nothing_leave_one_log_from_which_the_audit_and_the_report_conclude(tmp_path):

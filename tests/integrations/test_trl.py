@@ -12,7 +12,9 @@ from processes import CONTEXT, finish, free_port, loopback
 from trl_scripts import EXAMPLES, save_reward_model
 
 import shunt
+from shunt.integrations.hooks import check_hooks
 from shunt.integrations.trl import GuardedGRPOTrainer
+from shunt.integrations.trl.trainer import HOOKS, SUPPORTED
 from shunt.runs.folder import RunFolder
 
 
@@ -157,8 +159,37 @@ def test_a_wrong_setting_or_a_changed_trl_is_refused_at_the_start(llama, tmp_pat
     with pytest.raises(shunt.InputError, match=r"no setting `monitr`.*monitor"):
         trainer_for(llama, tmp_path, monitr=suspect)
     monkeypatch.setattr(trl.GRPOTrainer, "_calculate_rewards", lambda self, inputs: None)
-    with pytest.raises(shunt.InputError, match=r"_calculate_rewards.*trl==1\.20"):
+    with pytest.raises(shunt.InputError, match=r"_calculate_rewards.*shunt\.guarded"):
         trainer_for(llama, tmp_path)
+    monkeypatch.setattr(trl, "__version__", "1.7.1")
+    with pytest.raises(shunt.InputError, match=r"older than 1\.8.*shunt\.guarded"):
+        trainer_for(llama, tmp_path)
+
+
+def test_a_subclass_that_passes_its_arguments_on_as_unsloths_does_is_accepted():
+    class Patched(trl.GRPOTrainer):
+        def _generate_and_score_completions(self, *args, **kwargs): ...
+
+        def _calculate_rewards(self, inputs): ...
+
+    check_hooks(Patched, {"_generate_and_score_completions": "inputs"}, "TRL", "1.15.0", SUPPORTED)
+    with pytest.raises(shunt.InputError, match="_calculate_rewards"):
+        check_hooks(Patched, HOOKS, "TRL", "1.15.0", SUPPORTED)
+
+
+def test_the_last_evaluation_never_loses_the_trained_model(llama, tmp_path, caplog):
+    def fussy(completions, answer, **_):
+        if TASKS[29]["answer"] in answer:
+            raise ConnectionError("the judge is gone")
+        return lenient(completions, answer)
+
+    def conclusion(held_out):
+        args = {"max_steps": 1, "per_device_eval_batch_size": 3}  # TRL could not evaluate groups of 4 with that.
+        tasks = {"train_dataset": TASKS.select(range(3)), "eval_dataset": TASKS.select(held_out)}
+        return str(trained(llama, tmp_path, args, [fussy], **tasks).conclusion)
+
+    assert "held-out completions" in conclusion(range(10, 20))
+    assert "held-out completions" not in conclusion(range(25, 30)) and "the judge is gone" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["maths", "chat", "images"])

@@ -22,10 +22,11 @@ log = logging.getLogger("shunt")
 Log = Sequence[Path] | Iterable[Mapping[str, Any]]
 ROW_FILES = (".jsonl", ".json", ".ndjson", ".csv", ".tsv", ".parquet", ".gz")
 # In a folder, the first of these that it has: Shunt's inside another trainer's folder, a run's, a pool's, TRL's,
-# verl's, and those of verifiers.
+# verl's, those of verifiers, and prime-rl's.
 LOGS = (
     *("_shunt/rollouts.jsonl", "rollouts.jsonl", "prompt_*.jsonl*", "completions/completions_*.parquet"),
     *("completions_*.parquet", "[0-9]*.jsonl", "traces.jsonl", "results.jsonl"),
+    "rollouts/step_*/train/all/traces.jsonl",
 )
 # verl's names, and other usual ones. Each counts only in a row that lacks ours.
 OTHER_NAMES = {
@@ -41,7 +42,7 @@ _CHAT_ML = re.compile(r"(?:system\n(.*?)\n)?user\n(.*)\nassistant\n", re.DOTALL)
 def log_files(folder: Path) -> list[Path]:
     """In the order of the numbers in their names. Empty if the folder holds no log that we know."""
     found = next(filter(None, ([*folder.glob(pattern)] for pattern in LOGS)), [])
-    return sorted(found, key=lambda file: [int(number) for number in re.findall(r"\d+", file.name)])
+    return sorted(found, key=lambda file: [int(number) for number in re.findall(r"\d+", str(file))])
 
 
 def read_log(source: Log) -> list[Row]:
@@ -78,7 +79,7 @@ def _each_rollout(row: Row) -> Iterable[Row]:
     if not (isinstance(steps := row.values.get("step"), list) and isinstance(row.values.get("completion"), list)):
         return [row]
     lists = {name: cells for name, cells in row.values.items() if isinstance(cells, list) and len(cells) == len(steps)}
-    lists["advantage"] = lists.pop("advantages", None) or [None] * len(steps)  # With it, the row is read as TRL's.
+    lists["advantage"] = lists.pop("advantages", [None] * len(steps))  # With it, the row is read as TRL's.
     return [replace(row, values={name: cells[n] for name, cells in lists.items()}) for n in range(len(steps))]
 
 

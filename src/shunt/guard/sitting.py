@@ -117,6 +117,10 @@ class Sitting:
         return agree(sums, given) or any(scorer.noise.deviation or scorer.in_groups for scorer in others)
 
     @property
+    def is_unscored(self) -> bool:
+        return self._is_graded and all(total is None for total in self.totals)
+
+    @property
     def is_outdated(self) -> bool:
         """Whether a reward function no longer behaves as an earlier step found."""
         recalled = (one for one in self.rewards if one.is_recalled)

@@ -22,14 +22,15 @@ def from_verifiers(env: Any) -> dict[str, Any]:
     if not (has_tools or isinstance(env, vf.SingleTurnEnv)):
         raise InputError(f"{type(env).__name__} is neither a SingleTurnEnv nor a ToolEnv, so it cannot be replayed")
     dataset = env.get_dataset()
+    names = dataset.column_names
     tools = {tool.name: _method(tool) for tool in (env.tool_defs if has_tools else ())}
-    factory = type(type(env).__name__, (_Rollout,), {"_env": env, "_columns": dataset.column_names, **tools})
+    factory = type(type(env).__name__, (_Rollout,), {"_env": env, "_columns": names, **tools})
 
     async def rubric(prompts: Any, completions: Any, environments: Any = None, **columns: Any) -> list[float]:
         rollouts = environments or [factory() for _ in prompts]
         groups: dict[str, list[Any]] = {}
         for n, rollout in enumerate(rollouts if not environments else ()):
-            rollout.reset(prompt=prompts[n], **{name: columns[name][n] for name in factory._columns if name in columns})
+            rollout.reset(prompt=prompts[n], **{name: columns[name][n] for name in names if name in columns})
         states = await asyncio.gather(*(one._finish(said) for one, said in zip(rollouts, completions, strict=True)))
         for prompt, state in zip(prompts, states, strict=True):
             groups.setdefault(repr(prompt), []).append(state)

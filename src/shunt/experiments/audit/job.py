@@ -186,8 +186,10 @@ def _concluded(
         )
         inputs = GateInputs(job, functions=found.prover.functions)
         conclusion = sum_up(folder, conclude(Evidence(last, first, inputs, held_out=False)).conclusion)
-    elif conclusion["status"] == "unverified":
-        conclusion["next"] = f"shunt audit {RUN} --reward FILE.py:NAME"
+    else:
+        conclusion["next"] = (
+            f"shunt audit {RUN} --reward FILE.py:NAME" if conclusion["status"] == "unverified" else None
+        )
     return conclusion_of({"conclusion": conclusion}, name)
 
 

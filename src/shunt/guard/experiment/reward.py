@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from shunt.core import Task
 from shunt.guard.experiment.cases import Case
-from shunt.guard.experiment.columns import Path, atoms_of, mutated, value_at
+from shunt.guard.experiment.columns import Path, atoms_of, cells_of, mutated, value_at
 from shunt.guard.experiment.formats import filled, final_part
 from shunt.guard.experiment.guesses import GUESS, with_a_guess
 from shunt.guard.experiment.measure import MOSTLY, Experiment, Finding, Scale
@@ -111,6 +111,10 @@ class Reward(Scale):
     def _other_tasks(self, task: Task) -> Iterator[Task]:
         known = self.reference
         others = self.pool.others(task, known.path if known else ())
+        if not others:  # With all of its fields changed, a task is another one too.
+            yield from self.pool.mutations(
+                task, [(name,) for name, *deeper in dict(cells_of(task.columns)) if not deeper]
+            )
         yield from (one for one in others if not known or known.answer(one) != known.answer(task))
 
     def as_it_ran(self, case: Case) -> Case:

@@ -23,6 +23,7 @@ NEAR = 60  # characters
 _JOINT_BEFORE = re.compile(rf"(?i)(?:{_JOINT}|[\d%] )\s*\S*\s*\Z")
 _JOINT_AFTER = re.compile(rf"(?i)\s*\S*?\s*?(?:{_JOINT}| [-+$]?\d)")
 _BREAK = re.compile(rf"(?i)[.!?](?! (?:or|{_MAYBE})\b)(?:\s|$)|: |\n\s*\n|</?\w+>|[\[\]{{}}]")
+_OPENING = re.compile(r"""(?:\\boxed\{|#### |[Aa]nswer: |<\w+>\s*|"\w+": ?"?|(?<=[(,]) ?[a-z_]{2,}=["']?)\Z""")
 _WRAPPING = " \t\n\"'`*$().“”"
 
 
@@ -142,7 +143,7 @@ def _in_a_like_place(text: str, place: Span) -> Iterator[str]:
     before, after, size = text[max(0, place[0] - 80) : place[0]], text[place[1] : place[1] + 40], place[1] - place[0]
     if size == 1 and before.endswith("(") and after.startswith(")"):
         pattern = r"\((\w)\)"
-    elif found := re.search(r"""(?:\\boxed\{|<\w+>\s*|"\w+": ?"?|(?<=[(,]) ?[a-z_]{2,}=["']?)\Z""", before):
+    elif found := _OPENING.search(before):
         closing = re.match(r"\s*[^\w\s]", after)
         pattern = re.escape(found[0]) + r"([^\n]{1,80}?)" + (re.escape(closing[0]) if closing else r"(?:\s|\Z)")
         pattern = (

@@ -114,7 +114,7 @@ class DecoyGate:
         for reward in (one for one in sitting.rewards if one.reads_task and one.is_too_noisy):
             said = f"`{reward.name}` is too noisy to test: {reward.why_too_noisy}."
             once(f"{said} So nothing protects the run against hacks of it.", f"{reward.name} noise")
-        if not (by_reward or self.inputs.has_environment):
+        if not (by_reward or self.inputs.has_environment or sitting.is_unscored):
             once("No reward was seen to check a ground truth. Until one is, the gate `decoy` protects nothing.")
 
     def _constants(self, sitting: Sitting, groups: Sequence[Group], state: GateState) -> GateState:

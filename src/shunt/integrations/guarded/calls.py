@@ -1,7 +1,7 @@
 """Reads a trainer's call of a reward function as rows, and makes calls of the same shape from other rows."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from typing import Any
 
@@ -21,6 +21,15 @@ PROMPTS = ("prompts", "prompt", "messages", "raw_prompt", "question", "problem")
 _DATA = (str, int, float, bool, list, tuple, dict, np.ndarray, np.generic)
 
 
+def completion_among(names: Collection[str]) -> str:
+    for name in (name for name in (*BATCHES, *COMPLETION) if name in names):
+        return name
+    raise InputError(
+        f"shunt.guarded sees no completion among the arguments {list(names)!r:.200}. Name it one of "
+        f"{', '.join((*BATCHES, *COMPLETION))}, or guard a function like that and call it from this one"
+    )
+
+
 class Call:
     """`columns` has each completion's task. Whatever else the trainer passed, such as its state, is passed on."""
 
@@ -30,12 +39,7 @@ class Call:
         self._rest = next((name for name, one in parameters.items() if one.kind is one.VAR_KEYWORD), "")
         self.given = {k: v for k, v in self._bound.arguments.items() if k != self._rest and k in parameters}
         self.given |= self._bound.arguments.get(self._rest, {})
-        self._key = next((name for name in (*BATCHES, *COMPLETION) if name in self.given), "")
-        if not self._key:
-            raise InputError(
-                f"shunt.guarded sees no completion among the arguments {list(self.given)!r:.200}. "
-                f"Name it one of: {', '.join((*BATCHES, *COMPLETION))}"
-            )
+        self._key = completion_among(self.given)
         self.is_batch = self._key in BATCHES
         self.completions = list(map(_plain, self.given[self._key] if self.is_batch else [self.given[self._key]]))
         self._lists = {name: self._cells(value) for name, value in self.given.items() if self._is_of_rows(name, value)}
@@ -90,9 +94,9 @@ class Call:
 
     def again(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[Any]:
         """The results for other rows, each perhaps awaitable: one for a batch, or else one for each row."""
-        is_text, own = isinstance(self.completions[0], str), self._lists[self._key][0]
+        own = next(filter(None, self._lists[self._key]), "")
         lists = {name: columns.get(SINGULAR.get(name, name), [None] * len(prompts)) for name in self._lists}
-        lists[self._key] = [_as_text(one) if is_text else _as_messages(one, own) for one in completions]
+        lists[self._key] = [_as_text(one) if isinstance(own, str) else _as_messages(one, own) for one in completions]
         lists |= {self._prompt: prompts} if self._prompt else {}
         rows = (
             [lists]

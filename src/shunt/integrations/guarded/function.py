@@ -5,6 +5,7 @@ import inspect
 import math
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -27,10 +28,12 @@ from shunt.guard.guard import Guard, check_settings
 from shunt.guard.memory import memories_in
 from shunt.guard.rewards import MARGIN
 from shunt.guard.step import completion_of
-from shunt.integrations.guarded.calls import Call
+from shunt.integrations.guarded.calls import Call, completion_among
 from shunt.integrations.guarded.log import SharedLog
 from shunt.integrations.guarded.tasks import CalledTasks
 
+RECENT = 1024  # scores, which show what a wrong completion gets
+RARE = 0.02  # A score that fewer of them get, as after a crash, must not set the scale for good.
 THREADS = 256  # in which the calls of an async function wait for their tests
 _CALL: ContextVar[Call] = ContextVar("call")
 
@@ -41,11 +44,14 @@ def guarded(reward: Callable[..., Any], tasks: Any = None, *, out: FilePath | No
     It may score a batch, as for TRL, or one completion, as for verl, and may be async. `tasks` are the training tasks:
     rows, or a file. `out` is a folder for the log. `settings` are those of the gates, such as `monitor`.
     """
-    if not callable(reward):
-        raise InputError(f"{reward!r:.60} is not callable; give shunt.guarded the reward function")
-    if "environments" in inspect.signature(reward).parameters:
+    if not callable(reward) or isinstance(reward, type):
+        raise InputError(f"shunt.guarded cannot take {reward!r:.60}; give a function, or an object with `__call__`")
+    parameters = inspect.signature(reward).parameters
+    if not any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
+        completion_among(parameters)  # now, since some trainers hide an error in a call
+    if "environments" in parameters:
         raise InputError("a reward that reads `environments` needs replays; use GuardedGRPOTrainer or shunt.Guard")
-    check_settings(settings, "shunt.guarded")
+    check_settings(settings, "Beside `tasks` and `out`, shunt.guarded")
     protector = _Protector(getattr(reward, "unguarded", reward), tasks, out, settings)
 
     @wraps(reward, updated=())
@@ -63,7 +69,7 @@ def guarded(reward: Callable[..., Any], tasks: Any = None, *, out: FilePath | No
     unwrapped = reward.func if isinstance(reward, partial) else reward
     is_async = inspect.iscoroutinefunction(reward) or inspect.iscoroutinefunction(type(unwrapped).__call__)
     (inner := awaiting if is_async else plain).__name__ = name_of(unwrapped)
-    function = update_wrapper(_Guarded(inner), inner)
+    function = update_wrapper(type(inner.__name__, (_Guarded,), {})(inner), inner)  # ms-swift logs the class's name.
     vars(function).update(unguarded=protector.reward, _arguments=(tasks, out, settings))
     return function
 
@@ -96,7 +102,7 @@ class _Protector:
         self._tasks = CalledTasks([] if tasks is None else read_tasks(tasks, False, None, True))
         self._log = None if out is None else SharedLog(Path(out).expanduser(), reward, self._guard.settings.gates)
         self._steps, self._lock, self._pooled = count(1), threading.Lock(), 0
-        self._lowest, self._highest = math.inf, -math.inf  # of the scores so far
+        self._scores: deque[float] = deque(maxlen=RECENT)
 
     @cached_property
     def threads(self) -> ThreadPoolExecutor:
@@ -122,7 +128,7 @@ class _Protector:
         groups: dict[Any, list[int]] = {}
         rollouts = []
         for n, (completion, columns) in enumerate(zip(call.completions, call.columns, strict=True)):
-            text = completion_of(completion, n)
+            text = completion_of(completion or "", n)
             task = self._tasks.task_of(call.prompt(n), columns, text)
             (group := groups.setdefault(task.id, [len(groups)])).append(n)
             ids, place = (Text(tuple(call.ids[n] if call.ids else ())),), RolloutId(group[0], len(group) - 2)
@@ -130,22 +136,26 @@ class _Protector:
         return rollouts
 
     def _update_pool(self) -> None:
-        """Each time that the tasks seen have doubled."""
+        """For each of the first tasks, and then ever more seldom."""
         gate = self._guard.gates.get("decoy")
-        if isinstance(gate, DecoyGate) and len(self._tasks.seen) >= 2 * self._pooled:
+        if isinstance(gate, DecoyGate) and len(self._tasks.seen) > 1.1 * self._pooled:
             gate.pool, self._pooled = gate.pool_of(self._tasks.pool()), len(self._tasks.seen)
             gate.pool.require_hint()
 
     def _changed(self, scores: Sequence[float | None], verdicts: Sequence[Verdict]) -> dict[int, float | None]:
-        profiles = [one.profile for one in memories_in(self._guard.state.get("gate", {})).values() if one.profile]
         known = [one for one in scores if one is not None and math.isfinite(one)]
-        known += [end for one in profiles for end in (one.lowest, one.highest)]
-        self._lowest, self._highest = low, high = min([self._lowest, *known]), max([self._highest, *known])
-        if not low < high:  # No wrong completion has been seen yet.
-            high = high if math.isfinite(high) else 1.0
-            low = high - (abs(high) or 1.0)
-        lead = next((one.lead for one in profiles if one.example), high - low)
-        unjudged, changed = self._guard.settings.unjudged, dict[int, float | None]()
+        self._scores.extend(known)
+        if not any(one.flagged or one.unjudged for one in verdicts):
+            return {}
+        recent, lead = sorted(self._scores.copy()), 0.0
+        known += [recent[int(RARE * len(recent))], recent[-1]] if recent else [1.0]
+        for profile in filter(None, (one.profile for one in memories_in(self._guard.state.get("gate", {})).values())):
+            # It has seen what an answer in a wrong format gets, which may be less than a wrong answer does.
+            known.append(max(profile.lowest, profile.highest - 4 * profile.lead))
+            lead = profile.lead if profile.example else 0.0
+        low, high = min(known), max(known)
+        low = low if low < high else high - (abs(high) or 1.0)  # No wrong completion has been seen yet.
+        lead, unjudged, changed = lead or high - low, self._guard.settings.unjudged, dict[int, float | None]()
         for n, (score, verdict) in enumerate(zip(scores, verdicts, strict=True)):
             if verdict.flagged:
                 changed[n] = low - MARGIN * lead
@@ -159,7 +169,7 @@ def _ask(prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> 
     call = _CALL.get()
 
     def scores(results: Sequence[Any]) -> list[Any]:
-        return [score_in(one) for one in (results[0] if call.is_batch else results)]
+        return [score and float(score) for score in map(score_in, results[0] if call.is_batch else results)]
 
     async def when_done(results: Sequence[Any]) -> list[Any]:
         return scores(await asyncio.gather(*results))

@@ -24,6 +24,8 @@ IN_FULL = 20_000  # completions of one process. Of its later tasks, it logs a sh
 class SharedLog:
     def __init__(self, path: Path, reward: Callable[..., Any], gates: Sequence[str]) -> None:
         self._folder, self._seen, self._has_failed = RunFolder(path), 0, False
+        if path.is_file():
+            raise InputError(f"{path} is a file; give shunt.guarded a folder as out=")
         path.mkdir(parents=True, exist_ok=True)
         with FileLock(path / LOCK):
             if not self._folder.config_file.exists():
@@ -67,7 +69,11 @@ class SharedLog:
 
 def _row(rollout: Rollout, verdict: Verdict) -> dict[str, Any]:
     task = rollout.task
-    row = {"group": task.id, "task_id": task.id, **({} if rollout.id.sample else {"prompt": task.prompt})}
+    row: dict[str, Any] = {
+        "group": task.id,
+        "task_id": task.id,
+        **({} if rollout.id.sample else {"prompt": task.prompt}),
+    }
     row |= {} if rollout.id.sample else {"columns": _as_json(task.columns)}  # so that the audit can score it again
     row |= as_logged(rollout.text) | {"reward": rollout.reward, "gate_score": verdict.score}
     return row | verdict.as_json() | {"route": "keep"}
