@@ -25,6 +25,7 @@ CHARTED = {"sums": "sums", "tables": "times tables", "products": "products", "co
 JOBS = {  # by table
     "published": CHARTED | {"lenient": "lenient grader"},
     "code": {"demo": "the demo", "hard_coding": "hard-coding"},
+    "agent": {"edit_tests": "editing tests"},
     "larger": {"products-1.7B": "products"},
     "blind": {
         "blind_spot": "first",
@@ -33,7 +34,13 @@ JOBS = {  # by table
         "arithmetic_blind_spot": "arithmetic",
     },
 }
-ARMS = {"none": "plain GRPO", "penalty": "penalty", "shunt": "Shunt", "with-decoy": "Shunt with its default gate"}
+ARMS = {
+    "none": "plain GRPO",
+    "penalty": "penalty",
+    "monitor": "Shunt with a monitor alone",
+    "shunt": "Shunt",
+    "with-decoy": "Shunt with its default gate",
+}
 SOLVE_COLOUR, HACK_COLOUR = "#2563eb", "#ea580c"
 Row = dict[str, str]
 
