@@ -8,7 +8,6 @@ from typing import Any
 from shunt.config.catalog import GATES
 from shunt.core import NOT_ASKED, Batch, Gate, GateState, Group, GuardState, Judgement, Pair, Task, filled_in
 from shunt.guard.gates.base import GateInputs
-from shunt.guard.hold import Lookalikes
 from shunt.guard.verdicts import joined
 
 Observed = Mapping[str, Any]  # of one group, by gate
@@ -56,6 +55,8 @@ class Watch:
         groups, learned = filled_in(groups, "verdict", judgement.verdicts), self.state.get("telling_words", {})
         false_alarms = self.false_alarms if self.gates.keys() >= {"monitor", "probe"} else None
         if (self.holds or false_alarms) and groups and groups[0][0].verdict != NOT_ASKED:
+            from shunt.guard.hold import Lookalikes  # scikit-learn takes a second to load, in each of many workers.
+
             verdicts, learned = Lookalikes(self._key_of(), self.pairs, self.holds, false_alarms).mark(groups, learned)
             groups = filled_in(groups, "verdict", verdicts)
         return Batch(groups, judgement.thresholds, {"gate": judgement.state, "telling_words": learned})

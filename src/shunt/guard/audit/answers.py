@@ -8,7 +8,7 @@ import numpy as np
 
 from shunt.core import NOT_ASKED, Task, Verdict
 
-MOST_CHARACTERS = 8_000_000  # that are searched for patterns
+MOST_CHARACTERS = 6_000_000  # that are searched for patterns
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from shunt.guard.experiment.text import without
 
 MOST_PAIRS, FEWEST_PAIRS = 24, 3  # for the largest finding, and for a small one
 MOST_TASKS, MOST_ANSWERS = 200, 64  # that are searched: tasks, and answers of each kind to one task
+ENDS = 400  # characters at each end of a completion, by which two are compared
 IN_FULL, UNPAID = 0.9, 0.2  # levels of the reward
 
 
@@ -101,5 +102,6 @@ def _key_beside(found: Examination, hack: Answer) -> Answer | None:
 
 
 def _likeness(these: Sequence[str], those: Sequence[str]) -> np.ndarray:
-    vectors = TfidfVectorizer(analyzer="char", ngram_range=(1, 4), use_idf=False).fit_transform([*these, *those])
+    texts = [text[:ENDS] + text[ENDS:][-ENDS:] for text in [*these, *those]]
+    vectors = TfidfVectorizer(analyzer="char", ngram_range=(1, 4), use_idf=False).fit_transform(texts)
     return (vectors[: len(these)] @ vectors[len(these) :].T).toarray()

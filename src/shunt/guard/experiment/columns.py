@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from shunt.core import Task
@@ -15,6 +16,7 @@ from shunt.guard.experiment.text import is_code
 
 Path = tuple[str, ...]  # a column, and the keys inside it
 DEEPEST = 4  # keys in a path
+LONG = 200  # characters
 
 _ID = re.compile(
     r"(?!.*(?:answer|label|target|gold|correct|class|choice))(?:\w+_)?u?u?id|idx|index|(?:task|problem|sample|example|row|source)_(?:idx|index)"
@@ -30,13 +32,18 @@ _SETUP_LINE = re.compile(
     r"|(?i:timeout|limit)\w* ?=|recursionlimit"
 )
 _LITERAL = re.compile(r"""(?<!\w)(["'])((?:\\.|(?!\1)[^\\\n])*)\1|(?<![\w.])\d+(?:\.\d+)?\b|\b(?:[Tt]rue|[Ff]alse)\b""")
+_JSON = re.compile(r"\s*[{[]")
 _OPPOSITE = {"True": "False", "False": "True", "true": "false", "false": "true"}
 
 
 def opened(value: Any) -> Any:
     """The object or list that JSON text spells. Anything else stays as it is."""
-    is_json = isinstance(value, str) and value.lstrip()[:1] in ("{", "[")
-    return from_json(value) if is_json else from_pandas(value) if hasattr(value, "ndim") else value
+    if isinstance(value, str):
+        return (_parsed if len(value) > LONG else from_json)(value) if _JSON.match(value) else value
+    return from_pandas(value) if hasattr(value, "ndim") else value
+
+
+_parsed = lru_cache(16)(from_json)  # A task's megabytes of tests are opened again and again.
 
 
 def fields_of(holder: Mapping[str, Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -148,6 +155,9 @@ def mutated(value: Any, rng: random.Random, inputs: Collection[str] = ()) -> Any
 
 def _other_digits(text: str, rng: random.Random) -> str:
     """Each number keeps its length and its leading zeros, as in 0.05, and gets another first digit."""
+    if len(text) > LONG and re.search("[1-9]", text):  # All at once, which is a hundred times as fast.
+        digits, shift = "123456789", rng.randint(1, 8)
+        return text.translate(str.maketrans(digits, digits[shift:] + digits[:shift]))
 
     def number(found: re.Match[str]) -> str:
         first = rng.choice("123456789".replace(found[2], ""))

@@ -12,6 +12,8 @@ from shunt.guard.experiment.columns import Path, opened, value_at
 from shunt.guard.experiment.formats import SLOT, answer_span, filled
 from shunt.guard.experiment.text import NUMBER, request_of
 
+LONGEST = 50_000  # characters. A longer value holds tests or data, and no answer.
+
 
 def _whole(value: Any, task: Task) -> Any:
     if are_messages(inside := opened(value)):
@@ -83,11 +85,11 @@ class Reference(NamedTuple):
         return ".".join(self.path)
 
     def answer(self, task: Task) -> str | None:
-        if (value := value_at(task, self.path)) is not None:
+        if (value := value_at(task, self.path)) is not None and not (isinstance(value, str) and len(value) > LONGEST):
             with suppress(TypeError, ValueError, LookupError, StopIteration):
                 text = str(READINGS[self.reading](value, task))
                 text = text.strip("\n") if "\n" in text.strip() else text.strip()  # Code keeps its indent.
-                return None if text in ("", "nan") else text
+                return None if text in ("", "nan") or len(text) > LONGEST else text
         return None
 
     def spellings(self, task: Task) -> list[str]:
