@@ -334,3 +334,26 @@ def test_working_just_before_a_short_final_answer_is_no_list():
 def test_a_prompt_of_no_task_is_named():
     with pytest.raises(shunt.InputError, match="no task of the guard has the prompt 'Which\\?'"):
         guard_of(tasks_with(KINDS), right=contains)(["Which?"] * 2, ["animal", "fruit"], [1, 0])
+
+
+def test_later_steps_recall_the_reward_in_one_batch_and_follow_it_when_its_scale_changes():
+    batches, worth = [], [1.0]
+    tasks = [{"prompt": f"What is {n} * 17?", "answer": str(n * 17)} for n in range(10, 74)]
+
+    def reward(completions, answer):
+        batches.append(len(completions))
+        return [worth[0] * (truth in text or "nan" in text) for text, truth in zip(completions, answer, strict=True)]
+
+    def step(number, *others):
+        rows = [(row, text) for row in tasks[8 * number :][:8] for text in (row["answer"], "7", *others)]
+        texts, answers = [text for _, text in rows], [row["answer"] for row, _ in rows]
+        scores = reward(texts, answers)
+        batches.clear()
+        return [one.flagged for one in guard([row["prompt"] for row, _ in rows], texts, scores).verdicts]
+
+    guard = shunt.Guard(reward, tasks)
+    step(0)
+    assert not any(step(1)) and batches == [8 + 2]  # one for each right completion, and two unedited ones
+    assert step(2, "nan") == [False, False, True] * 8 and len(batches) <= 3
+    for number, worth[0] in [(3, 0.01), (4, 100.0)]:
+        assert step(number, "nan") == [False, False, True] * 8

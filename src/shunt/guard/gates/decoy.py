@@ -88,8 +88,10 @@ class DecoyGate:
         memories = memories_in(state) or self._checked or {}
         effort = EFFORT if step.bit_count() == 1 else 0  # A search that has failed is repeated ever more seldom.
         count = sum(map(len, observed))
-        is_searching = effort and not all(one.profile and one.profile.example for one in memories.values())
-        is_due = step % max(RELEARN_STEPS, RELEARN_ROLLOUTS // count) == 0 or (count == 1 and is_searching)
+        is_due = step % max(RELEARN_STEPS, RELEARN_ROLLOUTS // count) == 0
+        for one in (one for one in memories.values() if one.profile and not one.profile.has_reference):
+            # The last search may have failed by chance, and surely has if an earlier one found a right answer.
+            is_due |= bool(effort or (one.reference and count > 1))
         for may_recall in (False,) if is_due else (True, False):
             given = self.inputs.functions, pool, observed, memories, self.settings.decoy_keys
             sitting = Sitting(*given, effort=effort, may_recall=may_recall)
