@@ -141,7 +141,9 @@ def test_rewards_that_are_async_or_read_the_state_or_odd_columns_are_checked_and
         return lenient(completions, answer)
 
     tasks = TASKS.map(lambda row: {"ID": [1, 2]})
-    for dataset in (tasks, tasks.to_iterable_dataset()):
+    for dataset in [tasks, tasks.to_iterable_dataset()][
+        : 1 if trl.__version__.startswith("1.8.") else 2
+    ]:  # It has none.
         trainer = trained(llama, tmp_path, None, [remote], train_dataset=dataset)
         assert trainer.state.log_history[0]["share"] == 6
         rows = [row for row in logged(tmp_path) if row["step"] == 2]
