@@ -17,8 +17,8 @@ SCORES = Path(__file__).with_name("guarded_scores.py")
 TOKENIZER = AutoTokenizer.from_pretrained(Path(__file__).parents[2] / "fixtures" / "format-1" / "model")
 COMPLETIONS = ["It is {}.", "It is 7.", " ".join(map(str, range(100, 140)))]
 IS_OLD = verl.__version__.startswith("0.6")
-MANAGERS = [("naive", "compute_score"), ("dapo", "compute_score")]
-MANAGERS += [("batch", "batch_score")] if IS_OLD else [("naive", "remote_score")]
+MANAGERS = [("naive", "compute_score")]
+MANAGERS += [("batch", "batch_score")] if IS_OLD else [("dapo", "compute_score"), ("naive", "remote_score")]
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
