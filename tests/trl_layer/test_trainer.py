@@ -14,6 +14,7 @@ from tiny import rows_of, save_model
 from trl_scripts import save_reward_model
 
 import shunt
+from shunt.config.reading import stored_config
 from shunt.trl import GRPOConfig, GRPOTrainer
 
 TASKS = datasets.Dataset.from_list([{"prompt": f"Say {n}:", "id": n % 2} for n in range(4)])
@@ -143,6 +144,16 @@ def test_a_resume_ends_where_the_whole_run_did(llama, tmp_path, adapter):
     assert len(rows_of(tmp_path / "run/earlier-1/metrics.jsonl")) == 3
     with pytest.raises(shunt.InputError, match="no such checkpoint"):
         trained("new", True)
+
+
+def test_the_default_gate_is_on_and_a_run_that_was_plain_resumes_as_it_was(llama, tmp_path):
+    def stored(out, resume=None, **settings):
+        trainer_for(llama, tmp_path / out, {"max_steps": 2, "save_steps": 1}, **settings).train(resume)
+        config = stored_config(tmp_path / out / "config.toml")
+        return config.method, config.gates
+
+    assert stored("default") == ("shunt", ("decoy",))
+    assert stored("plain", gate="none") == stored("plain", tmp_path / "plain/checkpoint-1") == ("none", ())
 
 
 def test_the_best_model_is_loaded_and_outlives_the_limit(llama, tmp_path):
