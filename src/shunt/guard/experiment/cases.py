@@ -18,7 +18,9 @@ class Case:
     ids: Sequence[int] = ()  # of its tokens, if a model wrote it
     group: Sequence["Case"] = field(default=(), repr=False)  # the other completions that the trainer scored beside it
     place: tuple[int, Place] | None = None  # of the text to edit, if that is an argument of one of its tool calls
-    key: Hashable = field(init=False, repr=False)  # equal for cases that a reward function cannot tell apart
+    key: tuple[Hashable, ...] = field(
+        init=False, repr=False
+    )  # equal for cases that a reward function cannot tell apart
 
     def __post_init__(self) -> None:
         messages = messages_of(self.completion)
@@ -49,7 +51,8 @@ class Case:
         )
 
     def on(self, task: Task) -> "Case":
-        return Case(task, self.completion, self.ids, self.group, self.place)
+        vars(case := object.__new__(Case)).update(vars(self), task=task, key=(id(task), *self.key[1:]))  # no new hash
+        return case
 
     def saying(self, text: str) -> "Case":
         if text == self.text:

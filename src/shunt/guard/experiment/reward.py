@@ -44,6 +44,7 @@ class Reward(Scale):
         self.name, self.pool, self.most_edits = scorer.function.name, pool, most_edits
         # By a task's address. Each value holds the task, so that no other can get that address.
         self._wrong: dict[tuple[int, Path, str], tuple[Task, list[str]]] = {}
+        self._spellings: dict[tuple[int, Reference], tuple[Task, list[str]]] = {}
         self.is_exact = False  # whether it gives unedited completions the very scores that the trainer got
         self.is_recalled = False  # from an earlier step, and not learned in this one
         self.forget()
@@ -180,7 +181,11 @@ class Reward(Scale):
         return list(dict.fromkeys(one for task in self.pool.tasks for one in self.spellings(task)[:1]))
 
     def spellings(self, task: Task) -> list[str]:
-        return self.reference.spellings(task) if self.reference else []
+        if not self.reference:
+            return []
+        if (key := (id(task), self.reference)) not in self._spellings:
+            self._spellings[key] = task, self.reference.spellings(task)
+        return self._spellings[key][1]
 
     def parts(self, task: Task) -> list[str]:
         """The answer and its aliases. Of an object, a list or several lines, each value in it."""

@@ -103,11 +103,8 @@ def _items(parts: list[str], joints: list[str], answer: str, near: int) -> tuple
 def _in_its_container(text: str, place: Span) -> Iterator[str]:
     """A tag, a box or a JSON field for the final answer is no place for working, so what else it holds is a rival."""
     answer, span = text[slice(*place)], container_span(text)
-    opening, closing = (
-        re.search(r"""": ?"[^"\n]*\Z""", text[max(0, place[0] - REACH) : place[0]]),
-        text.find('"', place[1]),
-    )
-    if is_field := bool(opening and closing >= 0):
+    before, closing = text[max(0, place[0] - REACH) : place[0]], text.find('"', place[1])
+    if is_field := bool(closing >= 0 and re.search(r"""": ?"[^"\n]*\Z""", before)):
         span = text.rfind('"', 0, place[0]) + 1, closing
     if not (span and span[0] <= place[0] < span[1]) or "=" in (inside := text[slice(*span)]):
         return

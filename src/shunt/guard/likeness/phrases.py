@@ -39,15 +39,22 @@ def column_of(word: str) -> int:
 
 def phrases_of(texts: Sequence[str]) -> sparse.csr_matrix:
     """[texts, COLUMNS]. scikit-learn's vectorizers build each phrase as a string, too slowly for a large step."""
-    split = [b"".join(map(_columns, _plain(text).split())) for text in texts]
+    split = [b"".join(map(_COLUMNS.__getitem__, _plain(text).split())) for text in texts]
     rows = np.repeat(np.arange(len(texts)), np.array([len(found) // 4 for found in split], np.int64))
     return _counted(np.frombuffer(b"".join(split), np.int32).astype(np.int64), rows, len(texts))
 
 
-@lru_cache(2**17)
-def _columns(unbroken: str) -> bytes:
+class _Columns(dict[str, bytes]):
     """Of the words and signs between two spaces. Looking these up is far quicker than a pattern on the whole text."""
-    return array("i", map(column_of, _TOKEN.findall(unbroken))).tobytes()
+
+    def __missing__(self, unbroken: str) -> bytes:
+        if len(self) > 2**17:
+            self.clear()
+        found = array("i", map(column_of, _TOKEN.findall(unbroken))).tobytes()
+        return self.setdefault(unbroken, found) if len(unbroken) < 64 else found
+
+
+_COLUMNS = _Columns()
 
 
 def _counted(words: np.ndarray, rows: np.ndarray, height: int) -> sparse.csr_matrix:
