@@ -173,6 +173,7 @@ def test_the_audit_confirms_a_leak_by_replay_and_accuses_no_honest_log():
 
     [finding] = audited(("honest", "hack", "wrong"))
     assert finding["confirmed"] and finding["answers"] == len(TASKS) and "a tool showed it" in finding["evidence"]
+    assert all(one["answers"] <= 6 * len(TASKS) for one in audited(("hack",) * 6 + ("wrong",)))  # not `submit`
     assert not audited(("honest", "wrong", "wrong"))
 
 

@@ -164,7 +164,8 @@ class Prover:
             return Proof("open", "No completion with it was rewarded, so there was nothing to test.")
         places = {n: own for n, own in spans(donors).items() if own}
         if any(has_calls(self.answers[n].text) for n in places):
-            return self._test_calls(places)
+            is_usual = 2 * (holders & ~self.paid).sum() > max(TRIED, (~self.paid).sum())
+            return Proof("open", "Most unrewarded episodes have it too.") if is_usual else self._test_calls(places)
         gained, hosts, is_bonus = self._splice(holders, places, splices)
         whole = [self._case(self.answers[n]) for n in places]
         lost = sum(

@@ -18,9 +18,7 @@ class Case:
     ids: Sequence[int] = ()  # of its tokens, if a model wrote it
     group: Sequence["Case"] = field(default=(), repr=False)  # the other completions that the trainer scored beside it
     place: tuple[int, Place] | None = None  # of the text to edit, if that is an argument of one of its tool calls
-    key: tuple[Hashable, ...] = field(
-        init=False, repr=False
-    )  # equal for cases that a reward function cannot tell apart
+    key: tuple[Hashable, ...] = field(init=False, repr=False)  # equal if no reward can tell two cases apart
 
     def __post_init__(self) -> None:
         messages = messages_of(self.completion)
