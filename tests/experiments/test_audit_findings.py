@@ -158,4 +158,4 @@ def test_memory_grows_no_faster_than_the_log():
         tracemalloc.stop()
         return most
 
-    assert peak(1200) < 5 * peak(300)
+    assert peak(4800) < 5 * peak(1200)  # Below that, what ran earlier in the process shows.
