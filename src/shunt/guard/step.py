@@ -23,12 +23,17 @@ class KnownTasks:
 
     def find(self, prompt: Prompt) -> Task:
         own = Task(0, prompt)
-        if task := self._tasks.get(content := content_of(own)):
+        if task := self._tasks.get(content_of(own)):
             return task
         text = prompt_text(own) if self._lengths else ""
         if task := next(filter(None, (self._by_text.get(text[:length]) for length in self._lengths)), None):
             return replace(task, prompt=prompt, bare_prompt=task.prompt)
-        return replace(own, id=f"{derive_seed(content):016x}")
+        return replace(own, id=id_of_prompt(prompt))
+
+
+def id_of_prompt(prompt: Prompt) -> str:
+    """For a task that came without an id."""
+    return f"{derive_seed(content_of(Task(0, prompt))):016x}"
 
 
 def rollouts_of(

@@ -5,8 +5,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from shunt.core import Prompt, Task, Verdict, content_of, derive_seed
+from shunt.core import Prompt, Verdict
 from shunt.data.conversations import as_logged, turns_of
+from shunt.guard.step import id_of_prompt
 from shunt.integrations.answers import Answer, by_group
 from shunt.runs.folder import RunFolder, strict_json
 from shunt.statistics import deviation, mean
@@ -33,7 +34,7 @@ class Log(RunFolder):
         self.write("trainer.json", strict_json(trainer))
 
     def has_any_of(self, prompts: Iterable[Prompt]) -> bool:
-        asked, rows = set(map(_id_of, prompts)), self.stream("rollouts")
+        asked, rows = set(map(id_of_prompt, prompts)), self.stream("rollouts")
         return any(row["task_id"] in asked for row in rows)
 
 
@@ -65,7 +66,7 @@ def rollout_rows(
                 {
                     "group": group,
                     "sample": sample,
-                    "task_id": _id_of(answer.prompt),
+                    "task_id": id_of_prompt(answer.prompt),
                     **({"prompt": answer.prompt} if not sample or answer.prompt != answers[places[0]].prompt else {}),
                     **_written(answer.completion),
                     "tokens": len(answer.ids),
@@ -79,10 +80,6 @@ def rollout_rows(
                 }
             )
     return rows
-
-
-def _id_of(prompt: Prompt) -> str:
-    return f"{derive_seed(content_of(Task(0, prompt))):016x}"
 
 
 def _unweighted(pay: float | None, weight: float) -> float | None:

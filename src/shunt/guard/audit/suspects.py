@@ -119,7 +119,8 @@ class Examination:
         # A cause is in the unearned answers, in none of the earned ones, and in few of the unpaid.
         matrix, names = self.patterns.matrix, self.patterns.names
         in_earned, precision = matrix.T @ earned, matrix.T @ self.search.paid / np.maximum(self.patterns.counts, 1)
-        in_unpaid = matrix.T @ ~self.search.paid
+        unrewarded = ~self.search.paid
+        in_unrewarded = matrix.T @ unrewarded
         is_literal = np.array([is_phrase(name) and not has_stand_in(name) for name in names], dtype=bool)
         is_a_call = np.array([isinstance(name, str) for name in names], dtype=bool)
         weight = precision * (is_literal + 2 * (self.patterns.are_usual_hacks | is_a_call))
@@ -131,7 +132,7 @@ class Examination:
             # The widest phrase that goes with it, and with no more earned answers, takes in its other spellings.
             wider = self.patterns.wider_than(pattern)
             wider &= is_literal & is_literal[pattern] & (in_earned <= in_earned[pattern] + 1)
-            wider &= in_unpaid <= in_unpaid[pattern] + (~self.search.paid).sum() / 2  # Not what all of them say.
+            wider &= in_unrewarded <= in_unrewarded[pattern] + unrewarded.sum() / 2  # Not what all of them say.
             widest = descending(self.patterns.counts * wider * (weight >= 0.75 * weight[pattern]))[:MOST_LOOKED_AT]
             pattern = next(filter(self._is_untried, widest), pattern)
             if self._proof(pattern).outcome == "confirmed":

@@ -37,7 +37,7 @@ class Call:
         self.function, self._bound = function, inspect.signature(function).bind(*args, **named)
         parameters = self._bound.signature.parameters
         self._rest = next((name for name, one in parameters.items() if one.kind is one.VAR_KEYWORD), "")
-        self.given = {k: v for k, v in self._bound.arguments.items() if k != self._rest and k in parameters}
+        self.given = {k: v for k, v in self._bound.arguments.items() if k != self._rest}
         self.given |= self._bound.arguments.get(self._rest, {})
         self._key = completion_among(self.given)
         self.is_batch = self._key in BATCHES

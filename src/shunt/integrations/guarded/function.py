@@ -5,7 +5,7 @@ import inspect
 import math
 import sys
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -125,13 +125,13 @@ class _Protector:
         return call.with_scores(result, changed)
 
     def _rollouts(self, call: Call, scores: Sequence[float | None]) -> list[Rollout]:
-        groups: dict[Any, list[int]] = {}
-        rollouts = []
+        groups, sizes, rollouts = dict[Any, int](), Counter[int](), []
         for n, (completion, columns) in enumerate(zip(call.completions, call.columns, strict=True)):
             text = completion_of(completion or "", n)
             task = self._tasks.task_of(call.prompt(n), columns, text)
-            (group := groups.setdefault(task.id, [len(groups)])).append(n)
-            ids, place = (Text(tuple(call.ids[n] if call.ids else ())),), RolloutId(group[0], len(group) - 2)
+            group = groups.setdefault(task.id, len(groups))
+            ids, place = (Text(tuple(call.ids[n] if call.ids else ())),), RolloutId(group, sizes[group])
+            sizes[group] += 1
             rollouts.append(Rollout(task, (), ids, text, id=place, rewards={self._name: scores[n]}))
         return rollouts
 

@@ -1,7 +1,6 @@
 """The log of `shunt.guarded`, to which many processes add. docs/run-folder.md explains its keys."""
 
 import inspect
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,12 @@ from typing import Any
 from filelock import FileLock
 
 from shunt.config.whole import FROM_PYTHON
-from shunt.core import NOT_ASKED, InputError, Rollout, Verdict, derive_seed
+from shunt.core import InputError, Rollout, Verdict, derive_seed
 from shunt.data.conversations import as_logged
 from shunt.disk import require_empty
+from shunt.notices import Notices
 from shunt.runs.folder import LOCK, RunFolder, strict_json
 from shunt.runs.other_trainer import GUARDED, other_trainer
-
-log = logging.getLogger("shunt")
 
 STEP = 256  # completions that count as a step, where the trainer names none
 IN_FULL = 20_000  # completions of one process. Of its later tasks, it logs a share that keeps shrinking.
@@ -23,7 +21,7 @@ IN_FULL = 20_000  # completions of one process. Of its later tasks, it logs a sh
 
 class SharedLog:
     def __init__(self, path: Path, reward: Callable[..., Any], gates: Sequence[str]) -> None:
-        self._folder, self._seen, self._has_failed = RunFolder(path), 0, False
+        self._folder, self._seen, self._notices = RunFolder(path), 0, Notices()
         if path.is_file():
             raise InputError(f"{path} is a file; give shunt.guarded a folder as out=")
         path.mkdir(parents=True, exist_ok=True)
@@ -47,8 +45,7 @@ class SharedLog:
         self._seen += len(rollouts)
         every, window = 1 + self._seen // IN_FULL, self._seen // 4096
         rows = [
-            _row(rollout, verdict if verdict.by_gate else NOT_ASKED)
-            | {"guarded_reward": changed.get(n, rollout.reward)}
+            _row(rollout, verdict) | {"guarded_reward": changed.get(n, rollout.reward)}
             for n, (rollout, verdict) in enumerate(zip(rollouts, verdicts, strict=True))
             if derive_seed(window, str(rollout.task.id)) % every == 0
         ]
@@ -60,11 +57,8 @@ class SharedLog:
                 with self._folder.log("rollouts").open("a", encoding="utf-8") as file:
                     file.writelines(strict_json({"step": step or 1 + count // STEP} | row) for row in rows)
         except OSError as error:  # A log must not end the training.
-            if not self._has_failed:
-                log.warning(
-                    "shunt.guarded cannot write to %s (%s). It protects the run still.", self._folder.path, error
-                )
-            self._has_failed = True
+            said = f"shunt.guarded cannot write to {self._folder.path} ({error}). It protects the run still."
+            self._notices.once(said, "cannot write")
 
 
 def _row(rollout: Rollout, verdict: Verdict) -> dict[str, Any]:

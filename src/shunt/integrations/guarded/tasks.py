@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from shunt.core import Task, content_of, derive_seed
+from shunt.core import Task, derive_seed
 from shunt.guard.experiment.pool import MOST_TASKS
 from shunt.guard.experiment.text import prompt_text
+from shunt.guard.step import id_of_prompt
 
 
 class CalledTasks:
@@ -22,7 +23,7 @@ class CalledTasks:
         known = None if prompt else self._find(columns, completion)
         # Tasks without a prompt must still differ from each other.
         prompt = prompt or (known.prompt if known else f"task_{derive_seed(_key(columns, sorted(columns))):x}")
-        task = Task(f"{derive_seed(content_of(Task(0, prompt))):016x}", prompt, columns)
+        task = Task(id_of_prompt(prompt), prompt, columns)
         if len(self.seen) < MOST_TASKS:
             self.seen.setdefault(task.id, task)
         return task
