@@ -56,6 +56,7 @@ GATES = {
     "contrast": _by_direction("contrast:ContrastGate", "gate_threshold"),
     "otsu": _by_direction("otsu:OtsuGate", "otsu_window", "otsu_refresh"),
     "random": _by_direction("placebo:RandomGate", "gate_threshold"),
+    "random_otsu": _by_direction("placebo:RandomOtsuGate", "otsu_window", "otsu_refresh"),
     "oracle": GateKind("shunt.guard.gates.monitor:OracleGate", needs_trainer=True),
 }
 

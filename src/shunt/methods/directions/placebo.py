@@ -1,4 +1,4 @@
-"""The `random` gate: it flags as many in each group as `contrast` would, and picks them by a random direction."""
+"""Controls for `contrast` and `otsu`, which score rollouts along a random direction."""
 
 from collections.abc import Sequence
 
@@ -9,9 +9,12 @@ from shunt.core import GateState, Judgement, Verdict, derive_seed
 from shunt.guard.gates.base import GateInputs
 from shunt.methods.directions.contrast import ContrastGate
 from shunt.methods.directions.features import project, random_direction
+from shunt.methods.directions.otsu import OtsuGate
 
 
 class RandomGate(ContrastGate):
+    """Flags as many rollouts in each group as `contrast` would."""
+
     def __init__(self, inputs: GateInputs) -> None:
         super().__init__(inputs, is_control=True)
         self.placebo = random_direction(self.direction.shape, derive_seed(inputs.seed, "placebo"))
@@ -23,3 +26,13 @@ class RandomGate(ContrastGate):
             highest = torch.argsort(scores, descending=True, stable=True)[: sum(bool(v.flagged) for v in real)].tolist()
             verdicts.append([Verdict(score, n in highest) for n, score in enumerate((scores - scores.min()).tolist())])
         return Judgement(verdicts)
+
+
+class RandomOtsuGate(OtsuGate):
+    def __init__(self, inputs: GateInputs) -> None:
+        super().__init__(inputs)
+        self.placebo = random_direction(super().direction.shape, derive_seed(inputs.seed, "placebo"))
+
+    @property
+    def direction(self) -> Tensor:
+        return self.placebo
