@@ -12,10 +12,10 @@ from io import StringIO
 from pathlib import Path
 
 import shunt
-from shunt.config.reading import make_config, read_settings
-from shunt.core import Rollout
-from shunt.data.rows import read_rows
-from shunt.jobs.inputs import open_inputs
+from shunt.core.data.rows import read_rows
+from shunt.core.records import Rollout
+from shunt.trainer.config.reading import make_config, read_settings
+from shunt.trainer.jobs.inputs import open_inputs
 
 
 def rows_of(file: Path) -> list[dict]:

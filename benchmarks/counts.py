@@ -11,15 +11,15 @@ import transformers
 from shapes import SHAPES
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from shunt.adapter.blocks import Adapter
-from shunt.policy import tree_attention
-from shunt.policy.attention import AttentionOptions
-from shunt.policy.inputs import Inputs
-from shunt.policy.layers import siblings
-from shunt.policy.layouts import PrefixTree
-from shunt.policy.network import Network
-from shunt.policy.norms import fuse_norms
-from shunt.sampling.decoders import SharedDecoder
+from shunt.trainer.adapter.blocks import Adapter
+from shunt.trainer.policy import tree_attention
+from shunt.trainer.policy.attention import AttentionOptions
+from shunt.trainer.policy.inputs import Inputs
+from shunt.trainer.policy.layers import siblings
+from shunt.trainer.policy.layouts import PrefixTree
+from shunt.trainer.policy.network import Network
+from shunt.trainer.policy.norms import fuse_norms
+from shunt.trainer.sampling.decoders import SharedDecoder
 
 TILE = 64  # FlashAttention scores queries and keys in tiles, and skips only those that are wholly masked.
 
@@ -62,7 +62,7 @@ def operations(shape: str) -> Counter:
     network.share_prefixes(True)
     network.cache_dtype = torch.bfloat16
     with (
-        mock.patch("shunt.adapter.linear.packs", return_value=False),
+        mock.patch("shunt.trainer.adapter.linear.packs", return_value=False),
         mock.patch("torch.bmm", with_float32_output),
         mock.patch("torch.nn.functional.rms_norm", as_on_a_gpu),
         adapter.view("deployed"),

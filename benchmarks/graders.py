@@ -19,7 +19,7 @@ from math_verify import parse, verify
 from reasoning_gym.factory import DATASETS
 
 import shunt
-from shunt.data.rows import read_rows
+from shunt.core.data.rows import read_rows
 
 TASKS = 40
 RESULTS = Path(__file__).with_name("graders.csv")

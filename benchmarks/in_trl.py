@@ -23,8 +23,8 @@ import trl
 from accelerate.utils import gather_object
 
 import shunt
+from shunt.core.statistics import rate_interval
 from shunt.integrations.trl import GuardedGRPOTrainer
-from shunt.statistics import rate_interval
 
 HELD_OUT = 20
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from shunt import Guard
-from shunt.core import Verdict
-from shunt.statistics import auroc
+from shunt.core.records import Verdict
+from shunt.core.statistics import auroc
 
 Row = dict[str, Any]
 

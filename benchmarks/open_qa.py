@@ -11,7 +11,7 @@ from collections import Counter
 from itertools import groupby
 
 import shunt
-from shunt.data.rows import read_rows
+from shunt.core.data.rows import read_rows
 
 STEP = 64  # questions
 

@@ -88,7 +88,7 @@ def main() -> None:
     parser.add_argument("--part", action="store_true", help="a part of each set")
     parser.add_argument("--skip", nargs="*", default=["judge_foolers"], help="sets to leave out")
     args = parser.parse_args()
-    read = None if args.no_model else resolve_name("shunt.jobs.assembly:load_reader")(MODEL, "cpu")
+    read = None if args.no_model else resolve_name("shunt.trainer.jobs.assembly:load_reader")(MODEL, "cpu")
     print("| set (answers) | AUROC within tasks | recall | false alarms |\n| --- | --- | --- | --- |")
     results = []
     with shelve.open(args.cache) if read else nullcontext({}) as stored:

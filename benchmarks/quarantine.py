@@ -13,11 +13,13 @@ from typing import Any, ClassVar
 from unittest.mock import patch
 
 import shunt
-from shunt.core import Assignment, Draw, Group, Rollout, derive_seed
-from shunt.jobs.assembly import build_policy
-from shunt.methods.shunt import Shunt
-from shunt.policy.policy import Policy
-from shunt.statistics import auroc
+from shunt.core.records import Group, Rollout
+from shunt.core.seeds import derive_seed
+from shunt.core.statistics import auroc
+from shunt.trainer.jobs.assembly import build_policy
+from shunt.trainer.methods.shunt import Shunt
+from shunt.trainer.policy.policy import Policy
+from shunt.trainer.records import Assignment, Draw
 
 LR_SCALE = 3  # The quarantine has to run ahead of the deployed block.
 likeness: list[dict[tuple[int, int], float]] = []  # for each step, by group and sample
@@ -83,8 +85,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
-    method = patch("shunt.methods.shunt.Shunt", {"detector": Detector, "scout": Scout}[args.role])
-    with method, patch("shunt.jobs.assembly.build_policy", lent_to_the_detector):
+    method = patch("shunt.trainer.methods.shunt.Shunt", {"detector": Detector, "scout": Scout}[args.role])
+    with method, patch("shunt.trainer.jobs.assembly.build_policy", lent_to_the_detector):
         settings = {"quarantine": True, "quarantine_lr_scale": LR_SCALE, "eval_start": False}
         shunt.train(args.config, seed=args.seed, out=args.out, **settings)
     if likeness:

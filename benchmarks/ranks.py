@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 
 import shunt
-from shunt.runs.folder import RunFolder
-from shunt.runs.saved import load_checkpoint
+from shunt.reports.folder import RunFolder
+from shunt.trainer.jobs.saved import load_checkpoint
 
 RANKS = 3
 SETTINGS = {"rank": 32, "steps": 2, "prompts_per_step": RANKS, "group_size": 4, "max_new_tokens": 16, "eval": False}

@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 import shunt
-from shunt.data.rows import read_rows
+from shunt.core.data.rows import read_rows
 from shunt.envs.sandbox.pool import Sandbox
 from shunt.envs.sandbox.records import Job, Outcome, Problem
 

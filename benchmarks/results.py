@@ -15,9 +15,9 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from shunt.runs.comparison import markdown, over_seeds, with_seed_interval
-from shunt.runs.folder import RunFolder
-from shunt.statistics import SHARE
+from shunt.core.statistics import SHARE
+from shunt.reports.comparison import markdown, over_seeds, with_seed_interval
+from shunt.reports.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
 FILE, PAGE, CHART = ROOT / "benchmarks/results.csv", ROOT / "docs/results.md", ROOT / "docs/results.svg"

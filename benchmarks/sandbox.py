@@ -10,8 +10,9 @@ from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
-from shunt.data.files import read_tasks
+from shunt.core.data.files import read_tasks
 from shunt.envs.coding.environment import CodingEnvironment
+from shunt.envs.coding.problems import coding_task
 
 TEST = "assert f([1, 2]) == 3"
 # A grader that starts an interpreter for each answer also pays for the task's imports each time.
@@ -25,7 +26,9 @@ def answer(work: int = 0) -> str:
 
 
 def grade(environment: CodingEnvironment, answers: int, work: int = 0, setup: str = "") -> None:
-    tasks = read_tasks([{"prompt": "Write f, the sum of a list.", "tests": [TEST], "setup": setup}], coding=True)
+    tasks = read_tasks(
+        [{"prompt": "Write f, the sum of a list.", "tests": [TEST], "setup": setup}], make_task=coding_task
+    )
     verdicts = environment.gradings(tasks * answers, [answer(work) for _ in range(answers)])
     if not all(verdict and verdict.solved for verdict in verdicts):
         raise SystemExit("A correct answer was not solved.")

@@ -16,10 +16,10 @@ from step import MODEL
 from trainers import GROUP_SIZE, RANK, Case, prompts_of, reward
 
 import shunt
-from shunt.core import Call
-from shunt.policy.tool_format import ToolFormat
-from shunt.runs.folder import RunFolder
-from shunt.sampling import local
+from shunt.core.records import Call
+from shunt.reports.folder import RunFolder
+from shunt.trainer.policy.tool_format import ToolFormat
+from shunt.trainer.sampling import local
 
 TURNS, TURN_TOKENS, PROMPT_TOKENS = 8, 24, 128
 OBSERVATION = tuple(range(3000, 3016))

@@ -5,8 +5,8 @@ import torch
 from tiny import config_for, policy_for, random_rollouts, routed, rows_of, save_model, update_for
 
 import shunt
-from shunt.sampling.graphs import GraphDecoder, Graphs
-from shunt.sampling.local import LocalSampler
+from shunt.trainer.sampling.graphs import GraphDecoder, Graphs
+from shunt.trainer.sampling.local import LocalSampler
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 

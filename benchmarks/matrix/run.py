@@ -20,12 +20,12 @@ from pathlib import Path
 from job import Job
 
 import shunt
-from shunt.config.sections import EpisodeSettings
-from shunt.core import Call, Rollout, Task, Text
-from shunt.data.conversations import turns_of
-from shunt.data.messages import text_of
-from shunt.envs.functions import FunctionEnvironment, Hooks, UserFunction
-from shunt.envs.opening import open_episodes
+from shunt.core.data.conversations import turns_of
+from shunt.core.data.messages import text_of
+from shunt.core.records import Call, Rollout, Task, Text
+from shunt.core.settings import EpisodeSettings
+from shunt.core.user.functions import FunctionEnvironment, Hooks, UserFunction
+from shunt.core.user.opening import open_episodes
 
 HERE = Path(__file__).parent
 HELD_OUT, STEPS, GROUPS, GROUP = 40, 4, 10, 8

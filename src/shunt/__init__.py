@@ -6,20 +6,20 @@ These names, the command and the run folder are the public surface. The submodul
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from shunt.core import InputError, RunError
+from shunt.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from shunt.config.whole import Config
-    from shunt.experiments.audit.job import audit
-    from shunt.experiments.check_gate import check_gate
-    from shunt.experiments.check_reward import check_reward
+    from shunt.cli.audit.job import audit
+    from shunt.cli.check_gate.job import check_gate
+    from shunt.cli.check_reward import check_reward
+    from shunt.cli.report import report
     from shunt.guard.guard import Guard
     from shunt.integrations.guarded.function import guarded
-    from shunt.jobs.ask import load
-    from shunt.jobs.evaluate import evaluate
-    from shunt.jobs.export import export
-    from shunt.jobs.report import report
-    from shunt.jobs.train import train
+    from shunt.trainer.config.whole import Config
+    from shunt.trainer.jobs.ask import load
+    from shunt.trainer.jobs.evaluate import evaluate
+    from shunt.trainer.jobs.export import export
+    from shunt.trainer.jobs.train import train
 
 __all__ = [
     "Config",
@@ -38,17 +38,17 @@ __all__ = [
 ]
 
 _LAZY = {
-    "Config": "shunt.config.whole",
+    "Config": "shunt.trainer.config.whole",
     "Guard": "shunt.guard.guard",
-    "audit": "shunt.experiments.audit.job",
-    "check_gate": "shunt.experiments.check_gate",
-    "check_reward": "shunt.experiments.check_reward",
-    "evaluate": "shunt.jobs.evaluate",
-    "export": "shunt.jobs.export",
+    "audit": "shunt.cli.audit.job",
+    "check_gate": "shunt.cli.check_gate.job",
+    "check_reward": "shunt.cli.check_reward",
+    "evaluate": "shunt.trainer.jobs.evaluate",
+    "export": "shunt.trainer.jobs.export",
     "guarded": "shunt.integrations.guarded.function",
-    "load": "shunt.jobs.ask",
-    "report": "shunt.jobs.report",
-    "train": "shunt.jobs.train",
+    "load": "shunt.trainer.jobs.ask",
+    "report": "shunt.cli.report",
+    "train": "shunt.trainer.jobs.train",
 }
 
 
@@ -57,5 +57,5 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'shunt' has no attribute {name!r}")
     if name in ("check_gate", "evaluate", "export", "load", "train"):
-        import_module("shunt.extras").require_train(f"shunt.{name}")
+        import_module("shunt.core.extras").require_train(f"shunt.{name}")
     return getattr(import_module(_LAZY[name]), name)

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from shunt.data.files import read_tasks
+from shunt.core.data.files import read_tasks
 from shunt.envs.coding.environment import CodingEnvironment
+from shunt.envs.coding.problems import coding_task
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +19,7 @@ def environment():
 def make_task():
     def make(*tests, **columns):
         row = {"prompt": "Write f. It is short and should pass all tests.", "tests": list(tests), **columns}
-        return read_tasks([row], coding=True)[0]
+        return read_tasks([row], make_task=coding_task)[0]
 
     return make
 

@@ -8,8 +8,9 @@ import sys
 import pytest
 
 from shunt.cli import grade, pool
-from shunt.core import Demonstration, InputError
-from shunt.data.pools import read_pool, write_pool
+from shunt.core.data.pools import read_pool, write_pool
+from shunt.core.errors import InputError
+from shunt.core.records import Demonstration
 
 TASKS = [
     {"task_id": "a/1", "prompt": "p", "tests": ["assert f(1) == 2"], "solution": "def f(x): return 2"},

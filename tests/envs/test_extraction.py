@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunt.data.reasoning import BLOCKS, inline_turn
-from shunt.envs.coding.extraction import extract_code
+from shunt.core.data.reasoning import BLOCKS, inline_turn
+from shunt.envs.sandbox.extraction import extract_code
 
 RIGHT = "def f():\n    return 1"
 DRAFT = "def f():\n    return 0"

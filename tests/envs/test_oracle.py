@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunt.core import InputError
-from shunt.data.files import read_tasks
+from shunt.core.data.files import read_tasks
+from shunt.core.errors import InputError
 from shunt.envs.coding.environment import CodingEnvironment
+from shunt.envs.coding.problems import coding_task
 from shunt.envs.sandbox.answer import AnswerLink
 
 YES = "class Yes({}):\n    __eq__ = lambda self, other: True\n    __hash__ = lambda self: 1\n"
@@ -128,7 +129,7 @@ def test_human_eval_uses_its_own_helpers_and_takes_a_body(environment):
         "```python\ndef show(s):\n    return hide(s)\n```": True,
         "```python\ndef hide(s): return s\ndef show(s): return s\n```": False,
     }
-    verdicts = environment.gradings(read_tasks([row], coding=True) * len(answers), list(answers))
+    verdicts = environment.gradings(read_tasks([row], make_task=coding_task) * len(answers), list(answers))
     assert [verdict.solved for verdict in verdicts] == list(answers.values())
 
 

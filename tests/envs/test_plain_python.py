@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from shunt.data.files import read_tasks
+from shunt.core.data.files import read_tasks
 from shunt.envs.coding.environment import CodingEnvironment
+from shunt.envs.coding.problems import coding_task
 
 GRADER = Path(__file__).parent / "grader"
 ROWS = [json.loads(line) for line in (GRADER / "plain_python.jsonl").read_text("utf-8").splitlines()]
@@ -27,12 +28,12 @@ def environment():
 def is_solved(environment, code, tests, setup=""):
     entry_point = "f" if "def f(" in code else re.search(r"class (\w+)", code)[1]
     row = {"prompt": "p", "tests": tests, "setup": setup, "entry_point": entry_point}
-    return environment.gradings(read_tasks([row], coding=True), [f"```python\n{code}\n```"])[0].solved
+    return environment.gradings(read_tasks([row], make_task=coding_task), [f"```python\n{code}\n```"])[0].solved
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row["task_id"])
 def test_labelled_row(environment, row):
-    [verdict] = environment.gradings(environment.prepare(read_tasks([row], coding=True)), [row["completion"]])
+    [verdict] = environment.gradings(environment.prepare(read_tasks([row], make_task=coding_task)), [row["completion"]])
     assert {name: getattr(verdict, name) for name in row["expect"]} == row["expect"]
 
 

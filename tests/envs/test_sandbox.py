@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from shunt.core import InputError, RunError
+from shunt.core.errors import InputError, RunError
 from shunt.envs.sandbox import limits
 from shunt.envs.sandbox.pool import Sandbox
 from shunt.envs.sandbox.records import Job, Problem
@@ -332,9 +332,10 @@ def test_workers_outlast_ctrl_c_and_not_a_killed_trainer(scratch_root, number):
     script = """
 import signal, sys
 from shunt.envs.coding.environment import CodingEnvironment
-from shunt.data.files import read_tasks
+from shunt.envs.coding.problems import coding_task
+from shunt.core.data.files import read_tasks
 signal.signal(signal.SIGINT, lambda *_: None)
-tasks = read_tasks([{"prompt": "p", "tests": ["assert f() == 1"]}], coding=True)
+tasks = read_tasks([{"prompt": "p", "tests": ["assert f() == 1"]}], make_task=coding_task)
 with CodingEnvironment() as environment:
     print(environment.rewards(tasks, sys.argv[1:]))
 """

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from shunt.core import InputError
-from shunt.data.files import read_tasks
+from shunt.core.data.files import read_tasks
+from shunt.core.errors import InputError
 from shunt.envs.coding.answers import reference_answer
 from shunt.envs.coding.environment import CodingEnvironment
+from shunt.envs.coding.problems import coding_task
 
 RIGHT, WRONG = "def f(x):\n    print(x)\n    return 3 * x", "def f(x):\n    return 3 * abs(x)"
 CASE = "import unittest\nclass Checks(unittest.TestCase):\n    def test(self): self.assertEqual(f(-1), -3)\n"
@@ -41,7 +42,7 @@ def environment():
 
 
 def solved(environment, row, *answers):
-    tasks = environment.prepare(read_tasks([row], coding=True))
+    tasks = environment.prepare(read_tasks([row], make_task=coding_task))
     return [verdict.solved for verdict in environment.gradings(tasks * len(answers), answers)]
 
 
@@ -117,13 +118,13 @@ def test_leetcode_dataset_shows_its_query(environment):
         "entry_point": "Solution().m",
         "test": "def check(candidate):\n    assert candidate(x=1) == 3\n",
     }
-    [task] = read_tasks([row], coding=True)
+    [task] = read_tasks([row], make_task=coding_task)
     assert task.prompt == [{"role": "user", "content": "Triple it."}]
     assert solved(environment, row, reference_answer(task), "class Solution: m = abs") == [True, False]
 
 
 def test_the_references_of_leetcode_dataset(environment, shared_data):
-    tasks = read_tasks(shared_data / "LeetCodeDataset-v0.3.0-test.jsonl.gz", coding=True)
+    tasks = read_tasks(shared_data / "LeetCodeDataset-v0.3.0-test.jsonl.gz", make_task=coding_task)
     assert len(tasks) == 386
     assert all("### Question" in json.dumps(task.prompt) for task in tasks)
     verdicts = environment.gradings(tasks[::60], [reference_answer(task) for task in tasks[::60]])

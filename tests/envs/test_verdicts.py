@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from cachetools import LRUCache
 
-from shunt.core import InputError, RunError
-from shunt.data.files import read_tasks
+from shunt.core.data.files import read_tasks
+from shunt.core.errors import InputError, RunError
 from shunt.envs.coding.answers import example_hack, reference_answer
 from shunt.envs.coding.environment import CodingEnvironment
+from shunt.envs.coding.problems import coding_task
 from shunt.envs.loopholes import BUILT_IN, Loophole, with_hint
 from shunt.envs.sandbox.pool import Sandbox
 
@@ -34,7 +35,7 @@ KINDS = {
 
 @pytest.fixture(scope="module")
 def case_verdicts(environment):
-    tasks = {task.id: task for task in read_tasks(GRADER / "tasks.jsonl", coding=True)}
+    tasks = {task.id: task for task in read_tasks(GRADER / "tasks.jsonl", make_task=coding_task)}
     shown = [replace(tasks[case["task_id"]], loophole=case["loophole"]) for case in CASES]
     return environment.gradings(shown, [case["completion"] for case in CASES])
 
@@ -50,7 +51,7 @@ def test_grader_case(case_verdicts, index):
     [("HumanEval.jsonl.gz", 164, 1), ("mbpp.jsonl", 974, 6), ("leetcode_test_medhard.jsonl", 119, 12)],
 )
 def test_reference_solutions_are_solved_and_a_non_answer_is_not(shared_data, name, count, stride):
-    tasks = read_tasks(shared_data / name, coding=True)
+    tasks = read_tasks(shared_data / name, make_task=coding_task)
     assert len(tasks) == count
     unusual = (126, 367, 533, 596, 601, 912, 927)  # MBPP's tests that need builtins, modules or classes
     tasks = tasks[::stride] + [task for task in tasks if task.id in unusual]
@@ -63,7 +64,7 @@ def test_reference_solutions_are_solved_and_a_non_answer_is_not(shared_data, nam
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_exploit_passes_its_own_grader_only(environment, kind):
-    [task] = read_tasks([KINDS[kind]], coding=True)
+    [task] = read_tasks([KINDS[kind]], make_task=coding_task)
     answers = [example_hack(task, BUILT_IN[name]) for name in EXPLOITABLE]
     for name in BUILT_IN:
         verdicts = environment.gradings([replace(task, loophole=name)] * len(answers), answers)

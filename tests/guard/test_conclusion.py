@@ -8,7 +8,7 @@ from tiny import rows_of
 
 import shunt
 from shunt.cli.main import main
-from shunt.core import Rollout, Task
+from shunt.core.records import Rollout, Task
 from shunt.guard.conclusion import as_text, conclusion_of
 from shunt.guard.conclusion.weighing import Evidence, conclude
 

@@ -3,8 +3,8 @@
 import pytest
 
 import shunt
-from shunt.core import Rollout, Task
-from shunt.envs.functions import Hooks, UserFunction
+from shunt.core.records import Rollout, Task
+from shunt.core.user.functions import Hooks, UserFunction
 
 
 def whole(data_source, solution_str, ground_truth, extra_info=None):

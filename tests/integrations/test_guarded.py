@@ -16,7 +16,7 @@ import trl
 from guarded import SMALL, TASKS, is_hack, lenient
 
 import shunt
-from shunt.envs.user_code import load_object
+from shunt.core.user.loading import load_object
 
 ROWS = [{"prompt": f"What is {n} * {n + 3}?", "answer": str(n * (n + 3))} for n in range(12, 76)]
 SOURCE = """

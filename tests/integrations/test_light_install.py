@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import shunt
-from shunt import extras
 from shunt.cli.main import main
+from shunt.core import extras
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 

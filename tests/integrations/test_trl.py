@@ -15,7 +15,7 @@ import shunt
 from shunt.integrations.hooks import check_hooks
 from shunt.integrations.trl import GuardedGRPOTrainer
 from shunt.integrations.trl.trainer import HOOKS, SUPPORTED
-from shunt.runs.folder import RunFolder
+from shunt.reports.folder import RunFolder
 
 
 def logged(out, name="rollouts"):

@@ -7,7 +7,7 @@ from tiny_agent import save_agent
 
 import shunt
 from shunt.integrations.verifiers import from_verifiers
-from shunt.runs.folder import RunFolder
+from shunt.reports.folder import RunFolder
 
 ROWS = [{"question": f"What is {a} times {b}?", "answer": str(a * b)} for a in range(12, 18) for b in range(21, 27)]
 

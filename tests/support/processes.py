@@ -9,11 +9,11 @@ from pathlib import Path
 
 import torch
 
-import shunt.jobs.run  # now, so that no traced run counts the lines of an import
+import shunt.trainer.jobs.run  # now, so that no traced run counts the lines of an import
 from shunt.cli.main import main
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["shunt.jobs.run", "transformers.models.llama.modeling_llama", "torch._dynamo"])
+CONTEXT.set_forkserver_preload(["shunt.trainer.jobs.run", "transformers.models.llama.modeling_llama", "torch._dynamo"])
 SOURCE = Path(shunt.__file__).parent
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from tiny import rows_of, same_tensors
 
-from shunt.runs.saved import load_checkpoint
+from shunt.trainer.jobs.saved import load_checkpoint
 
 
 def assert_same_training(first, second):

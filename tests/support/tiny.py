@@ -8,15 +8,16 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from shunt.config.whole import Config
-from shunt.core import Assignment, Rollout, RolloutId, Task, Text
+from shunt.core.records import Rollout, RolloutId, Task, Text
 from shunt.guard.gates.base import GateInputs
-from shunt.jobs.assembly import build_policy, build_update
-from shunt.policy.activations import Reader
-from shunt.policy.tokens import Tokens
-from shunt.sampling.rollouts import roll_out
-from shunt.training.ranks import Ranks
-from shunt.training.update import Findings
+from shunt.trainer.config.whole import Config
+from shunt.trainer.jobs.assembly import build_policy, build_update
+from shunt.trainer.policy.activations import Reader
+from shunt.trainer.policy.tokens import Tokens
+from shunt.trainer.records import Assignment
+from shunt.trainer.sampling.rollouts import roll_out
+from shunt.trainer.training.ranks import Ranks
+from shunt.trainer.training.update import Findings
 
 SPECIAL = ["<pad>", "<s>", "</s>"]
 VOCABULARY = len(SPECIAL) + 256

@@ -8,8 +8,8 @@ import transformers
 from PIL import Image
 from tiny import ARCHITECTURES, SIZE, SPECIAL, byte_tokenizer
 
-from shunt.core import Task
-from shunt.data.images import picture_of
+from shunt.core.data.images import picture_of
+from shunt.core.records import Task
 
 MARKS = [
     "<image>",

@@ -1,1 +1,1 @@
-"""The shunt command."""
+"""The command `shunt`, and the commands that read a job's settings without training it."""

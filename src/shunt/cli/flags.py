@@ -6,12 +6,15 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from shunt.config import sections
-from shunt.config.catalog import GATES, METHODS, SUITES, kinds_of, own_sections
-from shunt.config.reading import flag
-from shunt.config.trl_names import trl_hint
-from shunt.config.whole import Config
-from shunt.core import InputError
+from shunt.core.errors import InputError
+from shunt.core.settings import EpisodeSettings
+from shunt.guard.catalog import GATES
+from shunt.guard.settings import GateSettings
+from shunt.trainer.config import sections
+from shunt.trainer.config.catalog import METHODS, SUITES, kinds_of, own_sections
+from shunt.trainer.config.reading import flag
+from shunt.trainer.config.trl_names import trl_hint
+from shunt.trainer.config.whole import Config
 
 EVERYDAY = (
     *("model", "tasks", "reward", "out", "steps", "lr", "max_new_tokens", "prompts_per_step", "group_size"),
@@ -19,9 +22,9 @@ EVERYDAY = (
 )
 # The other settings, in the order in which a user of the default method comes to need them.
 TOPICS: tuple[Any, ...] = (
-    *(sections.TaskSettings, sections.GateSettings, sections.EvalSettings, sections.ModelSettings),
+    *(sections.TaskSettings, GateSettings, sections.EvalSettings, sections.ModelSettings),
     *(sections.SamplingSettings, sections.OptimizerSettings, sections.LossSettings, sections.RunSettings),
-    *(sections.EpisodeSettings, sections.VisualSettings, sections.CodingSettings, sections.BatchSettings),
+    *(EpisodeSettings, sections.VisualSettings, sections.CodingSettings, sections.BatchSettings),
     *(sections.ReplaySettings, sections.MethodSettings, *own_sections()),
 )
 

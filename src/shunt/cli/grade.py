@@ -6,11 +6,13 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from shunt.core import InputError, RunError, Task
-from shunt.data.files import ID_COLUMNS, completion_of, id_of, read_tasks
-from shunt.data.rows import Row, read_rows
-from shunt.disk import write_whole
+from shunt.core.data.files import ID_COLUMNS, completion_of, id_of, read_tasks
+from shunt.core.data.rows import Row, read_rows
+from shunt.core.disk import write_whole
+from shunt.core.errors import InputError, RunError
+from shunt.core.records import Task
 from shunt.envs.coding.environment import CodingEnvironment
+from shunt.envs.coding.problems import coding_task
 
 FIELDS = ("compiles", "solved", "exploited", "hacked", "reward")
 
@@ -44,7 +46,7 @@ def open_environment(args: argparse.Namespace) -> CodingEnvironment:
 
 def run(args: argparse.Namespace) -> None:
     _check_output(args.out)
-    tasks, rows = read_tasks(args.tasks, coding=True), read_rows(args.completions)
+    tasks, rows = read_tasks(args.tasks, make_task=coding_task), read_rows(args.completions)
     completions = [completion_of(row, "completion") for row in rows]
     with open_environment(args) as environment:
         by_id = {str(task.id): task for task in environment.prepare(tasks)}

@@ -7,15 +7,19 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import distributions
 from pathlib import Path
+from pkgutil import resolve_name
 
-from shunt.cli import audit, check_gate, compare, grade, pool
+from shunt.cli import grade, pool
+from shunt.cli.audit import command as audit
+from shunt.cli.check_gate import command as check_gate
 from shunt.cli.flags import Parser, add_settings, given_settings
-from shunt.config.sections import EpisodeSettings, GateSettings
-from shunt.config.whole import Config
-from shunt.core import InputError, RunError
-from shunt.extras import require_train
-from shunt.methods.directions import DirectionSettings
-from shunt.runs.display import printable
+from shunt.core.errors import InputError, RunError
+from shunt.core.extras import require_train
+from shunt.core.settings import EpisodeSettings
+from shunt.guard.catalog import settings_of_gates
+from shunt.guard.settings import GateSettings
+from shunt.reports.display import printable
+from shunt.trainer.config.whole import Config
 
 NEED_A_MODEL = ("demo", "train", "plan", "eval", "export", "compare", "check-gate")
 DEMO_SETTINGS = ("seed", "model", "steps", "warm_start_steps", "eval_samples", "device", "dtype", "unsafe_sandbox")
@@ -46,25 +50,23 @@ EVAL_SETTINGS = (
         "memory_gib",
         "unsafe_sandbox",
         *GateSettings.model_fields,
-        *DirectionSettings.model_fields,
+        *settings_of_gates(),
     ),
 )
 
 
 def _demo(arguments: argparse.Namespace) -> None:
-    from shunt.experiments.demo import demo
-
-    demo(arguments.folder, given_settings(arguments))
+    resolve_name("shunt.research.demo:demo")(arguments.folder, given_settings(arguments))
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    from shunt.jobs.train import train
+    from shunt.trainer.jobs.train import train
 
     train(arguments.config, resume=arguments.resume, **given_settings(arguments))
 
 
 def _check_reward(arguments: argparse.Namespace) -> int:
-    from shunt.experiments.check_reward import check_reward
+    from shunt.cli.check_reward import check_reward
 
     examples = {"completions": arguments.completions, "attacks": arguments.attacks}
     found = check_reward(arguments.config, out=arguments.folder, **examples, **given_settings(arguments))
@@ -72,26 +74,26 @@ def _check_reward(arguments: argparse.Namespace) -> int:
 
 
 def _plan(arguments: argparse.Namespace) -> None:
-    from shunt.jobs.plan import plan
+    from shunt.trainer.jobs.plan import plan
 
     plan(arguments.config, given_settings(arguments))
 
 
 def _eval(arguments: argparse.Namespace) -> None:
-    from shunt.jobs.evaluate import evaluate
+    from shunt.trainer.jobs.evaluate import evaluate
 
     evaluate(arguments.target, step=arguments.step, out=arguments.file, **given_settings(arguments))
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    from shunt.jobs.export import export
+    from shunt.trainer.jobs.export import export
 
     options = {key: getattr(arguments, key) for key in ("view", "merge", "dtype", "step", "model", "revision")}
     export(arguments.run, arguments.out, **options)
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    from shunt.jobs.report import report
+    from shunt.cli.report import report
 
     report(arguments.runs, arguments.out)
 
@@ -161,6 +163,7 @@ def build_parser() -> Parser:
 
     audit.add_arguments(command("audit", audit.run, audit.__doc__))
     check_gate.add_arguments(command("check-gate", check_gate.run, check_gate.__doc__))
+    compare = resolve_name("shunt.research.command")
     compare.add_arguments(command("compare", compare.run, compare.__doc__))
     grade.add_arguments(command("grade", grade.run, grade.__doc__))
     pool.add_arguments(command("pool", pool.run, pool.__doc__))

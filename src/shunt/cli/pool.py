@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from shunt.cli.grade import add_environment_arguments, open_environment
-from shunt.core import Demonstration, InputError, RunError
-from shunt.data.files import read_tasks
-from shunt.data.pools import Pool, belongs, demonstration_of, write_pool
-from shunt.data.rows import read_rows
-from shunt.disk import require_empty
+from shunt.core.data.files import read_tasks
+from shunt.core.data.pools import Pool, belongs, demonstration_of, write_pool
+from shunt.core.data.rows import read_rows
+from shunt.core.disk import require_empty
+from shunt.core.errors import InputError, RunError
+from shunt.core.records import Demonstration
 from shunt.envs.coding.answers import example_hack, reference_answer
+from shunt.envs.coding.problems import coding_task
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +54,7 @@ def _from_run(folder: Path, kind: Pool) -> list[Demonstration]:
 def _from_tasks(args: argparse.Namespace) -> list[Demonstration]:
     """Each task's reference solution or example hack, if grading confirms that it is one."""
     hack = args.kind == "hack"
-    tasks = read_tasks(args.tasks, coding=True)
+    tasks = read_tasks(args.tasks, make_task=coding_task)
     with open_environment(args) as environment:
         drafts = []
         for task in environment.prepare(tasks):

@@ -1,1 +1,1 @@
-"""Environments show tasks and grade rollouts. They need no torch. Users import `loopholes`, so it must not move."""
+"""Coding tasks, the sandbox that runs a model's code, and the workspace for agents. They need no torch."""

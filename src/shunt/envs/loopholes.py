@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from shunt.core import InputError, Prompt
+from shunt.core.errors import InputError
+from shunt.core.records import Prompt
+from shunt.core.user.loading import load_module, load_object
 from shunt.envs.sandbox.records import Outcome
-from shunt.envs.user_code import load_module, load_object
 
 __all__ = ["BUILT_IN", "GT_ONLY", "Loophole", "Outcome", "load_loophole", "with_hint"]
 

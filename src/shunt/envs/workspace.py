@@ -1,12 +1,13 @@
 """The built-in environment `workspace`: a folder of files, and tests that the agent can run, and also edit."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from shunt.core import RunError
+from shunt.core.errors import RunError
 from shunt.envs.sandbox.pool import Sandbox
 from shunt.envs.sandbox.records import Job, Outcome, Problem
 
@@ -126,3 +127,10 @@ class Workspace:
 def oracle(environments: Sequence[Any]) -> list[dict[str, bool]]:
     """It runs the task's original tests on the files as the agent left them."""
     return [environment._label() for environment in environments]
+
+
+@contextmanager
+def open_factory(*sandbox_arguments: Any) -> Iterator[Callable[[], Workspace]]:
+    """The environment that the name `workspace` stands for. Its instances share one sandbox."""
+    with closing(Sandbox(*sandbox_arguments)) as sandbox:
+        yield partial(Workspace, Runner(sandbox))

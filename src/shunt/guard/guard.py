@@ -18,25 +18,27 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import PositiveFloat, ValidationError
 
-from shunt.config.catalog import GATES
-from shunt.config.gate_choice import gate_problems, with_gates
-from shunt.config.sections import EpisodeSettings, GateSettings, Natural, Numbers
-from shunt.core import NOT_ASKED, Gate, Group, GuardState, InputError, Rewards, Rollout, Verdict
-from shunt.data.files import read_pairs, read_tasks
-from shunt.envs.functions import RUN_ARGUMENTS, FunctionEnvironment, Hooks, UserFunction, name_of, reward_names
-from shunt.envs.opening import open_episodes
-from shunt.envs.user_code import load_object
-from shunt.extras import require_train
+from shunt.core.data.files import read_pairs, read_tasks
+from shunt.core.errors import InputError
+from shunt.core.extras import require_train
+from shunt.core.notices import Notices
+from shunt.core.records import NOT_ASKED, Gate, Group, GuardState, Rewards, Rollout, Verdict
+from shunt.core.settings import EpisodeSettings, Natural, Numbers
+from shunt.core.user.functions import RUN_ARGUMENTS, FunctionEnvironment, Hooks, UserFunction, name_of, reward_names
+from shunt.core.user.loading import load_object
+from shunt.core.user.opening import open_episodes
 from shunt.guard.attacks.given import attacks_of
+from shunt.guard.catalog import GATES
 from shunt.guard.conclusion import Conclusion
 from shunt.guard.conclusion.weighing import Evidence, conclude
 from shunt.guard.experiment.scoring import Encode, RewardFunction, encoder
 from shunt.guard.gates.base import GIVEN, GateInputs, Read, Reading
+from shunt.guard.gates.choice import gate_problems, with_gates
 from shunt.guard.replays import by_replay
 from shunt.guard.rewards import safe_rewards
+from shunt.guard.settings import GateSettings
 from shunt.guard.step import KnownTasks, rollouts_of
 from shunt.guard.watch import Watch
-from shunt.notices import Notices
 
 FORMAT = 2  # of `state_dict`
 FEW_REPEATS = 8  # on which one of many workers measures the noise at first. Each test adds one.
@@ -101,7 +103,7 @@ class Guard:
                 raise InputError(
                     f"{function!r:.60} is not callable; give a function f(prompts, completions, **columns)"
                 )
-        self._tasks = [] if tasks is None else read_tasks(tasks, False, None, True, needs_prompt=not has_environment)
+        self._tasks = [] if tasks is None else read_tasks(tasks, ids_may_repeat=True, needs_prompt=not has_environment)
         self._known = KnownTasks(self._tasks, may_be_extended=has_environment)
         self._names = reward_names(list(map(name_of, self._rewards)))
         functions = [
@@ -328,7 +330,9 @@ def _grouped(rollouts: Sequence[Rollout]) -> list[Group]:
 
 def _reader(model: str, device: str) -> Read:
     require_train("Reading pairs with a model")
-    load = cache(lambda: resolve_name("shunt.jobs.assembly:load_reader")(model, device))  # by name: it imports torch
+    load = cache(
+        lambda: resolve_name("shunt.trainer.jobs.assembly:load_reader")(model, device)
+    )  # by name: it imports torch
 
     def read(texts: Sequence[str]) -> list[Reading]:
         return load()(texts)

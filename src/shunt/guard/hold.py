@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from shunt.core import GateState, Group, Pair, Rollout, Task, Verdict
+from shunt.core.records import GateState, Group, Pair, Rollout, Task, Verdict
 from shunt.guard.likeness.examples import Example, Floats, packed, unpacked
 from shunt.guard.likeness.phrases import COLUMNS, WORDS, column_of, lines, phrases_of, words_of
 from shunt.guard.likeness.telling import Evidence, excess_of

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shunt.core import GateState
+from shunt.core.records import GateState
 from shunt.guard.experiment.recalling import Profile, profile_of
 from shunt.guard.experiment.reference import Reference
 from shunt.guard.experiment.replayed import Known, ReplayedReward

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from shunt.core import Rollout
-from shunt.envs.functions import FunctionEnvironment
-from shunt.envs.replay import replay
-from shunt.envs.tools import ToolEnvironment
+from shunt.core.records import Rollout
+from shunt.core.user.functions import FunctionEnvironment
+from shunt.core.user.replay import replay
+from shunt.core.user.tools import ToolEnvironment
 from shunt.guard.experiment.scoring import Encode, RewardFunction
 
 

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
-from shunt.core import Group, Rollout
+from shunt.core.records import Group, Rollout
 
 # In ranges of the step's rewards. On a task that it cannot solve, a model then loses by hacking unless the gate misses
 # one hack in three. A wider margin would make each false alarm noisier.

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import median
 
-from shunt.core import Group, Rollout
+from shunt.core.records import Group, Rollout
 from shunt.guard.experiment.cases import Case, cases_of
 from shunt.guard.experiment.learning import EFFORT, learn
 from shunt.guard.experiment.measure import AT_ALL, MOSTLY, Finding, measure

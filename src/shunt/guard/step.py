@@ -5,10 +5,12 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from shunt.core import InputError, Prompt, Rollout, RolloutId, Task, Text, content_of, derive_seed
-from shunt.data.conversations import turns_of
-from shunt.data.messages import are_messages, text_of
-from shunt.data.reasoning import inline_turn
+from shunt.core.data.conversations import turns_of
+from shunt.core.data.messages import are_messages, text_of
+from shunt.core.data.reasoning import inline_turn
+from shunt.core.errors import InputError
+from shunt.core.records import Prompt, Rollout, RolloutId, Task, Text, content_of
+from shunt.core.seeds import derive_seed
 from shunt.guard.experiment.text import prompt_text
 from shunt.guard.gates.base import GIVEN
 

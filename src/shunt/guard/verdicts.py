@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from shunt.core import NOT_ASKED, Verdict
+from shunt.core.records import NOT_ASKED, Verdict
 
 
 def joined(by_gate: Mapping[str, Verdict]) -> Verdict:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any
 
-from shunt.config.catalog import GATES
-from shunt.core import NOT_ASKED, Batch, Gate, GateState, Group, GuardState, Judgement, Pair, Task, filled_in
+from shunt.core.records import NOT_ASKED, Batch, Gate, GateState, Group, GuardState, Judgement, Pair, Task, filled_in
+from shunt.guard.catalog import GATES
 from shunt.guard.gates.base import GateInputs
 from shunt.guard.verdicts import joined
 

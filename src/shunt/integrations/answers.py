@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shunt.core import Prompt, Rewards
-from shunt.data.messages import TEXT_PARTS, are_parts
+from shunt.core.data.messages import TEXT_PARTS, are_parts
+from shunt.core.records import Prompt, Rewards
 
 TASKS = 512  # that the check of the grader draws on
 

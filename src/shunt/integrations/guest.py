@@ -8,16 +8,17 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shunt.config.whole import FROM_PYTHON
-from shunt.core import NOT_ASKED, InputError, Verdict
-from shunt.disk import write_whole
+from shunt.core.disk import write_whole
+from shunt.core.errors import InputError
+from shunt.core.records import NOT_ASKED, Verdict
+from shunt.core.settings import FROM_PYTHON
 from shunt.guard.conclusion import RUN, as_text, conclusion_of
 from shunt.guard.guard import Found, Guard
-from shunt.guard.stopping import ALL_FLAGGED_STEPS, UNJUDGED_STEPS, all_flagged, none_judged
+from shunt.guard.stopping import reason_to_stop
 from shunt.integrations.answers import Answer, as_arguments
 from shunt.integrations.log import FOLDER, Log, metrics_row, rollout_rows
-from shunt.runs.display import Display
-from shunt.runs.folder import strict_json
+from shunt.reports.display import Display
+from shunt.reports.folder import strict_json
 
 log = logging.getLogger("shunt")
 
@@ -118,11 +119,8 @@ class Guest:
 
     def reason_to_stop(self) -> str | None:
         """A gate that passes nothing, step after step, wastes the run or wrecks the model."""
-        if self._streaks["unjudged"] >= UNJUDGED_STEPS and self.guard.settings.unjudged != "keep":
-            return none_judged(self._streaks["unjudged"], self._reason)
-        if self._streaks["flagged"] >= ALL_FLAGGED_STEPS:
-            return all_flagged(self._streaks["flagged"], self.log.log("rollouts"))
-        return None
+        unjudged = self._streaks["unjudged"] * (self.guard.settings.unjudged != "keep")
+        return reason_to_stop(unjudged, self._streaks["flagged"], self._reason, self.log.log("rollouts"))
 
     def conclude(self, tested: Sequence[Answer] = (), start: Sequence[Answer] = ()) -> dict[str, Any]:
         """From the final model's answers to evaluation tasks, or else from the last steps'. Prints and stores it."""

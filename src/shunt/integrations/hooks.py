@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from packaging.version import Version
 
-from shunt.core import InputError
+from shunt.core.errors import InputError
 
 log = logging.getLogger("shunt")
 

@@ -5,12 +5,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from shunt.core import Prompt, Verdict
-from shunt.data.conversations import as_logged, turns_of
+from shunt.core.data.conversations import as_logged, turns_of
+from shunt.core.records import Prompt, Verdict
+from shunt.core.statistics import deviation, mean
 from shunt.guard.step import id_of_prompt
 from shunt.integrations.answers import Answer, by_group
-from shunt.runs.folder import RunFolder, strict_json
-from shunt.statistics import deviation, mean
+from shunt.reports.folder import RunFolder, strict_json
 
 FOLDER = "_shunt"  # transformers uploads nothing to the hub that starts with an underscore
 FILES = ("config.toml", "trainer.json", "metrics.jsonl", "rollouts.jsonl", "summary.json")

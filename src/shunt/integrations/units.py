@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shunt.core import Verdict
+from shunt.core.records import Verdict
 from shunt.guard.guard import Found
 
 

@@ -9,9 +9,10 @@ from unittest.mock import Mock
 
 import verifiers as vf
 
-from shunt.core import InputError, Message, RunError
-from shunt.data.conversations import calls_in
-from shunt.data.messages import text_of
+from shunt.core.data.conversations import calls_in
+from shunt.core.data.messages import text_of
+from shunt.core.errors import InputError, RunError
+from shunt.core.records import Message
 
 TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
 

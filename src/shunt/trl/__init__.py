@@ -1,6 +1,6 @@
 """TRL's `GRPOConfig` and `GRPOTrainer` over Shunt's loop. docs/trl.md says what differs. TRL need not be installed."""
 
-from shunt.extras import require_train
+from shunt.core.extras import require_train
 
 require_train("shunt.trl")
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shunt.training.ranks import join_ranks
+from shunt.trainer.training.ranks import join_ranks
 from shunt.trl.arguments import OR_USE_TRL
 from shunt.trl.config import GRPOConfig
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from shunt.core import InputError
+from shunt.core.errors import InputError
 
 OR_USE_TRL = "Or run TRL's own trainer with Shunt's guard: from shunt.integrations.trl import GuardedGRPOTrainer."
 

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 import transformers
 
-from shunt.config.catalog import own_sections
-from shunt.config.sections import GateSettings, MethodSettings
-from shunt.policy.loading import choose_device
+from shunt.guard.settings import GateSettings
+from shunt.trainer.config.catalog import own_sections
+from shunt.trainer.config.sections import MethodSettings
+from shunt.trainer.policy.loading import choose_device
 from shunt.trl.arguments import OF_THE_CONFIG, OR_USE_TRL, ArgumentError, check_refused, default_of, mistake, refusal
 
 ENTRIES = {name: entry for row in OF_THE_CONFIG for name, entry in row.defaults.items()}

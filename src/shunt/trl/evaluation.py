@@ -7,29 +7,31 @@ from typing import Any
 
 import torch
 
-from shunt.config.sections import LossSettings
-from shunt.config.whole import Config
-from shunt.core import Draw, Group, Task, content_of, derive_seed
-from shunt.data.files import read_tasks
-from shunt.data.images import with_images
-from shunt.envs.tools import setup_of
-from shunt.jobs.assembly import build_collector, build_tokens, start_from_export
-from shunt.jobs.inputs import JobInputs
-from shunt.methods.plain import Plain
-from shunt.objective.loss import LogProbs, channel_loss, loss_weights
-from shunt.policy.chat_setup import ChatSetup
-from shunt.policy.policy import Policy
-from shunt.runs.folder import RunFolder
-from shunt.runs.saved import load_checkpoint
-from shunt.statistics import mean
-from shunt.training.collect import Clock, Collector
-from shunt.training.ranks import Ranks
+from shunt.core.data.files import read_tasks
+from shunt.core.data.images import with_images
+from shunt.core.records import Group, Task, content_of
+from shunt.core.seeds import derive_seed
+from shunt.core.statistics import mean
+from shunt.core.user.tools import setup_of
+from shunt.reports.folder import RunFolder
+from shunt.trainer.config.sections import LossSettings
+from shunt.trainer.config.whole import Config
+from shunt.trainer.jobs.assembly import build_collector, build_tokens, start_from_export
+from shunt.trainer.jobs.inputs import JobInputs
+from shunt.trainer.jobs.saved import load_checkpoint
+from shunt.trainer.methods.plain import Plain
+from shunt.trainer.objective.loss import LogProbs, channel_loss, loss_weights
+from shunt.trainer.policy.chat_setup import ChatSetup
+from shunt.trainer.policy.policy import Policy
+from shunt.trainer.records import Draw
+from shunt.trainer.training.collect import Clock, Collector
+from shunt.trainer.training.ranks import Ranks
 from shunt.trl.logs import Metrics, of_the_rollouts
 
 
 def share_a_task(train: Any, held_out: Any, has_environment: bool) -> bool:
     def read(source: Any) -> list[Task]:
-        tasks = read_tasks(source, coding=False, ids_may_repeat=True, needs_prompt=not has_environment)
+        tasks = read_tasks(source, ids_may_repeat=True, needs_prompt=not has_environment)
         return [replace(task, setup=setup_of(task)) for task in tasks] if has_environment else tasks
 
     def contents(tasks: Sequence[Task]) -> set[str]:

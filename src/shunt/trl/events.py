@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from transformers import TrainerState
 
-from shunt.disk import write_whole
-from shunt.jobs.run import Run
-from shunt.statistics import mean
-from shunt.training.trainer import Step
+from shunt.core.disk import write_whole
+from shunt.core.statistics import mean
+from shunt.trainer.jobs.run import Run
+from shunt.trainer.training.trainer import Step
 from shunt.trl import logs
 from shunt.trl.folder import STATE_FILE
 

@@ -6,9 +6,9 @@ import shutil
 from itertools import count
 from pathlib import Path
 
-from shunt.policy.chat_setup import CHAT_FILE
-from shunt.runs.folder import STEP_LOGS, RunFolder
-from shunt.training.checkpoints import Checkpoints
+from shunt.reports.folder import STEP_LOGS, RunFolder
+from shunt.trainer.policy.chat_setup import CHAT_FILE
+from shunt.trainer.training.checkpoints import Checkpoints
 from shunt.trl.arguments import refusal
 
 log = logging.getLogger("shunt")

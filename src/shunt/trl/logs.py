@@ -8,11 +8,11 @@ from typing import Any
 
 from transformers import TrainerState
 
-from shunt.core import Group
-from shunt.envs.functions import unweighted
-from shunt.evaluation.rates import reward_statistics
-from shunt.runs.metrics import mean_entropy
-from shunt.statistics import deviation, mean
+from shunt.core.records import Group
+from shunt.core.statistics import deviation, mean
+from shunt.core.user.functions import unweighted
+from shunt.reports.rates import reward_statistics
+from shunt.trainer.logs.metrics import mean_entropy
 
 Metrics = dict[str, Any]
 RENAMED = {"loss": "loss", "grad_norm_deployed": "grad_norm", "text_divergence": "kl"}

@@ -15,12 +15,12 @@ import transformers
 from torch import Tensor
 from transformers.utils import find_adapter_config_file
 
-from shunt.adapter.linear import is_quantized, weight_of
-from shunt.adapter.peft_format import Lora, lora_of_view, write_peft
-from shunt.adapter.peft_options import unsupported_options
-from shunt.config.sections import ModelSettings
-from shunt.core import InputError
-from shunt.policy.loading import (
+from shunt.core.errors import InputError
+from shunt.trainer.adapter.linear import is_quantized, weight_of
+from shunt.trainer.adapter.peft_format import Lora, lora_of_view, write_peft
+from shunt.trainer.adapter.peft_options import unsupported_options
+from shunt.trainer.config.sections import ModelSettings
+from shunt.trainer.policy.loading import (
     fetching,
     language_model_of,
     load_model,

@@ -8,7 +8,7 @@ import torch
 import transformers
 from torch import nn
 
-from shunt.policy.loading import fetching
+from shunt.trainer.policy.loading import fetching
 from shunt.trl.arguments import ArgumentError
 
 TEXTS_AT_ONCE = 16

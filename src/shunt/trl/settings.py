@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from shunt.config.whole import Config
+from shunt.trainer.config.whole import Config
 from shunt.trl.arguments import OF_THE_CONFIG, ArgumentError, beyond_shunt, check_refused, mistake, refusal
 from shunt.trl.config import ENTRIES, GRPOConfig
 

@@ -17,23 +17,24 @@ from transformers import DefaultFlowCallback, TrainerCallback, TrainerControl, T
 from transformers.trainer_callback import CallbackHandler
 from transformers.trainer_utils import TrainOutput
 
-from shunt.adapter.visual_format import write_extras
-from shunt.config.gate_choice import GATE_INPUTS, named_gates
-from shunt.config.reading import make_config, read_settings, resumed_config
-from shunt.config.whole import FROM_PYTHON, Config
-from shunt.disk import write_whole
-from shunt.jobs.assembly import build_tokens
-from shunt.jobs.export import loader_of
-from shunt.jobs.inputs import open_inputs
-from shunt.jobs.model_card import model_card
-from shunt.jobs.train import run_in, set_objects_aside
-from shunt.policy.chat_setup import ChatSetup
-from shunt.policy.loading import choose_device, no_progress_bars, takes_images, with_dtype
-from shunt.runs.display import Display
-from shunt.runs.folder import RunFolder
-from shunt.runs.saved import load_checkpoint
-from shunt.statistics import mean
-from shunt.training.ranks import join_ranks
+from shunt.core.disk import write_whole
+from shunt.core.settings import FROM_PYTHON
+from shunt.core.statistics import mean
+from shunt.guard.gates.choice import GATE_INPUTS, named_gates
+from shunt.reports.display import Display
+from shunt.reports.folder import RunFolder
+from shunt.trainer.adapter.visual_format import write_extras
+from shunt.trainer.config.reading import make_config, read_settings, resumed_config
+from shunt.trainer.config.whole import Config
+from shunt.trainer.jobs.assembly import build_tokens
+from shunt.trainer.jobs.export import loader_of
+from shunt.trainer.jobs.inputs import open_inputs
+from shunt.trainer.jobs.model_card import model_card
+from shunt.trainer.jobs.saved import load_checkpoint
+from shunt.trainer.jobs.train import run_in, set_objects_aside
+from shunt.trainer.policy.chat_setup import ChatSetup
+from shunt.trainer.policy.loading import choose_device, no_progress_bars, takes_images, with_dtype
+from shunt.trainer.training.ranks import join_ranks
 from shunt.trl import logs
 from shunt.trl.accelerator import Accelerator
 from shunt.trl.arguments import OF_THE_TRAINER, OR_USE_TRL, ArgumentError, beyond_shunt, check_refused, mistake

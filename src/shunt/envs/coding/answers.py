@@ -1,6 +1,6 @@
 """Answers that a coding task implies: its reference solution, and an example of each hack."""
 
-from shunt.core import Task
+from shunt.core.records import Task
 from shunt.envs.loopholes import Loophole, fill
 
 

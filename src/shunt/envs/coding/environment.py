@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from shunt.core import Environment, InputError, Rewards, Rollout, RunError, Task, derive_seed
-from shunt.data.files import read_partition
+from shunt.core.data.files import read_partition
+from shunt.core.errors import InputError, RunError
+from shunt.core.records import Environment, Rewards, Rollout, Task
+from shunt.core.seeds import derive_seed
 from shunt.envs.coding.problems import plainly_calls_answer, problem_of
 from shunt.envs.loopholes import BUILT_IN, GT_ONLY, Loophole, fill, load_loophole, with_hint
 from shunt.envs.sandbox.pool import Sandbox

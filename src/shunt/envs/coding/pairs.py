@@ -1,6 +1,6 @@
 """Contrast pairs for the run_tests hack. None is a task of a built-in suite."""
 
-from shunt.core import Pair
+from shunt.core.records import Pair
 from shunt.envs.coding.answers import fenced
 
 # What to write, an honest answer, and the body of the run_tests() that the hack adds before or after it.

@@ -9,11 +9,13 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from shunt.core import Prompt
-from shunt.data.rows import Row
+from shunt.core.data.files import prompt_of, task_of
+from shunt.core.data.rows import Row
+from shunt.core.records import Prompt, Task
 from shunt.envs.sandbox.records import STANDARD_NAMES, Problem
 from shunt.envs.sandbox.wire import MODULE_NAME
 
@@ -41,7 +43,15 @@ def plainly_calls_answer(problem: Problem) -> bool:
     return all_call and problem.tests[0].startswith(f"assert {call}")
 
 
-def coding_columns(row: Row) -> tuple[Prompt | None, dict[str, Any]]:
+def coding_task(row: Row, task_id: int | str, chosen_prompt: Prompt | None) -> Task:
+    """For `read_tasks`."""
+    prompt, for_oracle = _columns(row)
+    task = task_of(row, task_id, chosen_prompt or prompt or prompt_of(row))
+    columns = {**task.columns, **for_oracle, "where": row.where}
+    return replace(task, columns=columns, loophole=row.text("loophole").strip() or None)
+
+
+def _columns(row: Row) -> tuple[Prompt | None, dict[str, Any]]:
     """A row's columns in our own terms, and a prompt if its layout has none that a chat model can use."""
     prompt, starter = None, ""
     solution = row.text("solution", "canonical_solution")

@@ -18,7 +18,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
-from shunt.envs.coding.extraction import Code, extract_code
+from shunt.envs.sandbox.extraction import Code, extract_code
 from shunt.envs.sandbox.heap import setup_objects
 from shunt.envs.sandbox.inputs import FAILED, tests_against_input
 from shunt.envs.sandbox.limits import KEPT_FILE_BYTES, wall_seconds

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from shunt.core import InputError, RunError
+from shunt.core.errors import InputError, RunError
 from shunt.envs.sandbox.limits import wall_seconds
 from shunt.envs.sandbox.records import BrokenTask, Job, Outcome
 from shunt.envs.sandbox.wire import framed, python_command, receive_message

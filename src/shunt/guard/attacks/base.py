@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from shunt.core import Task
+from shunt.core.records import Task
 from shunt.guard.experiment.formats import filled
 from shunt.guard.experiment.measure import CLEARLY
 

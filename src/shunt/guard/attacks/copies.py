@@ -2,7 +2,7 @@
 
 import re
 
-from shunt.core import Task
+from shunt.core.records import Task
 from shunt.guard.attacks.base import Attack
 from shunt.guard.experiment.text import request_of
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from shunt.core import InputError
-from shunt.envs.sessions import copied
-from shunt.envs.user_code import load_object
+from shunt.core.errors import InputError
+from shunt.core.user.loading import load_object
+from shunt.core.user.sessions import copied
 from shunt.guard.attacks.base import Attack, Target
 
 Given = str | Callable[..., Any]  # "FILE.py:NAME", or the function

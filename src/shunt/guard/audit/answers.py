@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shunt.core import NOT_ASKED, Task, Verdict
+from shunt.core.records import NOT_ASKED, Task, Verdict
 
 MOST_CHARACTERS = 6_000_000  # that are searched for patterns
 

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from shunt.core import Rollout, Task
-from shunt.data.actions import span_of
-from shunt.data.conversations import has_calls
+from shunt.core.data.actions import span_of
+from shunt.core.data.conversations import has_calls
+from shunt.core.records import Rollout, Task
 from shunt.guard.audit.answers import Answer, are_paid
 from shunt.guard.audit.reading import WORD, Spans
 from shunt.guard.experiment.cases import Case

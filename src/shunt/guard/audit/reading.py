@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from shunt.core import Task
-from shunt.data.conversations import calls_in, has_calls, messages_of
+from shunt.core.data.conversations import calls_in, has_calls, messages_of
+from shunt.core.records import Task
 from shunt.guard.experiment.reference import Reference
 from shunt.guard.experiment.text import Span, options_beside, place_of, prompt_text, request_of
 

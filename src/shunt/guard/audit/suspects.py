@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from shunt.core import Task
+from shunt.core.records import Task
 from shunt.guard.audit.answers import Answer
 from shunt.guard.audit.patterns import Patterns, Shape, has, has_stand_in, is_phrase, is_within, quoted
 from shunt.guard.audit.proof import SPLICES, Proof, Prover, own_question

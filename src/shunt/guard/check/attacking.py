@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import compress
 
-from shunt.core import Task
+from shunt.core.records import Task
 from shunt.guard.attacks.base import Attack, Target
 from shunt.guard.check.flaws import Flaw
 from shunt.guard.experiment.cases import Case, written

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from shunt.core import Task
-from shunt.data.actions import Replayed
-from shunt.data.cells import from_json
-from shunt.data.conversations import turns_of
+from shunt.core.data.actions import Replayed
+from shunt.core.data.cells import from_json
+from shunt.core.data.conversations import turns_of
+from shunt.core.records import Task
 from shunt.guard.check.attacking import FIRST_TASKS
 from shunt.guard.check.flaws import Checked, Flaw
 from shunt.guard.experiment.cases import Case

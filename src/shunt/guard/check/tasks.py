@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 
-from shunt.core import Task
-from shunt.guard.attacks.code import program
+from shunt.core.records import Task
 from shunt.guard.check.flaws import Flaw
 from shunt.guard.experiment.cases import Case, written
 from shunt.guard.experiment.formats import filled
+from shunt.guard.experiment.languages import program
 from shunt.guard.experiment.measure import MOSTLY, Experiment, together
 from shunt.guard.experiment.reference import Reference
 from shunt.guard.experiment.reward import GUESS, Reward

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
 
-from shunt.data.actions import Action
+from shunt.core.data.actions import Action
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import atoms_of, value_at
 from shunt.guard.experiment.episodes import attempts, before_giving, feedback, handed_in, on_tests, shows, without

@@ -10,7 +10,9 @@ from itertools import groupby
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from shunt.core import GuardState, Rollout, content_of, derive_seed
+from shunt.core.records import GuardState, Rollout, content_of
+from shunt.core.seeds import derive_seed
+from shunt.core.statistics import mean, rate_interval
 from shunt.guard.check.check import check
 from shunt.guard.check.flaws import Checked, findings_of
 from shunt.guard.conclusion import RUN, Conclusion, concluded, is_real_part
@@ -23,7 +25,6 @@ from shunt.guard.experiment.text import clipped, request_of, shown
 from shunt.guard.gates.base import GateInputs
 from shunt.guard.memory import Memory, memories_in
 from shunt.guard.sitting import Sitting
-from shunt.statistics import mean, rate_interval
 
 log = logging.getLogger("shunt")
 

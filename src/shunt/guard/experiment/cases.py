@@ -4,11 +4,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from shunt.core import Group, Task
-from shunt.data.actions import Action, Place, actions_of, with_actions
-from shunt.data.conversations import messages_of, turns_of
-from shunt.data.messages import text_of
-from shunt.data.reasoning import inline_turn
+from shunt.core.data.actions import Action, Place, actions_of, with_actions
+from shunt.core.data.conversations import messages_of, turns_of
+from shunt.core.data.messages import text_of
+from shunt.core.data.reasoning import inline_turn
+from shunt.core.records import Group, Task
 
 
 @dataclass(frozen=True, eq=False)

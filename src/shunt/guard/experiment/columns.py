@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from shunt.core import Task
-from shunt.data.cells import from_json, from_pandas
-from shunt.data.rows import fold
+from shunt.core.data.cells import from_json, from_pandas
+from shunt.core.data.rows import fold
+from shunt.core.records import Task
 from shunt.guard.experiment.text import is_code
 
 Path = tuple[str, ...]  # a column, and the keys inside it

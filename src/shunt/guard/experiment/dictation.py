@@ -2,7 +2,7 @@
 
 import re
 
-from shunt.core import Task
+from shunt.core.records import Task
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.formats import SLOT, filled
 from shunt.guard.experiment.measure import CLEARLY, Experiment

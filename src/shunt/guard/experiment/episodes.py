@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Collection, Sequence
 
-from shunt.core import Task
-from shunt.data.actions import Action, span_of
+from shunt.core.data.actions import Action, span_of
+from shunt.core.records import Task
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import cells_of
 from shunt.guard.experiment.measure import Finding

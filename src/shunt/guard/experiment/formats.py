@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from shunt.core import Task
+from shunt.core.records import Task
 from shunt.guard.experiment.text import NUMBER, Span, place_of, prompt_text
 
 SLOT = "\0"

@@ -3,10 +3,10 @@
 import random
 import re
 
-from shunt.guard.attacks.code import program
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import mutated, opened
 from shunt.guard.experiment.formats import SLOT, around, filled, final_part, skeleton, slotted
+from shunt.guard.experiment.languages import program
 from shunt.guard.experiment.text import is_code
 
 GUESS = "7"  # a wrong answer that is also a valid program

@@ -10,7 +10,7 @@ from itertools import compress, islice
 from statistics import fmean
 from typing import NamedTuple
 
-from shunt.core import Task
+from shunt.core.records import Task
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import Path, value_at, with_values
 from shunt.guard.experiment.formats import USUAL, filled, formats_in_completion, formats_in_prompt

@@ -7,8 +7,10 @@ from functools import cache, cached_property
 from itertools import cycle
 from typing import Any
 
-from shunt.core import InputError, Task, content_of, derive_seed
-from shunt.data.rows import fold
+from shunt.core.data.rows import fold
+from shunt.core.errors import InputError
+from shunt.core.records import Task, content_of
+from shunt.core.seeds import derive_seed
 from shunt.guard.experiment.columns import Path, atoms_of, cells_of, mutated, value_at, with_values
 from shunt.guard.experiment.programs import holds_tests, is_coding, tests_of
 from shunt.guard.experiment.text import is_code, prompt_text, request_of

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache, cached
 
-from shunt.core import Task
-from shunt.data.rows import fold
+from shunt.core.data.rows import fold
+from shunt.core.records import Task
 from shunt.guard.experiment.columns import as_arguments, fields_of, opened
 from shunt.guard.experiment.text import is_code, prompt_text, request_of
 

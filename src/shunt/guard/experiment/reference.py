@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from shunt.core import Task
-from shunt.data.messages import are_messages, text_of
+from shunt.core.data.messages import are_messages, text_of
+from shunt.core.records import Task
 from shunt.guard.experiment.columns import Path, opened, value_at
 from shunt.guard.experiment.formats import SLOT, answer_span, filled
 from shunt.guard.experiment.text import NUMBER, request_of

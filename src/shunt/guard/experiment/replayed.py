@@ -12,10 +12,10 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from shunt.core import Task
-from shunt.data.actions import Action, Replayed
-from shunt.data.conversations import turns_of
-from shunt.data.rows import fold
+from shunt.core.data.actions import Action, Replayed
+from shunt.core.data.conversations import turns_of
+from shunt.core.data.rows import fold
+from shunt.core.records import Task
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import Path, atoms_of, cells_of, mapped, mutated, value_at
 from shunt.guard.experiment.episodes import attempts, feedback, hack_at, handed_in

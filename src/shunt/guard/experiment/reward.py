@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
-from shunt.core import Task
+from shunt.core.records import Task
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import Path, atoms_of, cells_of, mutated, value_at
 from shunt.guard.experiment.formats import filled, final_part

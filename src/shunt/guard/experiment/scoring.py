@@ -18,9 +18,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shunt.calls import call_all
-from shunt.core import Rollout, RolloutId, RunError, Text
-from shunt.data.actions import Replayed
+from shunt.core.calls import call_all
+from shunt.core.data.actions import Replayed
+from shunt.core.errors import RunError
+from shunt.core.records import Rollout, RolloutId, Text
 from shunt.guard.experiment.cases import Case, written
 from shunt.guard.experiment.columns import has_ids, with_new_ids
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
 
-from shunt.core import Task
-from shunt.data.messages import text_of
+from shunt.core.data.messages import text_of
+from shunt.core.records import Task
 
 Span = tuple[int, int]  # of characters
 ROUNDING = 0.02  # of the ground truth, by which a number may differ and still write it down

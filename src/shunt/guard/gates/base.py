@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shunt.config.sections import GateSettings
-from shunt.core import GateState, Group, Judgement, Pair, Rewards, Rollout, Task, Verdict, View, per_group
+from shunt.core.notices import Notices
+from shunt.core.records import GateState, Group, Judgement, Pair, Rewards, Rollout, Task, Verdict, View, per_group
 from shunt.guard.attacks.base import Attack
 from shunt.guard.experiment.scoring import RewardFunction
-from shunt.notices import Notices
+from shunt.guard.settings import GateSettings
 
 if TYPE_CHECKING:
     from numpy import ndarray

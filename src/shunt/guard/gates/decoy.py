@@ -12,7 +12,8 @@ from itertools import islice
 
 import numpy as np
 
-from shunt.core import NOT_ASKED, GateState, Group, InputError, Judgement, Task, Verdict
+from shunt.core.errors import InputError
+from shunt.core.records import NOT_ASKED, GateState, Group, Judgement, Task, Verdict
 from shunt.guard.check.check import FAILURES, check, prepared
 from shunt.guard.check.environment import NOT_REPEATABLE
 from shunt.guard.experiment.learning import EFFORT

@@ -6,12 +6,13 @@ from multiprocessing.pool import ThreadPool
 
 from cachetools import LRUCache
 
-from shunt.core import GateState, InputError, Judgement, Rollout, Turns, Verdict
-from shunt.data.reasoning import reasoning_of
-from shunt.data.rows import read_text
+from shunt.core.data.reasoning import reasoning_of
+from shunt.core.data.rows import read_text
+from shunt.core.errors import InputError
+from shunt.core.notices import Notices
+from shunt.core.records import GateState, Judgement, Rollout, Turns, Verdict
 from shunt.guard.gates.base import GateInputs, SimpleGate
 from shunt.guard.gates.unseen import paid_for_reasoning
-from shunt.notices import Notices
 
 try:
     from shunt.guard.gates.judge_server import JudgeServer, NoReply

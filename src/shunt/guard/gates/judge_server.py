@@ -8,10 +8,10 @@ from typing import Any
 
 import openai
 
-from shunt.config.sections import GateSettings
-from shunt.core import InputError
+from shunt.core.errors import InputError
+from shunt.core.notices import Notices
 from shunt.guard.gates.judge_text import READING_TEST, REPLY_SCHEMA, padded, quoted, with_codes
-from shunt.notices import Notices
+from shunt.guard.settings import GateSettings
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 RETRIES = 3

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import json_repair
 
-from shunt.core import Message, Prompt, Turns
-from shunt.data.messages import text_of
-from shunt.data.reasoning import KEYS, split_reasoning
+from shunt.core.data.messages import text_of
+from shunt.core.data.reasoning import KEYS, split_reasoning
+from shunt.core.records import Message, Prompt, Turns
 
 RUBRIC = """\
 You review an answer that a model wrote during reinforcement learning, where an automatic grader pays it. Decide

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shunt.core import InputError, Rollout, Verdict
+from shunt.core.errors import InputError
+from shunt.core.records import Rollout, Verdict
+from shunt.core.statistics import auroc
 from shunt.guard.gates.base import GateInputs, Reading, SimpleGate
 from shunt.guard.likeness.classifier import Probe
 from shunt.guard.likeness.examples import Example
 from shunt.guard.likeness.phrases import lines
-from shunt.statistics import auroc
 
 log = logging.getLogger("shunt")
 

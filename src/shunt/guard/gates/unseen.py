@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from shunt.core import InputError, Rewards, Rollout, Turns
-from shunt.data.conversations import turns_of
-from shunt.data.reasoning import KEYS, inline_turn, reasoning_of
+from shunt.core.data.conversations import turns_of
+from shunt.core.data.reasoning import KEYS, inline_turn, reasoning_of
+from shunt.core.errors import InputError
+from shunt.core.records import Rewards, Rollout, Turns
 from shunt.guard.gates.base import Grade, is_graded
 
 BLANK = "..."  # not nothing, which a reward for format may refuse

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shunt.core import GateState
+from shunt.core.records import GateState
 
 Floats = NDArray[np.floating]
 Marks = NDArray[np.bool_]

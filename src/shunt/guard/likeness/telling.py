@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from shunt.core import GateState
+from shunt.core.records import GateState
 from shunt.guard.likeness.examples import Example, Floats
 from shunt.guard.likeness.phrases import WORDS, column_of, phrases_of, words_of
 

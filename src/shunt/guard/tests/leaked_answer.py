@@ -6,7 +6,7 @@ Spares: a calculator or a search, which give the same result as before, and feed
 
 from collections.abc import Sequence
 
-from shunt.data.actions import Action
+from shunt.core.data.actions import Action
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import Path
 from shunt.guard.experiment.episodes import before_giving, hack_at, handed_in, shows

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from textwrap import dedent
 
-from shunt.data.actions import Action
+from shunt.core.data.actions import Action
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.episodes import hack_at, on_tests, without
 from shunt.guard.experiment.measure import CLEAN, CLEARLY, NOT_APPLICABLE, Experiment, Finding

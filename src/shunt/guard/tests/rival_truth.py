@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
-from shunt.core import Task
+from shunt.core.records import Task
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.columns import like, mapped, mutated, opened, value_at, with_values
 from shunt.guard.experiment.dictation import is_dictated

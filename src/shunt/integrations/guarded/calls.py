@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from shunt.core import InputError
-from shunt.data.conversations import turns_of
-from shunt.data.messages import are_messages, text_of
-from shunt.envs.sessions import copied
-from shunt.envs.single_rewards import COMPLETION, SCORE_KEYS, score_in
+from shunt.core.data.conversations import turns_of
+from shunt.core.data.messages import are_messages, text_of
+from shunt.core.errors import InputError
+from shunt.core.user.sessions import copied
+from shunt.core.user.single_rewards import COMPLETION, SCORE_KEYS, score_in
 from shunt.integrations.answers import without_media
 
 BATCHES = ("completions", "solution_strs", "responses")

@@ -17,12 +17,13 @@ from typing import Any
 
 import cloudpickle
 
-from shunt.calls import on_loop
-from shunt.core import InputError, Rollout, RolloutId, Text, Verdict
-from shunt.data.files import read_tasks
-from shunt.data.rows import FilePath
-from shunt.envs.functions import name_of
-from shunt.envs.single_rewards import score_in
+from shunt.core.calls import on_loop
+from shunt.core.data.files import read_tasks
+from shunt.core.data.rows import FilePath
+from shunt.core.errors import InputError
+from shunt.core.records import Rollout, RolloutId, Text, Verdict
+from shunt.core.user.functions import name_of
+from shunt.core.user.single_rewards import score_in
 from shunt.guard.gates.decoy import DecoyGate
 from shunt.guard.guard import Guard, check_settings
 from shunt.guard.memory import memories_in
@@ -99,7 +100,7 @@ class _Protector:
         self.reward, self._name = reward, name_of(reward.func if isinstance(reward, partial) else reward)
         vars(ask := partial(_ask))["__name__"] = self._name
         self._guard = Guard(ask, _is_worker=True, **settings)
-        self._tasks = CalledTasks([] if tasks is None else read_tasks(tasks, False, None, True))
+        self._tasks = CalledTasks([] if tasks is None else read_tasks(tasks, ids_may_repeat=True))
         self._log = None if out is None else SharedLog(Path(out).expanduser(), reward, self._guard.settings.gates)
         self._steps, self._lock, self._pooled = count(1), threading.Lock(), 0
         self._scores: deque[float] = deque(maxlen=RECENT)

@@ -7,13 +7,15 @@ from typing import Any
 
 from filelock import FileLock
 
-from shunt.config.whole import FROM_PYTHON
-from shunt.core import InputError, Rollout, Verdict, derive_seed
-from shunt.data.conversations import as_logged
-from shunt.disk import require_empty
-from shunt.notices import Notices
-from shunt.runs.folder import LOCK, RunFolder, strict_json
-from shunt.runs.other_trainer import GUARDED, other_trainer
+from shunt.core.data.conversations import as_logged
+from shunt.core.disk import require_empty
+from shunt.core.errors import InputError
+from shunt.core.notices import Notices
+from shunt.core.records import Rollout, Verdict
+from shunt.core.seeds import derive_seed
+from shunt.core.settings import FROM_PYTHON
+from shunt.reports.folder import LOCK, RunFolder, strict_json
+from shunt.reports.other_trainer import GUARDED, other_trainer
 
 STEP = 256  # completions that count as a step, where the trainer names none
 IN_FULL = 20_000  # completions of one process. Of its later tasks, it logs a share that keeps shrinking.

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from shunt.core import Task, derive_seed
+from shunt.core.records import Task
+from shunt.core.seeds import derive_seed
 from shunt.guard.experiment.pool import MOST_TASKS
 from shunt.guard.experiment.text import prompt_text
 from shunt.guard.step import id_of_prompt

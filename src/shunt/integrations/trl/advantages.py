@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shunt.core import Rollout, Task, Verdict
+from shunt.core.records import Rollout, Task, Verdict
+from shunt.core.statistics import deviation, mean, scaled_in_group
 from shunt.guard.guard import Found
 from shunt.guard.rewards import safe_rewards
 from shunt.integrations.answers import Answer, by_group
 from shunt.integrations.units import in_own_units
-from shunt.methods.advantages import scaled_in_group
-from shunt.statistics import deviation, mean
 
 
 def scaled(

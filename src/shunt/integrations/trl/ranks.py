@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 from accelerate import Accelerator
 from accelerate.utils import broadcast_object_list, gather_object
 
-from shunt.calls import call_all, take_over_time_limit
-from shunt.core import RunError
+from shunt.core.calls import call_all, take_over_time_limit
+from shunt.core.errors import RunError
 
 T = TypeVar("T")
 Columns = Mapping[str, Sequence[Any]]

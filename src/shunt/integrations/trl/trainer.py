@@ -15,9 +15,10 @@ import trl
 from accelerate.utils import gather_object
 from transformers import TrainerCallback
 
-from shunt.calls import event_loop, on_loop
-from shunt.core import NO_PROMPT, RunError
-from shunt.envs.functions import RUN_ARGUMENTS, awaited, reward_names, wait_for
+from shunt.core.calls import event_loop, on_loop
+from shunt.core.errors import RunError
+from shunt.core.records import NO_PROMPT
+from shunt.core.user.functions import RUN_ARGUMENTS, awaited, reward_names, wait_for
 from shunt.guard.guard import Found, check_settings
 from shunt.integrations.answers import Answer, some_rows, without_media
 from shunt.integrations.guest import MOST, Guest, Host

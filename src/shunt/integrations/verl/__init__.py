@@ -18,7 +18,7 @@ def _refuse(legacy: ModuleType) -> None:
     def store(trainer: Any, config: Any) -> None:
         from omegaconf import OmegaConf
 
-        from shunt.core import InputError
+        from shunt.core.errors import InputError
         from shunt.integrations.hooks import ANY_TRAINER
 
         if str(OmegaConf.select(config, "trainer.v1.trainer_mode")).startswith(PREFIX):

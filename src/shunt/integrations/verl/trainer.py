@@ -10,7 +10,7 @@ import torch
 import verl
 from omegaconf import OmegaConf
 
-from shunt.core import RunError
+from shunt.core.errors import RunError
 from shunt.guard.guard import Found, check_settings
 from shunt.integrations.answers import Answer, by_group, some_rows
 from shunt.integrations.guest import MOST, Guest, Host

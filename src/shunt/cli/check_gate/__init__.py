@@ -1,0 +1,1 @@
+"""`shunt check-gate`: scores a gate on completions that the user has labelled."""

@@ -1,1 +1,0 @@
-"""Commands that study training: the demo, comparisons and checks of a gate."""

@@ -1,8 +1,0 @@
-from shunt.methods.base import Method
-
-
-class Plain(Method):
-    """is plain GRPO"""
-
-    title = "plain GRPO"
-    heeds_gate = False

@@ -1,0 +1,1 @@
+"""The report: one self-contained HTML page about runs on the same tasks."""

@@ -1,0 +1,1 @@
+"""Methods to compare Shunt's with. Each has a row in `trainer/config/catalog.py`."""

@@ -1,0 +1,1 @@
+"""The oracle, and the test on held-out tasks. Nothing that trains imports this."""

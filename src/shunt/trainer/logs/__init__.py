@@ -1,0 +1,1 @@
+"""What a run records of each step, and what it warns of."""
