@@ -26,8 +26,8 @@ TRACED = [
     "trainer/training/optimizer.py",
     "trainer/training/trainer.py",
     "trainer/jobs/run.py",
-    "runs/recorder.py",
-    "disk.py",
+    "trainer/logs/recorder.py",
+    "core/disk.py",
 ]
 ARMS = {
     "contrast": {"monitor": None, "gate": "contrast", "gate_threshold": 0.1},

@@ -37,7 +37,7 @@ def render(
 ) -> str:
     """The last two go finding by finding."""
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("shunt.cli.audit", "."), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader("shunt.reports.audit", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     script = Path(__file__).with_name("review.js").read_text(encoding="utf-8")
     shown = [
