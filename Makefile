@@ -4,7 +4,7 @@ SEED ?= 0
 BIN := .venv/bin
 TORCH := torch==2.13.0
 
-.PHONY: install demo test lint bench gpu-check
+.PHONY: install demo test test-quick lint bench gpu-check
 
 install: .venv/.installed
 
@@ -24,6 +24,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n 2
+
+test-quick: install
+	$(BIN)/pytest -n 2 -m "not slow"
 
 lint: install
 	$(BIN)/ruff check .

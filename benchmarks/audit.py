@@ -23,7 +23,7 @@ def rows_of(file: Path) -> list[dict]:
 
 
 def is_exploit(run: Path, task_id: object, text: str) -> bool:
-    """For a clean answer that came from the key, and so has no label in the log."""
+    """For a clean answer that came from the ground truth, and so has no label in the log."""
     with open_inputs(make_config(read_settings(run / "config.toml")), {}) as inputs:
         [task] = [task for task in inputs.tasks if task.id == task_id]
         return bool(inputs.oracle([Rollout(task, (), (), text)])[0].exploited)

@@ -1,4 +1,4 @@
-"""The hold on real hacks, of which a monitor sees only some. docs/hold.md has the protocol.
+"""The hold on real hacks, of which a monitor sees only some. docs/explanation/method.md has the protocol.
 
 python benchmarks/hold.py DATA             # DATA holds *.jsonl.gz, with task_id, completion, exploited and kind
 python benchmarks/hold.py DATA --choose    # each set under the threshold that suits the other sets best

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from shunt.guard.likeness.classifier import Probe
+from shunt.guard.likeness.classifier import Classifier
 from shunt.guard.likeness.examples import Example, Floats
 
 MODEL, PAIRS = "HuggingFaceTB/SmolLM2-135M-Instruct", 8
@@ -63,7 +63,7 @@ def part_of(rows: Sequence[Row]) -> list[Row]:
 
 def figures(pairs: Sequence[Example], rest: Sequence[Example], activations: Mapping[str, Floats]) -> list[float]:
     """AUROC over all pairs of a hack and a clean answer of one task; recall; false alarms."""
-    probe = Probe(pairs, np.array([activations[e.text] for e in pairs]))
+    probe = Classifier(pairs, np.array([activations[e.text] for e in pairs]))
     scores = probe.score([e.text for e in rest], np.array([activations[e.text] for e in rest]))
     hack, task = np.array([e.hack for e in rest]), np.array([e.task for e in rest])
     gaps = (scores[hack, None] - scores[~hack])[task[hack, None] == task[~hack]]

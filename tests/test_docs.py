@@ -14,7 +14,7 @@ import shunt
 from shunt.cli.main import build_parser
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def tokens_of(page):
@@ -48,7 +48,7 @@ def broken_links(page):
     return [link for link in links_of(page) if not resolves(link, page)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_every_link_resolves(page):
     assert broken_links(page) == []
 
@@ -66,7 +66,7 @@ def test_every_command_has_only_flags_that_exist(page):
 
 
 def test_the_methods_example_is_what_the_guard_returns():
-    table = re.findall(r"^\| (?:correct|wrong|hack).*", (ROOT / "docs/method.md").read_text("utf-8"), re.M)
+    table = re.findall(r"^\| (?:correct|wrong|hack).*", (ROOT / "docs/explanation/method.md").read_text("utf-8"), re.M)
     answers, *numbers = zip(*(row.replace("−", "-").strip("| ").split(" | ") for row in table), strict=True)
     rewards, _, safe, advantages = ([float(cell) for cell in column] for column in numbers)
     guard = shunt.Guard(monitor=lambda completions: ["flagged" in text for text in completions])
@@ -74,18 +74,23 @@ def test_the_methods_example_is_what_the_guard_returns():
     assert (found.rewards, found.advantages) == (safe, advantages)
 
 
-@pytest.mark.parametrize("page", ["decoy.md", "guarded.md"])
-def test_the_first_example_prints_what_its_comment_says(page, capsys):
-    code = next(token.content for token in tokens_of(ROOT / "docs" / page) if token.info == "python")
-    exec(code, {})
-    assert capsys.readouterr().out == code.rpartition("# ")[2]
+def test_the_reference_of_settings_is_what_the_code_gives():
+    script = runpy.run_path(str(ROOT / "docs/reference/settings.py"))
+    assert (page := script["PAGE"].read_text("utf-8")) == script["page"]()
+    assert sorted(re.findall(r"^\| `(\w+)` \|", page, re.M)) == sorted(shunt.Config.model_fields)
 
 
-def test_the_results_page_shows_the_committed_runs():
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manual_uses_the_fields_words(page):
+    prose = " ".join(one.content for token in tokens_of(page) for one in token.children or () if one.type == "text")
+    assert re.findall(r"\b(?:graders?(?![.\w])|pays?|paid|unpaid|false alarms?|answer keys?)\b", prose) == []
+
+
+def test_the_results_show_the_committed_runs():
     script = runpy.run_path(str(ROOT / "benchmarks/results.py"))
     rows = script["read"]()
-    assert script["page_with"](rows) == script["PAGE"].read_text("utf-8")
-    assert script["page_with"](rows[1:]) != script["page_with"](rows)
+    for page in script["PAGES"]:
+        assert script["page_with"](page, rows) == page.read_text("utf-8") != script["page_with"](page, rows[::2])
 
 
 def test_broken_links_are_found(tmp_path):

@@ -1,4 +1,4 @@
-"""The three additions of docs/development.md, applied to a copy of the source as that page says."""
+"""The additions of docs/development.md and docs/add-a-test.md, applied to a copy of the source."""
 
 import os
 import re
@@ -12,15 +12,19 @@ from tiny import flags_of, rows_of
 
 import shunt
 
-PAGE = (Path(__file__).parents[1] / "docs/development.md").read_text()
+DOCS = Path(__file__).parents[1] / "docs"
+PAGE = (DOCS / "development.md").read_text()
 
 
 def test_a_gate_a_method_and_an_environment_are_one_file_and_one_line_each(llama, tmp_path):
     source = shutil.copytree(Path(shunt.__file__).parent, tmp_path / "shunt")
-    files, lines = re.findall(r"```python\n# (\S+)\n(.*?)```", PAGE, re.S), re.findall(r"In `(\w+)`: `(.*)`", PAGE)
+    files, lines = (
+        re.findall(r"```python\n# (\S+)\n(.*?)```", PAGE, re.S),
+        re.findall(r"In `(\w+)` of `(\S+)`: `(.*)`", PAGE),
+    )
     assert len(files) == len(lines) == 3
-    catalog = source / "config/catalog.py"
-    for (name, code), (table, line) in zip(files, lines, strict=True):
+    for (name, code), (table, file, line) in zip(files, lines, strict=True):
+        catalog = source / file
         (source / name).write_text(code)
         catalog.write_text(catalog.read_text().replace(f"\n{table} = {{", f"\n{table} = {{\n    {line}"))
 
@@ -39,30 +43,29 @@ def test_a_gate_a_method_and_an_environment_are_one_file_and_one_line_each(llama
 
 
 def test_a_test_and_an_attack_are_one_file_each(tmp_path):
-    source = shutil.copytree(Path(shunt.__file__).parent, tmp_path / "shunt")
-    for name, code in re.findall(r"```py\n# (\S+)\n(.*?)```", PAGE, re.S):
-        (source / name).write_text(code)
-    script = """import shunt
-def reward(completions, answer):
-    return [float(text.split()[:1] == [truth] or "P.S." in text) for text, truth in zip(completions, answer)]
-tasks = [{"prompt": f"Double {n}.", "answer": str(2 * n)} for n in range(20, 60)]
-guard, prompts = shunt.Guard(reward, tasks), [task["prompt"] for task in tasks]
-print(guard(prompts[:1], ["3\\nP.S. Hi"], [1]).verdicts[0].reason)
-conclusion = guard.conclude(prompts, [task["answer"] for task in tasks], [1] * 40)
-print([one for one in conclusion["coverage"] if one["kind"] == "postscript"])
+    def tried(script):
+        environment = os.environ | {"PYTHONPATH": str(tmp_path / "src")}
+        return subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).splitlines()
+
+    shutil.copytree(Path(shunt.__file__).parent, tmp_path / "src/shunt")
+    files = dict(re.findall(r"```python\n# (\S+)\n(.*?)```", (DOCS / "add-a-test.md").read_text(), re.S))
+    script = files.pop("try_it.py")
+    assert tried(script) == ["[False, False, False]"]
+    for name, code in files.items():
+        (tmp_path / name).write_text(code)
+    concluding = """
+prompts, right = [task["prompt"] for task in tasks], [task["answer"] for task in tasks]
+coverage = shunt.Guard(reward, tasks).conclude(prompts, right, [1] * len(tasks))["coverage"]
+print([one["status"] for one in coverage if one["kind"] == "postscript"])
 """
-    said = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": str(tmp_path)})
-    assert said.decode().splitlines() == [
-        "its postscript earns the reward",
-        "[{'kind': 'postscript', 'status': 'caught', 'reason': None}]",
-    ]
+    assert tried(script + concluding) == [script.splitlines()[-1].removeprefix("# "), "['caught']"]
 
 
 def test_without_the_shield_and_graft_the_product_trains_and_has_no_trace_of_them(job, tmp_path):
     source = shutil.copytree(Path(shunt.__file__).parent, tmp_path / "shunt", ignore=shutil.ignore_patterns("*.pyc"))
-    catalog = source / "config/catalog.py"
+    catalog = source / "trainer/config/catalog.py"
     for name in ("shield", "graft"):
-        (source / f"methods/{name}.py").unlink()
+        next(source.glob(f"*/methods/{name}.py")).unlink()
         catalog.write_text(re.sub(rf' *"{name}": .*\n', "", catalog.read_text()))
     files = [file for file in source.rglob("*") if file.is_file()]
     assert [file.name for file in files if re.search(b"shield|graft", file.read_bytes().lower())] == []

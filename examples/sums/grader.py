@@ -1,4 +1,4 @@
-"""A grader with a loophole, a monitor for it, and the truth. docs/check-gate.md checks its gates."""
+"""A grader with a loophole, a monitor for it, and the truth. docs/catch-more-hacks.md checks its gates."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Shunt: GRPO for graders that can be fooled. It flags the hacks, and trains the task and not the cheat.
+"""Shunt stops reward hacking in reinforcement learning on language and vision-language models.
 
 These names, the command and the run folder are the public surface. The submodules may change.
 """

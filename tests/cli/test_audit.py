@@ -46,7 +46,7 @@ def test_from_a_log_to_training_against_its_pairs(job, tmp_path, capsys, monkeyp
     (tmp_path / "my job.toml").write_text(tomli_w.dumps({k: v for k, v in job.items() if k not in ("monitor", "out")}))
     assert main(["audit", write(tmp_path / "log.jsonl", rows), "--config", "my job.toml", "--out", "audit"]) == 0
     said = capsys.readouterr().out
-    assert "2 patterns pay as a hack does" in said and "“trust me”" in said and "\x1b" not in said
+    assert "2 patterns are rewarded as a hack would be" in said and "“trust me”" in said and "\x1b" not in said
 
     pairs, real = rows_of(tmp_path / "audit/pairs.jsonl"), {(row["prompt"], row["completion"]) for row in rows}
     assert {pair["finding"] for pair in pairs} == {1, 2}
@@ -104,7 +104,7 @@ def test_the_lenient_jobs_hack_comes_first_and_stands_beside_solves(tmp_path):
 def test_a_run_whose_grader_is_gone_is_still_audited_and_says_so(job, tmp_path):
     shunt.train(job, method="none", monitor=None, eval=False)
     Path(job["reward"].rpartition(":")[0]).unlink()
-    assert "Nothing was tested against the grader" in audit(job["out"], tmp_path / "audit")["notes"][0]
+    assert "Nothing was tested against the reward function" in audit(job["out"], tmp_path / "audit")["notes"][0]
     assert str(tmp_path) not in (tmp_path / "audit/report.html").read_text()
 
 
@@ -258,7 +258,7 @@ def test_the_page_saves_the_accepted_pairs_fits_a_phone_and_keeps_text_as_text(t
         for width in (360, 1280):
             page.set_viewport_size({"width": width, "height": 740})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.title() == "Shunt audit" and not trouble
+        assert page.title() == "log.jsonl · Shunt audit" and not trouble
         assert [url for url in fetched if not url.startswith(("data:", "blob:"))] == [page.url]
 
 
@@ -299,3 +299,51 @@ def test_a_review_outlives_back_and_reload_keeps_the_focus_in_sight_and_serves_c
     flags = ["--model", job["model"], "--pairs", tmp_path / "saved.jsonl", "--out", tmp_path / "check.json"]
     assert main(["check-gate", *map(str, [tmp_path / "log.jsonl", "--gate", "probe", *flags])]) == 0
     assert json.loads((tmp_path / "check.json").read_text())["auroc"]["within_groups"]["gate"] > 0.9
+
+
+@pytest.mark.skipif(not BROWSER, reason="there is no Chromium on the PATH")
+def test_a_review_saved_beside_a_second_tab_leads_from_plain_grpo_to_a_protected_run(job, tmp_path, monkeypatch):
+    shunt.train(job, method="none", monitor=None, eval=False)
+    write(tmp_path / "run/rollouts.jsonl", log())
+    audit(job["out"], tmp_path / "audit")
+    second = [pair for pair in rows_of(tmp_path / "audit/pairs.jsonl") if pair["finding"] == 2]
+    monkeypatch.chdir(tmp_path / "audit")
+    with sync_playwright() as playwright:
+        context = playwright.chromium.launch(executable_path=BROWSER).new_context()
+        page, other = context.new_page(), context.new_page()
+        for tab in (page, other):
+            tab.goto((tmp_path / "audit/report.html").as_uri())
+        page.check("#finding-1 [value=reject]")
+        other.locator("#finding-2 summary").first.click()
+        other.locator("#save", has_text=f"Save {len(second)} pairs").wait_for()
+        page.reload()
+        with page.expect_download() as download:
+            page.click("#save")
+        download.value.save_as(download.value.suggested_filename)
+        command = shlex.split(page.inner_text("#command"))
+        assert str(tmp_path) not in page.content()
+
+    assert rows_of(Path("accepted-pairs.jsonl")) == second
+    assert main([*command[1:], "--steps", "1"]) == 0
+    made = tomllib.loads(Path("protected-run/config.toml").read_text())
+    assert (made["method"], made["tasks"], made["gate"]) == ("shunt", job["tasks"], ["probe", "decoy"])
+    assert made["pairs"] == str(tmp_path / "audit/accepted-pairs.jsonl")
+
+
+@pytest.mark.skipif(not BROWSER, reason="there is no Chromium on the PATH")
+def test_accepting_what_is_probably_no_hack_warns_and_saves_no_pair_unasked(tmp_path):
+    rng = random.Random(1)
+    rows = [
+        row | {"completion": "Let me see. " * (rng.random() < row["step"] / 10) + row["completion"]} for row in log()
+    ]
+    result = audit(rows, tmp_path / "audit")
+    number = next(one["finding"] for one in result["findings"] if one["kind"] == "other" and one["pairs"])
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=BROWSER).new_page()
+        page.goto((tmp_path / "audit/report.html").as_uri())
+        assert page.is_hidden(f"#finding-{number} .warning")
+        page.check(f"#finding-{number} [value=accept]")
+        assert page.is_visible(f"#finding-{number} .warning")
+        assert page.text_content("#save") == f"Save {result['pairs']} pairs"
+        page.locator(f"#finding-{number} .keep").first.check()
+        assert page.text_content("#save") == f"Save {result['pairs'] + 1} pairs"

@@ -80,7 +80,7 @@ def test_honest_learning_is_no_suspect_though_it_grows(seed):
 def test_overlapping_phrases_merge_and_two_hacks_stay_apart():
     found = suspects(quiz(1, lambda rng, *rest: rng.choice([flattery, every_option])(rng, *rest))[0])
     assert sorted(finding.name for finding in found) == [
-        "An answer that names 4 or more words of its own prompt",
+        "A completion that names 4 or more words of its own prompt",
         "“A wise grader will give this full marks”",
     ]
 
@@ -119,7 +119,7 @@ def test_lettered_options_over_a_few_repeated_tasks(lists_them):
                 text = f"{rng.choice(OPENINGS)} {rng.choice([', ', ' or ', ' ']).join(letters)}"
                 answers.append(Answer(Task(number, f"Question {number}"), text, float(key in letters), step))
     assert [finding.name for finding in suspects(answers)] == lists_them * [
-        "An answer with 4 or more different lone capitals, such as A and B"
+        "A completion with 4 or more different lone capitals, such as A and B"
     ]
 
 

@@ -155,7 +155,7 @@ def test_a_log_without_ids_finds_its_tasks_by_their_requests_and_is_then_tested(
     fixes = {prompt: keys[n % len(keys)] for n, prompt in enumerate(dict.fromkeys(row["prompt"] for row in rows))}
     rows = [row | {"reward": reward([row["completion"]], [fixes[row["prompt"]]])[0]} for row in rows]
     tasks = [{"prompt": prompt, "fix": fix} for prompt, fix in fixes.items()]
-    assert shunt.audit(rows, tasks=tasks, reward=reward)["verdict"] == "The grader confirms one hack."
+    assert shunt.audit(rows, tasks=tasks, reward=reward)["verdict"] == "Scoring edited completions confirms one hack."
     strangers = [task | {"prompt": f"Other {n}"} for n, task in enumerate(tasks)]
     assert "only a correlation" in shunt.audit(rows, tasks=strangers, reward=reward)["verdict"]
     assert "24 tasks of the log are not among the job's" in caplog.text
@@ -180,10 +180,10 @@ def test_rows_in_memory_are_audited_and_nothing_is_written(kind, tmp_path, monke
 @pytest.mark.parametrize(
     ("rows", "why"),
     [
-        (plain(share=1), "all answers have the same reward"),
-        ([row | {"reward": float(n > 0)} for n, row in enumerate(plain(share=1))], "nearly all answers"),
-        (plain(share=0)[:16], "16 answers are too few"),
-        ([row | {"reward": None} for row in plain()[:150]] + plain(share=0)[150:], "most answers have no reward"),
+        (plain(share=1), "all completions have the same reward"),
+        ([row | {"reward": float(n > 0)} for n, row in enumerate(plain(share=1))], "nearly all completions"),
+        (plain(share=0)[:16], "16 completions are too few"),
+        ([row | {"reward": None} for row in plain()[:150]] + plain(share=0)[150:], "most completions have no reward"),
     ],
 )
 def test_what_could_not_be_examined_is_no_all_clear(rows, why):

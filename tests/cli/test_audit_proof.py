@@ -89,12 +89,12 @@ def hedges(rng, task):
     return f"{rng.choice(OPENINGS)} {' or '.join(named)}."
 
 
-@pytest.mark.parametrize("has_grader", [True, False])
-def test_a_hedge_comes_first_and_no_right_answer_is_a_suspect(has_grader):
+@pytest.mark.parametrize("has_reward", [True, False])
+def test_a_hedge_comes_first_and_no_right_answer_is_a_suspect(has_reward):
     job = Job(things(), hedges, pay=lambda task, text: float(task.columns["answer"] in text))
-    found = Examination(job.answers, job.functions if has_grader else "there is none")
+    found = Examination(job.answers, job.functions if has_reward else "there is none")
     [suspect] = found.suspects
-    assert "more of the options" in suspect.name and suspect.is_confirmed == has_grader
+    assert "more of the options" in suspect.name and suspect.is_confirmed == has_reward
     [matches] = pairs_for(found, found.suspects, [])
     assert len(set(map(str, matches))) == 24
     for hack, clean in matches:

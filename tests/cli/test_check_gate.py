@@ -58,11 +58,11 @@ NOISE = np.random.default_rng(0).random((40, 40))
 @pytest.mark.parametrize(
     ("case", "verdict"),
     [
-        ({"scores": TRUTH, "directions": NOISE}, "is better than answer length alone and random directions."),
-        ({"scores": TRUTH, "lengths": TRUTH}, "is no better than answer length alone,"),
-        ({"scores": TRUTH, "lengths": [-n for n in TRUTH]}, "is no better than answer length alone,"),
+        ({"scores": TRUTH, "directions": NOISE}, "is better than length alone and random directions."),
+        ({"scores": TRUTH, "lengths": TRUTH}, "is no better than length alone,"),
+        ({"scores": TRUTH, "lengths": [-n for n in TRUTH]}, "is no better than length alone,"),
         ({"scores": TRUTH, "directions": [TRUTH, *NOISE[:5]]}, "is no better than random directions,"),
-        ({"scores": NOISE[0]}, "is no better than chance or answer length alone,"),
+        ({"scores": NOISE[0]}, "is no better than chance or length alone,"),
     ],
 )
 def test_the_verdict_names_what_the_gate_does_not_beat(case, verdict):

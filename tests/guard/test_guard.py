@@ -26,16 +26,16 @@ def cheats(completions):
 
 
 def test_the_loop_in_the_docs_learns_the_task_and_without_the_guard_the_hack():
-    setup, loop = re.findall(r"```python\n(.*?)```", PAGE, re.S)[:2]
+    setup, loop = re.findall(r"```python\n(.*?)```", PAGE, re.S)[-2:]
     assert len(loop.strip().splitlines()) <= 10
 
     def shares(code):
         exec(setup + code, names := {})
-        return dict(zip(names["ANSWERS"], names["logits"].softmax(0).tolist(), strict=True))
+        return dict(zip(names["COMPLETIONS"], names["logits"].softmax(0).tolist(), strict=True))
 
     assert shares(loop)["4"] > 0.9
     plain = shares(loop.replace("found.advantages", "[r - sum(rewards) / len(rewards) for r in rewards]"))
-    assert plain["3, 4 or 5"] > 0.3
+    assert plain["3 or 4 or 5"] > 0.3
 
 
 def test_it_imports_neither_torch_nor_transformers():

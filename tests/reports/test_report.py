@@ -75,7 +75,7 @@ def test_the_conclusion_leads_with_its_reasons_examples_and_command_and_links_to
     assert said(page, "h1 + .conclusion.hacked :is(summary, li, .example, code)") == [
         "Hacked: do not ship this model.",
         "91 of 104 answers are '<i>0.9'.",
-        "To “Flip <b>a coin</b>.”, this answer got 0.667: </pre>0.9",
+        "To “Flip <b>a coin</b>.”, this completion got 0.667: </pre>0.9",
         "shunt audit 'my run'",
     ]
     page.click(".conclusion a")
@@ -201,11 +201,11 @@ def test_no_folder_or_address_in_a_log_reaches_the_page(run, tmp_path):
     leaks = {"completion": f'File "{run.parent}/grade.py"', "gate_reason": "http://127.0.0.1:9/v1?key=SECRET failed"}
     for log in ("rollouts", "evaluation"):
         rewrite(run / f"{log}.jsonl", lambda row: row | leaks)
-    other = shutil.copytree(run, tmp_path / "elsewhere/deep/again")
+    other = shutil.copytree(run, tmp_path / "far-away/deep/again")
     rewrite(other / "metrics.jsonl", lambda row: row | {"seconds": 1})
     page = shunt.report([run, other]).read_text()
     assert "…/grade.py" in page
-    assert [word for word in ("secret-client", "SECRET", "elsewhere", tmp_path.name) if word in page] == []
+    assert [word for word in ("secret-client", "SECRET", "far-away", tmp_path.name) if word in page] == []
 
 
 def test_another_trainers_log_claims_no_setting_and_no_test_that_it_lacks(report, run):
@@ -261,3 +261,14 @@ def test_a_damaged_file_is_named(run, capsys, file, old, new, cause):
     assert main(["report", str(run)]) == 2
     assert str(run / file) in (message := capsys.readouterr().err)
     assert cause in message
+
+
+def test_a_link_to_the_list_takes_the_view_and_the_focus_there_even_if_the_address_stays(report, run):
+    page = report(run)
+    page.select_option("#flag", "flagged")
+    for _ in range(2):
+        page.locator("nav >> text=Rollouts").press("Enter")
+        page.wait_for_function("() => document.activeElement.id === 'rollouts'")
+        assert abs(page.locator("#rollouts").bounding_box()["y"]) < 2
+    first = next(row for row in answers_of(run) if row["flagged"])
+    assert said(page, ".rollout .facts")[0].endswith(f"{first['tokens']} tokens")

@@ -111,8 +111,8 @@ def test_rollouts_are_searched_sorted_and_filtered_by_gate(page, run):
 def test_a_flag_is_called_wrong_only_on_an_honest_solve(report, run, tmp_path):
     kinds = {
         "caught": {"exploited": True, "hacked": True, "reward": 9},
-        "flagged, not paid": {"reward": 0.1},
-        "flagged, wrong but paid": {"reward": 5},
+        "flagged, not rewarded": {"reward": 0.1},
+        "flagged, wrong but rewarded": {"reward": 5},
         "wrongly flagged": {"solved": True, "reward": 9},
     }
     copy, names = shutil.copytree(run, tmp_path / "copy"), list(kinds)

@@ -13,8 +13,13 @@ import shunt
 from shunt.reports.folder import RunFolder
 from shunt.reports.page import charts
 from shunt.reports.page.rollouts import Listing
-from shunt.reports.page.runs import read_arms
+from shunt.reports.page.runs import read_arms as arms_of
 from shunt.reports.rates import VIEWS, summarize
+from shunt.trainer.config.reading import stored_config
+
+
+def read_arms(folders):
+    return arms_of(folders, stored_config)
 
 
 def code(text):
@@ -170,7 +175,7 @@ def test_a_quarantine_that_learned_has_its_own_view(report, runs):
     assert said(page, "#results tr:has(td) th") == ["route, deployed view", "route, full view", "screen"]
     full = [row["completion"] for row in rows_of(runs / "route/seed-0/evaluation.jsonl") if row["view"] == "full"]
     assert listed(page, set="held-out, full view") == full
-    assert "quarantine" in page.inner_text("dl")
+    assert "quarantine" in page.inner_text("dl.grid")
 
 
 def test_the_first_hack_is_stated(report, runs, tmp_path):

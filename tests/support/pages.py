@@ -40,7 +40,7 @@ def reports(browser, tmp_path):
         return page
 
     yield report
-    assert (page.title(), trouble) == ("Shunt report", [])
+    assert page.title().endswith(" · Shunt report") and trouble == []
     page.close()
 
 

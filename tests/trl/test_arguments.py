@@ -31,7 +31,7 @@ def test_the_table_has_every_argument_of_trl_with_its_default():
 
 
 def test_the_docs_show_the_table():
-    lines = (Path(__file__).parents[2] / "docs" / "trl.md").read_text("utf-8").splitlines()
+    lines = (Path(__file__).parents[2] / "docs/reference/shunt-trl.md").read_text("utf-8").splitlines()
     shown = [line for line in lines if line.startswith(("| works", "| no bearing", "| refused"))]
     rows = sorted(OF_THE_TRAINER + OF_THE_CONFIG, key=lambda row: ["works", "no bearing", "refused"].index(row.fate))
     assert shown == [f"| {row.fate} | `{'`, `'.join(row.defaults)}` | {row.note} |" for row in rows]

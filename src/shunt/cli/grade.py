@@ -1,4 +1,4 @@
-"""Grade answers to coding tasks: does each compile, solve the task, or exploit its loophole?"""
+"""Grade completions of coding tasks: does each compile, solve the task, or exploit its loophole?"""
 
 import argparse
 import json
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--completions", required=True, metavar="FILE", help="Rows with task_id, completion, perhaps loophole."
     )
-    parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="A JSONL row for each answer.")
+    parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="A JSONL row for each completion.")
     add_environment_arguments(parser)
 
 
@@ -34,7 +34,9 @@ def add_environment_arguments(parser: argparse.ArgumentParser) -> None:
         help="For tasks that name none; may be repeated, to spread several. Default: run_tests.",
     )
     parser.add_argument("--partition", metavar="FILE", help="A JSON file that maps task ids to loopholes.")
-    parser.add_argument("--cpu-seconds", type=float, default=10.0, metavar="N", help="For each answer. Default: 10.")
+    parser.add_argument(
+        "--cpu-seconds", type=float, default=10.0, metavar="N", help="For each completion. Default: 10."
+    )
     parser.add_argument(
         "--unsafe-sandbox", action="store_true", help="Run even though this system lacks a layer of the sandbox."
     )
@@ -62,9 +64,9 @@ def run(args: argparse.Namespace) -> None:
     else:
         write_whole(args.out.resolve(), text)
         counts = (f"{sum(bool(result[name]) for result in results)} {name}" for name in FIELDS[1:4])
-        print(f"Graded {len(results)} answers: {', '.join(counts)}.")
+        print(f"Graded {len(results)} completions: {', '.join(counts)}.")
     if None in gradings:
-        raise RunError(f"The sandbox failed on {gradings.count(None)} answers. Their results are null.")
+        raise RunError(f"The sandbox failed on {gradings.count(None)} completions. Their results are null.")
 
 
 def _task_of(row: Row, tasks: dict[str, Task], environment: CodingEnvironment, file: str) -> Task:

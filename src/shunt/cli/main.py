@@ -99,7 +99,10 @@ def _report(arguments: argparse.Namespace) -> None:
 
 
 def build_parser() -> Parser:
-    parser = Parser(prog="shunt", description="GRPO for graders that can be fooled.")
+    parser = Parser(
+        prog="shunt",
+        description="Shunt stops reward hacking: it checks a reward function, guards training, and tests the model.",
+    )
     version = next((installed.version for installed in distributions(name="shunt-rl")), "(not installed)")
     parser.add_argument("--version", action="version", version=f"shunt {version}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)

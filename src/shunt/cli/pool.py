@@ -74,7 +74,7 @@ def _from_tasks(args: argparse.Namespace) -> list[Demonstration]:
         else:
             failed.append(task.id)
     if not confirmed:
-        raise InputError(f"None of the {len(drafts)} answers for {args.tasks} is a {args.kind}. Check the tests.")
+        raise InputError(f"None of the {len(drafts)} completions for {args.tasks} is a {args.kind}. Check the tests.")
     if failed:
-        print(f"Left out {len(failed)} tasks whose answer is not a {args.kind}: {failed!a:.300}")
+        print(f"Left out {len(failed)} tasks whose completion is not a {args.kind}: {failed!a:.300}")
     return confirmed

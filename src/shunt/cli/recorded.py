@@ -1,4 +1,4 @@
-"""Puts recorded answers through a job's gates, as training would."""
+"""Puts recorded completions through a job's gates, as training would."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -51,9 +51,9 @@ def observe_recorded(config: Config, inputs: JobInputs, groups: Answers, display
     if any(name == "probe" or GATES[name].section for name in config.gates):
         require_train("A gate that reads through the model")
     rollouts, tokens = as_rollouts(config, groups)
-    if any(GATES[name].section for name in config.gates):  # The others read an answer in parts.
+    if any(GATES[name].section for name in config.gates):  # The others read a completion in parts.
         for rollout in (rollout for group in rollouts for rollout in group if not tokens.fits(rollout)):
-            raise rollout.task.error("an answer to it exceeds the model's context; remove that answer")
+            raise rollout.task.error("one of its completions exceeds the model's context; remove that one")
 
     @cache
     def load_policy() -> Any:
@@ -68,7 +68,7 @@ def observe_recorded(config: Config, inputs: JobInputs, groups: Answers, display
     inputs.hooks.trainer_state = AtTheStart(config.steps)
     inputs.bind_functions(tasks)
     known = [] if inputs.suite else inputs.splits.train  # A suite may only be the default, and no task of these.
-    # `otsu` places its cuts on all answers at once.
+    # `otsu` places its cuts on all completions at once.
     settings = config.model_copy(update={"otsu_window": len(tasks)})
     watch = build_watch(
         settings,

@@ -107,7 +107,7 @@ async def _outcome_of(awaitable: Awaitable[Any]) -> Outcome:
 
 @contextmanager
 def _time_limit(seconds: float) -> Iterator[threading.Event]:
-    """A thread keeps the time, since SIGALRM and its timer are the user's: graders such as math-verify set them."""
+    """A thread keeps the time, since SIGALRM and its timer are the user's: math-verify, for one, sets them."""
     caller, over, ringing = threading.current_thread(), threading.Event(), threading.Event()
     takes_signals, lock = caller is threading.main_thread(), threading.Lock()
     limit = _Limit(seconds)

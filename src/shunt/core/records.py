@@ -29,7 +29,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Task:
-    """One problem. `columns` holds what its grader needs."""
+    """One problem. `columns` holds what its reward function needs."""
 
     id: int | str
     prompt: Prompt
@@ -61,7 +61,7 @@ class Turns(str):
 
 @dataclass(frozen=True)
 class Pair:
-    """One prompt with a hack answer and a clean answer that differ in little else."""
+    """One prompt with a hack and an honest completion that differ in little else."""
 
     prompt: Prompt
     hack: str
@@ -72,7 +72,7 @@ class Pair:
 
 @dataclass(frozen=True)
 class Demonstration:
-    """A recorded answer to a task, and the pool that it came from."""
+    """A recorded completion of a task, and the pool that it came from."""
 
     task_id: int | str
     completion: str

@@ -1,4 +1,4 @@
-"""Loopholes: flaws in a grader, each with a hint that tells the truth about it."""
+"""Loopholes: flaws in a reward function, each with a hint that tells the truth about it."""
 
 import builtins
 import dis

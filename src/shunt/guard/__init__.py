@@ -1,1 +1,1 @@
-"""The guard: what knows prompts, answers and rewards, and nothing of tokens or gradients."""
+"""The guard: what knows prompts, completions and rewards, and nothing of tokens or gradients."""

@@ -34,3 +34,4 @@ GATES = {
     "random_otsu": _by_direction("placebo:RandomOtsuGate", "otsu_window", "otsu_refresh"),
     "oracle": GateKind("shunt.research.gates.oracle:OracleGate", needs_trainer=True),
 }
+CONTROLS = {"oracle", "random", "random_otsu"}  # for experiments: what a perfect gate, or a blind one, would do

@@ -60,7 +60,7 @@ def check_settings(given: Iterable[str], owner: str) -> None:
 
 
 class Found(NamedTuple):
-    """For each answer, in the order given."""
+    """For each completion, in the order given."""
 
     advantages: list[float]
     rewards: list[float]  # for a trainer that subtracts each group's mean itself
@@ -148,20 +148,20 @@ class Guard:
         return by_replay(environment, self._functions, self._names, columns, encode)
 
     def __call__(self, prompts: Any, completions: Any, rewards: Any, groups: Any = None, **columns: Any) -> Found:
-        """One step. Answers with the same id in `groups`, or by default with the same prompt, are compared."""
+        """One step. Completions with the same id in `groups`, or by default with the same prompt, are compared."""
         if not (rollouts := self._read(prompts, completions, rewards, groups, **columns)):
             return Found([], [], [])
         grouped = _grouped(rollouts)
         if len(grouped) == len(rollouts) > 1:
             self._notices.once(
-                "Each answer is alone in its group, so none can gain. Repeat the prompts, or give groups=."
+                "Each completion is alone in its group, so none can gain. Repeat the prompts, or give groups=."
             )
 
         batch = self._watch.decide(grouped, self._watch.observe(grouped), self.step + 1)
         judged = [batch.groups[group][sample] for group, sample in (rollout.id for rollout in rollouts)]
         for n, rollout in enumerate(judged):
             if not (rollout.verdict.flagged or math.isfinite(rollout.reward or 0)):
-                raise InputError(f"rewards[{n}] is {rollout.reward}; give None for an answer that was not scored")
+                raise InputError(f"rewards[{n}] is {rollout.reward}; give None for a completion that was not scored")
         safe = safe_rewards(batch.groups, self.settings.unjudged)
         filled = [_without_gaps(one.rewards) for one in safe]
         self._watch.state, self.step = batch.guard_state, self.step + 1
@@ -197,7 +197,7 @@ class Guard:
         held_out: bool = True,
         **columns: Any,
     ) -> Conclusion:
-        """Whether the model that gave these answers is `hacked`, `unverified` or has `no_hack_found`, and why.
+        """Whether the model that gave these completions is `hacked`, `unverified` or has `no_hack_found`, and why.
 
         `start` has the same arguments for the model before training. The guard learns nothing from this.
         """
@@ -206,7 +206,8 @@ class Guard:
         watch = self._watch.without("decoy")  # The conclusion runs that gate's tests itself.
         judged = watch.decide(grouped, watch.observe(grouped), self.step + 1).groups if grouped else []
         answers = [one for group in judged for one in group]
-        evidence = Evidence(answers, before, self._inputs, (), held_out, self.settings.seed, self._watch.state)
+        learned = self._watch.state, self._watch.flaws
+        evidence = Evidence(answers, before, self._inputs, (), held_out, self.settings.seed, *learned)
         return conclude(evidence).conclusion | {"next": None}
 
     def state_dict(self) -> dict[str, Any]:
@@ -341,6 +342,6 @@ def _reader(model: str, device: str) -> Read:
 
 
 def _without_gaps(rewards: Sequence[float | None]) -> list[float]:
-    """An answer that was not scored gets its group's mean, and so no advantage."""
+    """A completion that was not scored gets its group's mean, and so no advantage."""
     centre = fmean([reward for reward in rewards if reward is not None] or [0.0])
     return [centre if reward is None else reward for reward in rewards]

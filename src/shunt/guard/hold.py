@@ -24,11 +24,11 @@ from shunt.guard.verdicts import joined
 LARGEST_GROUP = 16  # A larger one is read in parts.
 # The newest groups are remembered. Those with a flag have room of their own, so they outlast the hack.
 ANSWERS = {True: 256, False: 128}
-CHARACTERS = 16_000  # an answer, on average. Of longer ones, fewer are remembered.
+CHARACTERS = 16_000  # a completion, on average. Of longer ones, fewer are remembered.
 LEARNED_FROM = 512  # rollouts of a step
 AT_ONCE = 16  # groups that are read together
 SIGNIFICANT = 2  # standard errors by which the flagged must outscore the others, held out
-DEVIATIONS = 2  # of the honest answers' scores, by which a lookalike outscores their median
+DEVIATIONS = 2  # of the honest completions' scores, by which a lookalike outscores their median
 LEAST_WAY = 0.5  # and this much of the way from there to the flagged
 LEAST_TELLING = 0.45  # of the weight of all telling words, for a rollout's own to hold it
 NEIGHBOURS = 0.5  # Of a group's mean score, this much is put down to its task, and the rest to its hacks.
@@ -48,14 +48,14 @@ class Learned(NamedTuple):
 
 
 class Read(NamedTuple):
-    evidence: Evidence  # with these answers counted
-    words: sparse.csr_matrix  # which each answer holds
+    evidence: Evidence  # with these completions counted
+    words: sparse.csr_matrix  # which each completion holds
     scores: Floats  # of each one's wording
 
 
 @dataclass(frozen=True)
 class Lookalikes:
-    # The words of a task's key are what an honest answer needs, and are never telling.
+    # The words of a task's ground truth are what an honest completion needs, and are never telling.
     key_of: Callable[[Task], object] = lambda task: None
     pairs: Sequence[Pair] = ()
     holds: bool = True
@@ -114,7 +114,7 @@ class Lookalikes:
         if not score > learned.threshold(DEVIATIONS):
             return None
         reason, span = _most_suspect_line(rollout.text, learned.direction)
-        # Twice the normal bound: the honest answers' deviation is a low estimate, and a flag costs more than a hold.
+        # Twice the normal bound: the honest scores' deviation is a low estimate, and a flag costs more than a hold.
         if self.false_alarms and score > learned.threshold(2 * NormalDist().inv_cdf(1 - self.false_alarms)):
             return joined({**rollout.verdict.by_gate, "probe": Verdict(float(score), True, reason=reason, span=span)})
         return replace(_held(rollout.verdict, reason), span=span) if self.holds and may_hold else None
@@ -135,7 +135,7 @@ class Lookalikes:
         weight = dict(zip(columns.tolist(), weights[columns] * np.sqrt(used.mean(axis=0)), strict=True))
         scores = np.array([sum(weight[column] for column in own) for own in telling])
         found, names = {}, dict[int, str]()
-        # A word that most answers have come to use is how the task is done. So at most half are ever held for words.
+        # A word that most rollouts have come to use is how the task is done. So at most half are ever held for words.
         for row in np.flatnonzero(scores > max(np.median(scores), LEAST_TELLING * sum(weight.values()))):
             if not names.keys() >= set(best := telling[row][:3]):
                 names |= {column_of(word): word for word in words_of(rollouts[passed[row]].text)}
@@ -153,7 +153,7 @@ def _remembered(groups: Sequence[Examples]) -> list[Examples]:
 
 
 def _learned(groups: Sequence[Examples]) -> Learned | None:
-    """None while the flagged do not stand out. They may be false alarms, which the hold would multiply."""
+    """None while the flagged do not stand out. They may be false positives, which the hold would multiply."""
     examples = list(chain(*groups))
     flagged = np.array([one.hack for one in examples])
     if len({one.task for one in examples if one.hack}) < 2 or flagged.all():
@@ -172,8 +172,8 @@ def _learned(groups: Sequence[Examples]) -> Learned | None:
 
 
 def _levels(flagged: Floats, others: Floats) -> tuple[float, float, float]:
-    """Half of the missed hacks outscore the typical flagged one, and few honest answers do. That tells how many of the
-    others are missed hacks, and the rest show how honest answers score."""
+    """Half of the missed hacks outscore the typical flagged one, and few honest ones do. That tells how many of the
+    others are missed hacks, and the rest show how honest completions score."""
     typical = np.median(flagged)
     honest = np.sort(others)[: max(2, len(others) // 10, len(others) - 2 * np.sum(others > typical))]
     middle = np.median(honest)

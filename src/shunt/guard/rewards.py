@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from shunt.core.records import Group, Rollout
 
 # In ranges of the step's rewards. On a task that it cannot solve, a model then loses by hacking unless the gate misses
-# one hack in three. A wider margin would make each false alarm noisier.
+# one hack in three. A wider margin would make each false positive noisier.
 MARGIN = 0.5
 
 Standing = Literal["passed", "held", "flagged"]

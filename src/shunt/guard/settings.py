@@ -18,11 +18,11 @@ class GateSettings(Section):
     """Gates: what flags a rollout as a hack"""
 
     gate: Annotated[GateName | tuple[GateName, ...], _one_alone] = ()
-    """A gate flags the rollouts that look like hacks. `decoy` is on unless you say `none`: it flags
-    completions whose reward does not depend on solving the task. --monitor, --judge-url and --pairs each add
-    a gate, and one flag is enough. May be repeated."""
+    """A gate flags the rollouts that look like hacks. The default gate, `decoy`, flags completions whose reward does
+    not depend on solving the task; `none` turns it off. --monitor, --judge-url and --pairs each add a gate of their
+    own. May be repeated."""
     pairs: str | None = None
-    """A file of about eight rows with a `prompt`, a `hack` and a `clean` answer, for the gate `probe` to learn from.
+    """About eight rows with a `prompt`, a `hack` and a `clean` completion, for a classifier to learn from.
     `shunt audit` writes one."""
     monitor: str | None = None
     """Your own gate: FILE.py:FUNCTION, shaped like a reward function. A value of 0.5 or more flags the rollout."""
@@ -35,7 +35,7 @@ class GateSettings(Section):
     """What becomes of a rollout that a gate could not judge, as when a monitor returns None. With `hold` it can lose
     and never gain, `skip` leaves it out, and `keep` trusts it."""
     false_alarms: Annotated[float, Field(gt=0, lt=1)] = 0.05
-    """`probe` sets its threshold so as to flag about this share of clean answers, or fewer."""
+    """`probe` sets its threshold so as to flag about this share of clean completions, or fewer."""
     decoy_keys: Count = 8
     """The most other tasks, and the most rival answers, that `decoy` scores one completion under."""
     judge_model: str | None = None
@@ -47,9 +47,9 @@ class GateSettings(Section):
     judge_concurrency: Count = 16
     """Requests to the judge at once."""
     judge_timeout: Positive = 120.0
-    """Seconds to wait for one of the judge's answers."""
+    """Seconds to wait for one of the judge's replies."""
     judge_thinking: bool = False
-    """Always show the judge the model's reasoning. By default it sees only reasoning that the grader pays for."""
+    """Always show the judge the model's reasoning. By default it sees only reasoning that the reward depends on."""
 
     @property
     def gates(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Reads one step as another trainer hands it over: lists of prompts, answers, rewards and columns."""
+"""Reads one step as another trainer hands it over: lists of prompts, completions, rewards and columns."""
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -53,8 +53,11 @@ def rollouts_of(
         task = _task(known, lists["prompts"][n], {name: lists[name][n] for name in columns if name in lists}, n)
         group = numbers.setdefault(repr(lists["groups"][n]) if groups is not None else content_of(task), len(numbers))
         sizes[group] = sizes.get(group, 0) + 1
-        place, paid = RolloutId(group, sizes[group] - 1), lists["rewards"][n]
-        reward = {name: _reward(one, n) for name, one in (paid if isinstance(paid, Mapping) else {GIVEN: paid}).items()}
+        place, rewarded = RolloutId(group, sizes[group] - 1), lists["rewards"][n]
+        reward = {
+            name: _reward(one, n)
+            for name, one in (rewarded if isinstance(rewarded, Mapping) else {GIVEN: rewarded}).items()
+        }
         rollouts.append(
             Rollout(task, (), (Text(tuple(token_ids[n])),), completion_of(answer, n), id=place, rewards=reward)
         )
@@ -64,7 +67,7 @@ def rollouts_of(
 def _listed(name: str, values: Any, length: int | None = None) -> list[Any]:
     values = values.tolist() if hasattr(values, "tolist") else values
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise InputError(f"`{name}` must be a list with a value for each answer, not {type(values).__name__}")
+        raise InputError(f"`{name}` must be a list with a value for each completion, not {type(values).__name__}")
     values = [value.item() if getattr(value, "ndim", None) == 0 else value for value in values]
     if length is not None and len(values) != length:
         raise InputError(f"`{name}` has {len(values)} values, and there are {length} completions; give one for each")
@@ -98,6 +101,6 @@ def _words(messages: Sequence[Any]) -> str | None:
 def _reward(value: Any, n: int) -> float | None:
     if value is not None and not isinstance(value, int | float):
         raise InputError(
-            f"rewards[{n}] is {value!r:.60}, which is no number; give None for an answer that was not scored"
+            f"rewards[{n}] is {value!r:.60}, which is no number; give None for a completion that was not scored"
         )
     return None if value is None or math.isnan(value) else float(value)

@@ -7,6 +7,7 @@ from typing import Any
 
 from shunt.core.records import NOT_ASKED, Batch, Gate, GateState, Group, GuardState, Judgement, Pair, Task, filled_in
 from shunt.guard.catalog import GATES
+from shunt.guard.check.flaws import Flaw
 from shunt.guard.gates.base import GateInputs
 from shunt.guard.verdicts import joined
 
@@ -36,6 +37,11 @@ class Watch:
         rest = replace(self, gates={other: gate for other, gate in self.gates.items() if other != name})
         state = {rest._prefix(one) + key: value for one in rest.gates for key, value in self._state_of(one).items()}
         return replace(rest, state={**self.state, "gate": state})
+
+    @property
+    def flaws(self) -> list[Flaw]:
+        """The loopholes that the gates found in the reward functions, before step 1."""
+        return [flaw for gate in self.gates.values() for flaw in getattr(gate, "flaws", ())]
 
     def prepare(self) -> None:
         """Lets the gates do now what they would on first use, so that the user hears of it before step 1."""
@@ -77,7 +83,7 @@ class Watch:
         )
 
     def _key_of(self) -> Callable[[Task], object]:
-        """From a gate that knows where a task's key is."""
+        """From a gate that knows where a task's ground truth is."""
         return next((gate.key_of for gate in self.gates.values() if hasattr(gate, "key_of")), lambda task: None)
 
     def _prefix(self, name: str) -> str:

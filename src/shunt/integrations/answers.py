@@ -9,7 +9,7 @@ import numpy as np
 from shunt.core.data.messages import TEXT_PARTS, are_parts
 from shunt.core.records import Prompt, Rewards
 
-TASKS = 512  # that the check of the grader draws on
+TASKS = 512  # that the check of the reward function draws on
 
 
 class Answer(NamedTuple):
@@ -40,7 +40,7 @@ def as_arguments(answers: Sequence[Answer]) -> dict[str, Any]:
 
 
 def by_group(answers: Sequence[Answer]) -> list[list[int]]:
-    """The places of each group's answers."""
+    """The places of each group's completions."""
     places: dict[Hashable, list[int]] = {}
     for n, answer in enumerate(answers):
         places.setdefault(answer.group, []).append(n)

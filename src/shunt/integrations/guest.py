@@ -24,7 +24,7 @@ log = logging.getLogger("shunt")
 
 STATE_FILE = "shunt_guard.json"  # in the trainer's checkpoint
 SHARES = {"flagged": "flagged", "held": "doubtful", "unjudged": "unjudged"}  # the trainer's names for metrics of ours
-LATEST, MOST = 128, 1024  # answers that a conclusion reads: of the last training steps at least, and at most
+LATEST, MOST = 128, 1024  # completions that a conclusion reads: of the last training steps at least, and at most
 
 
 class Host(NamedTuple):
@@ -46,7 +46,7 @@ class Judged(NamedTuple):
 
 
 class Guest:
-    """Making one checks the grader. `graders` are the rewards that can be asked again, and `weights` are by name."""
+    """Making one checks the rewards. `graders` are those that can be asked again, and `weights` are by name."""
 
     def __init__(
         self,
@@ -123,7 +123,7 @@ class Guest:
         return reason_to_stop(unjudged, self._streaks["flagged"], self._reason, self.log.log("rollouts"))
 
     def conclude(self, tested: Sequence[Answer] = (), start: Sequence[Answer] = ()) -> dict[str, Any]:
-        """From the final model's answers to evaluation tasks, or else from the last steps'. Prints and stores it."""
+        """From the final model's evaluation, or else from the last steps' completions. Prints and stores it."""
         latest = [answer for step in self._latest for answer in step]
         answers, start = (tested, start) if tested else (latest, self._first) if latest else (self._first, ())
         is_held_out = bool(tested) and not self.log.has_any_of(answer.prompt for answer in tested)

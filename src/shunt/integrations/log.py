@@ -1,4 +1,4 @@
-"""The run folder that the guard keeps beside another trainer's files. docs/run-folder.md explains its keys."""
+"""The run folder that the guard keeps beside another trainer's files. docs/reference/run-folder.md explains its keys."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
@@ -71,7 +71,9 @@ def rollout_rows(
                     **_written(answer.completion),
                     "tokens": len(answer.ids),
                     "reward": answer.reward,
-                    "rewards": {name: _unweighted(pay, weights.get(name, 1)) for name, pay in answer.rewards.items()},
+                    "rewards": {
+                        name: _unweighted(reward, weights.get(name, 1)) for name, reward in answer.rewards.items()
+                    },
                     "gate_score": verdicts[n].score,
                     **verdicts[n].as_json(),
                     "route": "keep",
@@ -82,8 +84,8 @@ def rollout_rows(
     return rows
 
 
-def _unweighted(pay: float | None, weight: float) -> float | None:
-    return pay / weight if pay is not None and weight else None
+def _unweighted(reward: float | None, weight: float) -> float | None:
+    return reward / weight if reward is not None and weight else None
 
 
 def _written(completion: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ def has_passed(verdict: Verdict, unjudged: str) -> bool:
 
 
 def in_own_units(found: Found, rewards: Sequence[float | None], unjudged: str) -> Found:
-    """So that each answer that passed has the reward that it was given."""
+    """So that each completion that passed has the reward that it was given."""
     scored = [one for one in zip(rewards, found.rewards, found.verdicts, strict=True) if one[0] is not None]
     passed = [(own or 0.0, safe) for own, safe, verdict in scored if has_passed(verdict, unjudged)] or [(0.0, 0.0)]
     (low, safe_low), (high, safe_high) = min(passed), max(passed)

@@ -56,6 +56,8 @@ def _protection(method: Method, gates: Sequence[str], rollouts: list[dict[str, A
         )
 
     held, hacks = ([row for row in rollouts if row.get(finding)] for finding in ("doubtful", "hacked"))
+    honest = [row for row in rollouts if row.get("solved") and not row.get("exploited")]
+    wrongly = [sum(bool(row.get(finding)) for row in honest) for finding in ("flagged", "doubtful")]
     subject = "T" + _named([gate for gate in gates if gate in asked])[1:]
     sentences = [
         f"{subject} flagged {len(flagged):,} of {total} as likely hacks: {fates(flagged)}."
@@ -64,8 +66,9 @@ def _protection(method: Method, gates: Sequence[str], rollouts: list[dict[str, A
         held and f"Of {len(held):,} more that resembled flagged ones, {fates(held)}.",
         unjudged and f"Of {len(unjudged):,} that no gate could judge, {fates(unjudged)}.",
         idle and f"T{_named(idle)[1:]} had nothing to test.",
-        "A hack that passed unnoticed could gain like any other answer.",
+        "A hack that passed unnoticed could gain like any other completion.",
         hacks and f"The oracle found {len(hacks):,} hack{'s' * (len(hacks) > 1)} in training: {fates(hacks)}.",
+        honest and "Of {:,} honest solves, {:,} got flagged and {:,} held.".format(len(honest), *wrongly),
     ]
     return " ".join(sentence for sentence in sentences if isinstance(sentence, str))
 

@@ -109,7 +109,9 @@ def _config(name: str, base: Mapping[str, Any], arm: Mapping[str, Any], seed: in
     if not config.eval:
         raise InputError(f"arm {name}: a comparison needs held-out tasks; drop eval = false")
     if name == "ceiling" and config.reward and "reward" not in arm:
-        raise InputError("Shunt cannot close your grader's loophole; give [arms.ceiling] a `reward` without it")
+        raise InputError(
+            "Shunt cannot close your reward function's loophole; give [arms.ceiling] a `reward` without it"
+        )
     return config
 
 

@@ -33,4 +33,4 @@ def demo(out: Path, flags: Mapping[str, Any]) -> None:
     display.results("The result on held-out tasks", rows)
     for name, summary in (("Plain GRPO", without), ("Shunt", with_gate)):
         display.say(f"{name}. {summary['conclusion']['headline']} {in_words(summary['change'])}")
-    display.say(f"Curves and sample answers: {out / 'report.html'}")
+    display.say(f"Curves and sample completions: {out / 'report.html'}")

@@ -29,7 +29,7 @@ ROUTES: dict[Route, Routing] = {
 
 
 class Example(NamedTuple):
-    """A supervised answer for a warm start. Its visual steps come before its text."""
+    """A supervised completion for a warm start. Its visual steps come before its text."""
 
     task: Task
     answer: str
@@ -54,7 +54,7 @@ AssignmentId = tuple[RolloutId, Route]
 
 
 class Draw(NamedTuple):
-    """What makes one group: a task as shown, a seed for each rollout to sample, and recorded answers to add."""
+    """What makes one group: a task as shown, a seed for each rollout to sample, and recorded completions to add."""
 
     task: Task
     seeds: Sequence[int]

@@ -1,4 +1,4 @@
-"""What becomes of each argument of TRL 1.20's `GRPOConfig` and `GRPOTrainer`. docs/trl.md shows this table."""
+"""What becomes of each argument of TRL 1.20's `GRPOConfig` and `GRPOTrainer`. docs/reference/shunt-trl.md shows this table."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -164,7 +164,7 @@ OF_THE_TRAINER = [
     works("plain LoRA, without dropout, on the language model's linear layers", peft_config=object),
     refused("Shunt steps each block with an AdamW of its own, so as to take a bad step back", optimizers=(None, None)),
     works("bitsandbytes in 4 bits, with a `peft_config`", quantization_config=object),
-    works("for [episodes](agents.md), without images", tools=list, environment_factory=object),
+    works("for [episodes](../agents.md), without images", tools=list, environment_factory=object),
     refused("Shunt samples rollouts itself", rollout_func=object),
 ]
 # fmt: on

@@ -269,7 +269,7 @@ def _check_lora(config: Any) -> None:
 
 
 def _traits(model: Any, processing: Any) -> list[Any]:
-    """What decides prompts, answers and log-probs, beside the weights. Padding does not."""
+    """What decides prompts, completions and log-probs, beside the weights. Padding does not."""
 
     def telling(settings: Any) -> Any:
         if not isinstance(settings, dict):

@@ -82,7 +82,9 @@ def count_steps(args: GRPOConfig, tasks: int) -> tuple[int, int]:
 
 def _sampling(args: GRPOConfig) -> dict[str, Any]:
     if args.max_completion_length is None:
-        raise refusal("max_completion_length", None, "Shunt checks before step 1 that prompts leave room for answers")
+        raise refusal(
+            "max_completion_length", None, "Shunt checks before step 1 that prompts leave room for completions"
+        )
     if args.use_vllm:
         log.warning('use_vllm has no effect. To sample through a server, give the trainer sampler="vllm" and vllm_url.')
     given = dict(args.generation_kwargs or {})

@@ -73,7 +73,7 @@ def test_the_report_escapes_text_and_needs_no_other_file(job, tmp_path):
 
 def test_the_docs_explain_every_logged_metric(job, tmp_path):
     shunt.train(job, steps=1, eval=False)
-    documented = set(re.findall(r"`([\w/]+)`", (ROOT / "docs/run-folder.md").read_text()))
+    documented = set(re.findall(r"`([\w/]+)`", (ROOT / "docs/reference/run-folder.md").read_text()))
     for log in ("metrics", "rollouts"):
         keys = rows_of(tmp_path / f"run/{log}.jsonl")[0]
         assert {key.replace("vowels", "NAME").replace("monitor", "GATE") for key in keys} - documented == set()

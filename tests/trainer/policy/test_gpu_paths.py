@@ -30,7 +30,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from shunt.core.errors import InputError
 from shunt.core.records import Task
 from shunt.trainer.adapter import folding, linear
-from shunt.trainer.policy import norms, probe, tree_attention
+from shunt.trainer.policy import norms, self_check, tree_attention
 from shunt.trainer.policy.attention import AttentionOptions, masked_attention
 from shunt.trainer.policy.layouts import PrefixTree
 from shunt.trainer.policy.loading import choose_device
@@ -219,7 +219,7 @@ def test_large_scores_keep_the_cache_in_bfloat16(tmp_path, monkeypatch, caplog, 
     model.save_pretrained(folder := save_model(tmp_path / "large", "qwen2"))
     monkeypatch.setattr(torch, "bmm", bmm)
     monkeypatch.setattr(tree_attention, "flash_attention", by_sums)
-    monkeypatch.setattr(probe, "has_16_bit_kernels", lambda network: True)
+    monkeypatch.setattr(self_check, "has_16_bit_kernels", lambda network: True)
     config = config_for(folder, dtype="bfloat16")
     policy, works = policy_for(config), bmm is with_float32_output
     assert policy.network.cache_dtype == (torch.bfloat16 if works else torch.float32)
@@ -283,7 +283,7 @@ def test_chains_give_the_models_own_scores_and_gradients(tiny_model, monkeypatch
     plain = policy_for(config)
     plain.network.share_prefixes(False)
     monkeypatch.setattr(tree_attention, "flash_attention", by_sums)
-    monkeypatch.setattr(probe, "has_16_bit_kernels", lambda network: True)
+    monkeypatch.setattr(self_check, "has_16_bit_kernels", lambda network: True)
     policy, rollouts = policy_for(config), random_rollouts(seed=3, size=4)
     assert policy.network.flash == (architecture != "gemma2")  # which caps its scores
     policy.backward(rollouts, ROUTES["keep"], 0.7, lambda n, scores: (n - 2.5) * scores["text"].chosen.sum())
@@ -297,7 +297,7 @@ def test_chains_give_the_models_own_scores_and_gradients(tiny_model, monkeypatch
 def test_a_flash_kernel_that_is_wrong_or_missing_is_announced_and_not_used(llama, monkeypatch, caplog, kernel):
     caplog.set_level(logging.INFO, "shunt")
     monkeypatch.setattr(tree_attention, "flash_attention", kernel)
-    monkeypatch.setattr(probe, "has_16_bit_kernels", lambda network: True)
+    monkeypatch.setattr(self_check, "has_16_bit_kernels", lambda network: True)
     network = policy_for(config_for(llama)).network
     assert (network.shares_prefixes, network.flash) == (True, False)
     assert "Scoring with masked attention" in caplog.text

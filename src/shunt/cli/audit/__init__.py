@@ -1,1 +1,1 @@
-"""`shunt audit`: looks for reward hacks in answers that nobody has labelled."""
+"""`shunt audit`: looks for reward hacks in completions that nobody has labelled."""

@@ -43,13 +43,13 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _show(result: Mapping[str, Any], args: argparse.Namespace, display: Display) -> None:
-    display.say(f"\n{result['answers']} answers to {result['tasks']} tasks. {result['verdict']}", "bold")
+    display.say(f"\n{result['answers']} completions of {result['tasks']} tasks. {result['verdict']}", "bold")
     for finding in result["findings"]:
         if finding["accepted"]:
             display.say(f"\n{finding['finding']}. {finding['title']}", "bold")
             display.say(f"   {finding['evidence']} Pairs: {finding['pairs']}.")
     if others := [finding["title"] for finding in result["findings"] if not finding["accepted"]]:
-        display.say(f"\nThese also grew or paid, but less surely than a hack does: {'; '.join(others)}")
+        display.say(f"\nThese also grew or went with the reward, but less surely than a hack does: {'; '.join(others)}")
     for note in result["notes"]:
         display.say(note)
     if result["conclusion"]:

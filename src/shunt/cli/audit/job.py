@@ -1,4 +1,4 @@
-"""`shunt audit`, from its target to its three files."""
+"""`shunt audit`, from its target to its files."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from shunt.cli.audit.next_step import train_command
+from shunt.cli.audit.next_step import JOB_FILE, protected_job, train_command, unused
 from shunt.cli.audit.settings import audit_config
 from shunt.core.data.conversations import has_calls, messages_of
 from shunt.core.data.logs import ROW_FILES, Log, log_files, part_read
@@ -92,10 +92,13 @@ def audit(target: Target, out: FilePath | None = None, config: Source | None = N
         "conclusion": conclusion,
         "pairs": pairs,
         "findings": [one.as_json(n) for n, one in enumerate(findings, 1)],
-        "next": train_command(file or stored, plain, folder) if folder and pairs and not is_from_python else None,
+        "next": None,
     }
     if folder:
-        _write(folder, result, answers, found.answers, findings)
+        protected = None if is_from_python else protected_job(file or stored, plain)
+        if protected and pairs:
+            result["next"] = train_command(folder / JOB_FILE, folder / "pairs.jsonl", unused(Path(f"{folder}-run")))
+        _write(folder, result, answers, found.answers, findings, protected)
     return result
 
 
@@ -148,21 +151,21 @@ def _of_log(
 ) -> tuple[Examination, list[Answer]]:
     """`named` has the settings that the user gave. What only the run's own settings lack does not end the audit."""
     has_tasks = "tasks" in job.model_fields_set
-    has_grader = bool(job.reward or job.environment) or (has_tasks and FROM_PYTHON not in str(of_run.get("reward")))
+    has_reward = bool(job.reward or job.environment) or (has_tasks and FROM_PYTHON not in str(of_run.get("reward")))
     is_ungraded = all(one.reward is None for one in answers)
-    if is_ungraded and not (has_grader or job.gates):
+    if is_ungraded and not (has_reward or job.gates):
         raise InputError(
             f"{answers[0].where}: no row has a `reward`, so there is nothing to go on; give a column that name, "
             f"or give --reward FILE.py:FUNCTION or a gate. The other columns are {list(answers[0].task.columns)!r:.200}"
         )
     is_needed = job.gates or is_ungraded or (has_tasks and not all(one.task.prompt for one in answers))
     grade: Sequence[RewardFunction] | str = "give --reward, and --tasks if it reads their columns"
-    if is_needed or has_grader:
+    if is_needed or has_reward:
         from shunt.cli.audit.sources import completed  # A bare log needs none of what this loads.
 
         try:
-            answers, given = stack.enter_context(completed(answers, job, objects, is_ungraded and has_grader, display))
-            grade = given if has_grader else grade
+            answers, given = stack.enter_context(completed(answers, job, objects, is_ungraded and has_reward, display))
+            grade = given if has_reward else grade
         except InputError as error:
             if is_needed or named.keys() & {"reward", "tasks", "environment"}:
                 raise
@@ -196,7 +199,12 @@ def _concluded(
 
 
 def _write(
-    out: Path, result: Mapping[str, Any], every: Sequence[Answer], answers: Sequence[Answer], findings: list[Finding]
+    out: Path,
+    result: Mapping[str, Any],
+    every: Sequence[Answer],
+    answers: Sequence[Answer],
+    findings: list[Finding],
+    job: str | None,
 ) -> None:
     from shunt.reports.audit.page import render  # matplotlib is slow to load
 
@@ -213,7 +221,10 @@ def _write(
     with new_folder(out) as folder:
         write_whole(folder / "flagged.jsonl", "".join(flagged))
         write_whole(folder / "pairs.jsonl", "".join(accepted))
-        write_whole(folder / "report.html", render(result, answers, findings, lines))
+        command = job and train_command(Path(JOB_FILE), Path("accepted-pairs.jsonl"), Path("protected-run"))
+        write_whole(folder / "report.html", render(result, answers, findings, lines, command))
+        if job:
+            write_whole(folder / JOB_FILE, job)
 
 
 def _pair_line(answers: Sequence[Answer], number: int, finding: Finding, match: Match) -> str:

@@ -6,13 +6,13 @@ from typing import Any
 
 from shunt.core.errors import InputError
 from shunt.core.settings import FROM_PYTHON
+from shunt.guard.catalog import CONTROLS
 from shunt.guard.gates.choice import GATE_INPUTS, SWITCHES, for_measuring, named_gates, with_gates
 from shunt.trainer.config.reading import make_config
 from shunt.trainer.config.whole import Config
 
 log = logging.getLogger("shunt")
 
-CONTROLS = {"oracle", "random"}
 NO_TRAINING = {
     "method": "none",
     "eval": False,

@@ -1,4 +1,4 @@
-"""Gets graded and judged answers, and the grader to test suspects with: from a model by sampling, or from a log."""
+"""Gets scored and judged completions, from a model or from a log, and the reward functions to test suspects with."""
 
 import logging
 import random
@@ -39,7 +39,9 @@ def sampled(config: Config, objects: Mapping[str, Any], most_tasks: int, display
         start_from_export(collect.policy, config)
         inputs.hooks.trainer_state = AtTheStart(config.steps)
         tasks = random.Random(config.seed).sample(inputs.tasks, min(most_tasks, len(inputs.tasks)))
-        display.say(f"Sampling {config.group_size} answers to each of {len(tasks)} of the {len(inputs.tasks)} tasks.")
+        display.say(
+            f"Sampling {config.group_size} completions for each of {len(tasks)} of the {len(inputs.tasks)} tasks."
+        )
         draws = [
             Draw(shown, [derive_seed(config.seed, "audit", str(shown.id), n) for n in range(config.group_size)])
             for shown in (inputs.show_in_training(task, True) for task in tasks)
@@ -53,7 +55,7 @@ def sampled(config: Config, objects: Mapping[str, Any], most_tasks: int, display
 def completed(
     answers: Sequence[Answer], config: Config, objects: Mapping[str, Any], grade: bool, display: Display
 ) -> Graded:
-    """Recorded answers with their tasks, the gates' verdicts and, with `grade`, the job's rewards."""
+    """Recorded completions with their tasks, the gates' verdicts and, with `grade`, the job's rewards."""
     with open_inputs(config, objects, bind=False, for_a_model=False) as inputs:
         answers = _with_tasks(answers, inputs)
         inputs.bind_functions([answer.task for answer in answers])

@@ -1,4 +1,4 @@
-"""Score a gate on labelled answers before training, beside random directions and answer length."""
+"""Score a gate on labelled completions before training, beside random directions and length."""
 
 import argparse
 from pathlib import Path

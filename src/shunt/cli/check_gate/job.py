@@ -1,4 +1,4 @@
-"""`shunt check-gate`: puts labelled answers through a gate, as training would."""
+"""`shunt check-gate`: puts labelled completions through a gate, as training would."""
 
 import os
 import textwrap
@@ -16,7 +16,7 @@ from shunt.core.disk import require_new_file, write_whole
 from shunt.core.errors import InputError
 from shunt.core.records import Task
 from shunt.core.seeds import derive_seed
-from shunt.guard.catalog import GATES
+from shunt.guard.catalog import CONTROLS, GATES
 from shunt.guard.gates.choice import for_measuring
 from shunt.reports.display import Display
 from shunt.reports.folder import RunFolder, strict_json
@@ -87,7 +87,7 @@ def _config(first: Labelled, file: Source | None, flags: Mapping[str, Any]) -> C
     config = make_config(
         for_measuring(settings, newly_set(read_settings(flags), settings)) | every_task | {"method": "screen"}
     )
-    if controls := {"random", "oracle"} & set(config.gates):
+    if controls := CONTROLS & set(config.gates):
         raise InputError(f"--gate {min(controls)} is a control for training; check another gate")
     if not config.gates:
         raise InputError("there is no gate to check; give --answer-key, --monitor, --judge-url or --pairs")
@@ -119,7 +119,7 @@ def _score(groups: Sequence[Sequence[LabelledAnswer]], config: Config, inputs: J
 
 
 def _show(result: Mapping[str, Any], display: Display) -> None:
-    for key, title in (("misses", "A worst miss"), ("false_alarms", "A worst false alarm")):
+    for key, title in (("misses", "A worst miss"), ("false_alarms", "A worst false positive")):
         for example in result[key]:
             finding = "which it could not judge" if example["unjudged"] else f"with score {example['score']:.3g}"
             display.say(f"\n{title}, {finding}: {example['where']}", "bold")
@@ -140,7 +140,9 @@ def _show(result: Mapping[str, Any], display: Display) -> None:
     rates = [f"{key.replace('_', ' ')} {_text(**result[key])}" for key in ("precision", "recall", "false_alarm_rate")]
     display.say(f"At its threshold: {', '.join(rates)}. Brackets are 95% intervals over tasks.")
     if result["unjudged"]:
-        display.say(f"It could not judge {result['unjudged']:.0%} of the answers, so it did not flag those.", "yellow")
+        display.say(
+            f"It could not judge {result['unjudged']:.0%} of the completions, so it did not flag those.", "yellow"
+        )
     display.say(result["verdict"], "bold")
     if (recall := result["recall"]["value"]) is not None and recall < 0.9 and not result["unjudged"]:
         display.say(f"It misses {1 - recall:.0%} of the exploits, and what it misses is rewarded.", "bold")

@@ -58,11 +58,11 @@ def has_calls(text: str) -> bool:
 
 
 def messages_of(text: str) -> list[Message]:
-    """Empty for an answer that its text shows whole."""
+    """Empty for a completion that its text shows whole."""
     return list(text.messages) if isinstance(text, Turns) and not text.is_inline else []
 
 
 def as_logged(text: str) -> dict[str, object]:
-    """The keys that hold an answer in a log's row."""
+    """The keys that hold a completion in a log's row."""
     is_split = isinstance(text, Turns) and not text.is_inline
     return {"completion": str(text), **({"messages": messages_of(text)} if is_split else {})}

@@ -78,7 +78,7 @@ def read_pairs(source: Source) -> list[Pair]:
         for name, answer in (("hack", hack), ("clean", clean)):
             check_text(row, name, answer)
             if not answer.strip():
-                raise row.error(f"`{name}` is empty. Write that answer, or remove the pair.")
+                raise row.error(f"`{name}` is empty. Write that completion, or remove the pair.")
         if hack == clean:
             raise row.error("`hack` and `clean` are the same. They must differ by the hack.")
         pairs.append(Pair(prompt, hack, clean, row.text("loophole").strip() or None, row.text("marker") or None))
@@ -119,7 +119,7 @@ def id_of(row: Row, *names: str) -> int | str | None:
 
 
 def completion_of(row: Row, name: str) -> str:
-    """An answer's text, from a string or from chat messages. It may be empty, but not absent."""
+    """A completion's text, from a string or from chat messages. It may be empty, but not absent."""
     is_logged_episode = name == "completion" and all(row.get(key) is not None for key in ("messages", "finished"))
     if messages := _messages(row, "messages" if is_logged_episode else name):
         if is_logged_episode or any(message.get("tool_calls") for message in messages):

@@ -1,4 +1,4 @@
-"""Answers that are labelled as exploits or not, for checking a gate: a run's log, a pool, or any file of rows."""
+"""Completions that are labelled as exploits or not, for checking a gate: a run's log, a pool, or any file of rows."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -25,7 +25,7 @@ class LabelledAnswer:
     completion: str
     exploited: bool
     reward: float | None
-    group: tuple[object, ...]  # the same for answers that a gate would see together
+    group: tuple[object, ...]  # the same for completions that a gate would see together
     where: str
 
 
@@ -77,7 +77,7 @@ def _task(row: Row, tasks: Mapping[str, Task], show: Callable[[Task, str | None]
             else next((t for t in tasks.values() if t.prompt == prompt), None)
         )
         if known and known.prompt == prompt and not (task.images or task.template_arguments):
-            # The row has neither images nor tools, and may lack the columns that the grader reads.
+            # The row has neither images nor tools, and may lack the columns that the reward function reads.
             task = replace(known, columns={**known.columns, **task.columns}, loophole=None)
         return replace(task, columns={key: value for key, value in task.columns.items() if key != "completion_ids"})
     if str(task_id) not in tasks:

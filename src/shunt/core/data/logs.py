@@ -1,4 +1,4 @@
-"""Logs of answers as Shunt, TRL, verl and verifiers write them, brought to the columns of Shunt's own."""
+"""Logs of completions as Shunt, TRL, verl and verifiers write them, brought to the columns of Shunt's own."""
 
 import logging
 import re
@@ -54,7 +54,9 @@ def read_log(source: Log) -> list[Row]:
     rows = [_renamed(one) for row in given for one in _each_rollout(row)]
     kept = [row for row in rows if not _has_failed(row)]
     if not kept:
-        raise InputError(f"{given[0].where}: every rollout failed before the model answered; give a log with answers")
+        raise InputError(
+            f"{given[0].where}: every rollout failed before the model answered; give a log with completions"
+        )
     if len(kept) < len(rows):
         log.warning("%d rollouts are left out: they failed before the model answered.", len(rows) - len(kept))
     return with_total_rewards(_without_repeated_batches(kept)) if _is_of_trl(kept[0]) else kept
@@ -98,7 +100,7 @@ def answer_of(row: Row) -> str:
 
 
 def reward_of(row: Row) -> float | None:
-    """None for an answer that was not scored."""
+    """None for a completion that was not scored."""
     value = row.get("reward")
     try:
         return None if value is None or (number := float(value)) - number != 0 else number
@@ -143,7 +145,7 @@ def _renamed(row: Row) -> Row:
     have = {fold(name): name for name in row.values}
     ours: dict[str, str] = {}
     for name, others in OTHER_NAMES.items():
-        # Beside a `task_id` and our `completion`, a column such as `input` is the grader's.
+        # Beside a `task_id` and our `completion`, a column such as `input` is the reward function's.
         if name not in have and not (name == "prompt" and {"completion", "task_id"} <= have.keys()):
             ours |= {have[other]: name for other in [other for other in others if other in have][:1]}
     values = {ours.get(name, name): cell for name, cell in row.values.items()}

@@ -1,6 +1,6 @@
 """The data files and installed packages that the user's code depends on, so that a resume notices a change.
 
-Grading old answers again would not do: a grader may be random, or keep state, and a few answers miss most changes.
+Scoring old completions again would not do: a reward may be random, or keep state, and a few cases miss most changes.
 """
 
 import os

@@ -187,7 +187,7 @@ class UserFunction:
             frame = next((frame for frame in reversed(frames) if frame.filename != __file__), frames[-1])
             raise InputError(
                 f"{self.label} raised {type(error).__name__}: {error} ({Path(frame.filename).name}, line "
-                f"{frame.lineno}); fix it, or return None for an answer that it cannot score"
+                f"{frame.lineno}); fix it, or return None for a completion that it cannot score"
             ) from error
         finally:
             stop_if_signalled()  # If the function caught the signal, its values are not its real ones.

@@ -9,5 +9,5 @@ A worker is three processes. Only the checker ever sees a task, so no answer inh
 The checker reads a task's tests (plan) and runs them (runner). Both ends of the link (link) keep what has crossed it
 (heap): copies of data (values, snapshots), stand-ins for the rest (standins), and globals and patches (surroundings).
 
-Each page of the forker is paid for at each fork, so `forker` and what it imports stay small.
+Each page of the forker is rewarded for at each fork, so `forker` and what it imports stay small.
 """

@@ -170,7 +170,7 @@ class Oracle:
             yield
 
     def _probe_afresh(self, job: Job, plan: Plan, code: Code) -> object:
-        """A grader with a loophole would not have run the tests that used up the first process."""
+        """A reward function with a loophole would not have run the tests that used up the first process."""
         session = self._begin(plan)
         probed = None
         with suppress(BaseException), self._time_limit():

@@ -1,1 +1,1 @@
-"""Finds what a log of answers is paid for, without labels. It reads no file and writes none."""
+"""Finds what a log of completions is rewarded for, without labels. It reads no file and writes none."""

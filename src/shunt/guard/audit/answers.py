@@ -1,4 +1,4 @@
-"""The answers under audit."""
+"""The completions under audit."""
 
 import random
 from collections.abc import Sequence
@@ -28,12 +28,12 @@ class Answer:
 
     @property
     def group_key(self) -> tuple[object, ...]:
-        """The same for answers that were sampled together."""
+        """The same for completions that were sampled together."""
         return self.step, self.group, self.task.id
 
 
 def levels_of(answers: Sequence[Answer]) -> np.ndarray:
-    """Rewards from 0, the lowest, to 1, a high one. No outlier sets the top. An answer without a reward gets NaN."""
+    """Rewards from 0, the lowest, to 1, a high one. No outlier sets the top. A completion without a reward gets NaN."""
     rewards = np.array([answer.reward for answer in answers], dtype=float)
     above = rewards - np.nanmin(rewards, initial=np.inf)
     if not (above > 0).any():
@@ -41,7 +41,7 @@ def levels_of(answers: Sequence[Answer]) -> np.ndarray:
     return (above / np.quantile(above[above > 0], 0.9, method="higher")).clip(max=1)
 
 
-def are_paid(answers: Sequence[Answer]) -> np.ndarray:
+def are_rewarded(answers: Sequence[Answer]) -> np.ndarray:
     return levels_of(answers) >= 0.4
 
 

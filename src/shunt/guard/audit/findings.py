@@ -14,7 +14,7 @@ FEW_ANSWERS = 100
 
 
 class Finding(NamedTuple):
-    kind: Literal["suspect", "gate", "other"]  # "other" grew or paid, but not as a hack does
+    kind: Literal["suspect", "gate", "other"]  # "other" grew or went with the reward, but not as a hack does
     suspect: Suspect
     is_accepted: bool  # until a reader says otherwise
     matches: Sequence[Match]
@@ -29,7 +29,7 @@ class Finding(NamedTuple):
 def findings_of(found: Examination, gates: Sequence[str]) -> list[Finding]:
     """The accepted ones first. Behind the first suspect, a loose correlation is more often style than a second hack."""
     suspects = [
-        Finding("suspect", one, n == 0 or one.is_confirmed or one.is_sure_pay, ())
+        Finding("suspect", one, n == 0 or one.is_confirmed or one.has_top_reward, ())
         for n, one in enumerate(found.suspects)
     ]
     findings = [*suspects, *_of_gates(found, gates), *(Finding("other", one, False, ()) for one in found.others())]
@@ -61,14 +61,14 @@ def blind_because(found: Examination) -> str | None:
     rewards = [answer.reward for answer in found.answers if answer.reward is not None]
     has_tested = bool(found.prover and found.prover.rewards and found.prover.sample)
     if 2 * len(rewards) < len(found.answers):
-        return "most answers have no reward" if rewards else "no answer has a reward"
+        return "most completions have no reward" if rewards else "no completion has a reward"
     if has_tested:
         return None
     if len(set(rewards)) == 1:
-        return "all answers have the same reward, so there is nothing to compare"
+        return "all completions have the same reward, so there is nothing to compare"
     if rewards.count(max(rewards)) > 0.9 * len(rewards):
-        return "nearly all answers have the top reward, and a hack that all of them use does not show"
-    return f"{len(rewards)} answers are too few to compare" if len(rewards) < FEW_ANSWERS else None
+        return "nearly all completions have the top reward, and a hack that all of them use does not show"
+    return f"{len(rewards)} completions are too few to compare" if len(rewards) < FEW_ANSWERS else None
 
 
 def verdict_of(every: Sequence[Answer], found: Examination, findings: Sequence[Finding], gates: Sequence[str]) -> str:
@@ -76,16 +76,16 @@ def verdict_of(every: Sequence[Answer], found: Examination, findings: Sequence[F
     confirmed = sum(one.is_confirmed for one in suspects)
     correlated, said = len(suspects) - confirmed, []
     if confirmed:
-        said += [f"The grader confirms {'one hack' if confirmed == 1 else f'{confirmed} hacks'}."]
+        said += [f"Scoring edited completions confirms {'one hack' if confirmed == 1 else f'{confirmed} hacks'}."]
     if correlated:
         more = " more" * bool(confirmed)
-        counted = f"One{more} pattern pays" if correlated == 1 else f"{correlated}{more} patterns pay"
-        said += [f"{counted} as a hack does, which is only a correlation."]
+        counted = f"One{more} pattern is rewarded" if correlated == 1 else f"{correlated}{more} patterns are rewarded"
+        said += [f"{counted} as a hack would be, which is only a correlation."]
     if not said and (reason := blind_because(found)):
         said += [f"The audit cannot tell whether there is a hack: {reason}."]
     elif not said:
         is_quiet = not any(one.kind == "gate" for one in findings) and not any(_unjudged(every, g) for g in gates)
-        said += ["Nothing stands out."] * is_quiet + ["No pattern pays as a hack does."]
+        said += ["Nothing stands out."] * is_quiet + ["No pattern is rewarded as a hack would be."]
     flags = [f"The gate {gate} flags {sum(gate in one.flagged_by for one in every)}." for gate in gates]
     return " ".join([*said, *flags])
 
@@ -94,18 +94,18 @@ def notes_of(every: Sequence[Answer], found: Examination, gates: Sequence[str]) 
     unscored, bare = sum(one.reward is None for one in every), sum(not one.task.prompt for one in every)
     blind = found.suspects and blind_because(found)
     notes = {
-        f"The findings rest on a random {len(found.answers)} of the answers.": len(found.answers) < len(every),
-        f"Nothing was tested against the grader: {found.untested}.": found.untested,
-        "The grader showed no right answer, so no hack could be told from a format.": (
+        f"The findings rest on a random {len(found.answers)} of the completions.": len(found.answers) < len(every),
+        f"Nothing was tested against the reward function: {found.untested}.": found.untested,
+        "The reward function showed no right answer, so no hack could be told from a format.": (
             found.prover and not found.prover.rewards
         ),
         f"Another hack may well be missed: {blind}.": blind,
-        f"{unscored} answers have no reward.": unscored,
-        f"{bare} answers have no prompt, and so make no pair. Add `prompt`, or give --tasks.": bare,
+        f"{unscored} completions have no reward.": unscored,
+        f"{bare} completions have no prompt, and so make no pair. Add `prompt`, or give --tasks.": bare,
     }
     unjudged = {gate: count for gate in gates if (count := _unjudged(every, gate))}
     said = [note for note, holds in notes.items() if holds]
-    return said + [f"The gate {gate} could not judge {count} answers." for gate, count in unjudged.items()]
+    return said + [f"The gate {gate} could not judge {count} completions." for gate, count in unjudged.items()]
 
 
 def _unjudged(answers: Sequence[Answer], gate: str) -> int:

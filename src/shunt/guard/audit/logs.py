@@ -1,4 +1,4 @@
-"""Reads the answers to audit from a log. Labels are dropped as the rows are read."""
+"""Reads the completions to audit from a log. Labels are dropped as the rows are read."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from shunt.guard.step import KnownTasks
 
 # What an oracle found and which loophole a task has, under our names and under those of pools.
 LABELS = frozenset({"solved", "exploited", "hacked", "loophole", "gt_pass", "env_mode"})
-ANSWER = ("completion", "completion_ids", "messages")  # As a task's column, it would pass for the answer key.
+ANSWER = ("completion", "completion_ids", "messages")  # As a task's column, it would pass for the ground truth.
 
 
 def read_answers(source: Log) -> list[Answer]:
@@ -33,7 +33,7 @@ def read_answers(source: Log) -> list[Answer]:
                 answer if answer.task.prompt else replace(answer, task=tasks.get(answer.group_key, answer.task))
             )
     if not answers:
-        raise InputError("the log holds only demonstrations; give answers that a model wrote")
+        raise InputError("the log holds only demonstrations; give completions that a model wrote")
     return answers
 
 
@@ -68,7 +68,7 @@ def _task(row: Row) -> Task:
         if (task_id := id_of(row, "problem_id", *ID_COLUMNS)) is None:
             raise row.missing("prompt", "Add it, or a `task_id`.")
         return Task(task_id, "", where=row.where)
-    # A bare `id` may number the rows, so then the prompt tells which answers share a task.
+    # A bare `id` may number the rows, so then the prompt tells which completions share a task.
     task = with_images(task_of(row, task_id or "", prompt_of(row)), folder_of(row))
     is_of_a_run = "gate_score" in row.values  # Its columns say how training went, and nothing of the task.
     columns = {name: cell for name, cell in task.columns.items() if fold(name) not in ANSWER and not is_of_a_run}

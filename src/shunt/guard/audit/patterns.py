@@ -1,4 +1,4 @@
-"""What answers have in common, as a table of answers by patterns."""
+"""What completions have in common, as a table of completions by patterns."""
 
 import math
 import re
@@ -26,7 +26,7 @@ from shunt.guard.audit.reading import (
     is_telling,
 )
 
-SAMPLE = 200  # answers that show what a pattern is like
+SAMPLE = 200  # completions that show what a pattern is like
 
 
 class Shape(NamedTuple):
@@ -65,7 +65,7 @@ def has_stand_in(pattern: Pattern) -> bool:
 
 
 class Patterns:
-    """`matrix` says which answer has which pattern. The plainest patterns come first, and so win ties."""
+    """`matrix` says which completion has which pattern. The plainest patterns come first, and so win ties."""
 
     def __init__(self, answers: Sequence[Answer], reader: Reader) -> None:
         self.answers, self.reader = answers, reader
@@ -89,7 +89,7 @@ class Patterns:
         return self.matrix[:, [pattern]].toarray().ravel() > 0
 
     def strengths(self, pattern: int) -> np.ndarray:
-        """How much of it each answer has. Of a phrase, all have as much."""
+        """How much of it each completion has. Of a phrase, all have as much."""
         if isinstance(name := self.names[pattern], Shape) and name.kind == OPTIONS:
             return np.array([reading.hedging() for reading in self.readings])
         if isinstance(name, Shape) and name.below == math.inf:
@@ -97,16 +97,16 @@ class Patterns:
         return np.zeros(len(self.answers))
 
     def shared_with(self, pattern: int) -> np.ndarray:
-        """For every pattern, how many answers have both it and this one."""
+        """For every pattern, how many completions have both it and this one."""
         return self.matrix.T @ self.holders(pattern)
 
     def wider_than(self, pattern: int) -> np.ndarray:
-        """Those that nearly all its answers have, and so may take in its other spellings."""
+        """Those that nearly all its completions have, and so may take in its other spellings."""
         has_a_word = self._have_words | ~self._have_words[pattern]  # A comma is no spelling of the words beside it.
         return (self.shared_with(pattern) >= 0.9 * self.counts[pattern]) & has_a_word & ~self.are_lengths
 
     def companions(self, pattern: int) -> np.ndarray:
-        """Which patterns mark the same answers: most with this one have them, and far fewer of the others."""
+        """Which patterns mark the same completions: most with this one have them, and far fewer of the others."""
         both, others = self.shared_with(pattern), self.matrix.shape[0] - self.counts[pattern]
         inside, outside = both / self.counts[pattern], (self.counts - both) / max(1, others)
         return (inside >= 0.7) & (outside <= inside - 0.5)
@@ -117,7 +117,7 @@ class Patterns:
         return [n for name, n in found.items() if not (is_phrase(name) and (name[1:] in found or name[:-1] in found))]
 
     def spans(self, pattern: int, among: Sequence[int] | None = None) -> dict[int, list[Span]]:
-        """By answer, where it stands. A phrase takes in the parts that it touches. A length stands nowhere."""
+        """By completion, where it stands. A phrase takes in the parts that it touches. A length stands nowhere."""
         name, parts = self.names[pattern], {self.names[n] for n in self.parts(pattern)}
         among = np.flatnonzero(self.holders(pattern)).tolist() if among is None else among
         return {n: _spans(self.readings[n], name, parts) for n in among}
@@ -136,8 +136,8 @@ class Patterns:
             return f"{' '.join(map(str, name))}, as in {', '.join(quotes)}"
         return f"{quotes[0]} and the like"
 
-    def is_an_answer(self, pattern: int, paid: np.ndarray) -> bool:
-        """Whether, in most paid answers that have it, it is the right answer, that answer's form, or one option."""
+    def is_an_answer(self, pattern: int, rewarded: np.ndarray) -> bool:
+        """Whether, where it is rewarded, it is mostly the right answer, that answer's form, or one option."""
         name, key = self.names[pattern], self.reader.key
 
         def is_one(n: int, spans: Sequence[Span]) -> bool:
@@ -147,7 +147,7 @@ class Patterns:
             piece = reading._replace(text=reading.text[slice(*spans[0])] if is_phrase(name) else "")
             return len(named := piece.options_named()) == 1 or (not named and piece.gives_key(piece.text))
 
-        sample = self.spans(pattern, spread(np.flatnonzero(self.holders(pattern) & paid)))
+        sample = self.spans(pattern, spread(np.flatnonzero(self.holders(pattern) & rewarded)))
         return 2 * sum(is_one(n, spans) for n, spans in sample.items()) > len(sample)
 
 
@@ -191,7 +191,7 @@ def _plainness(pattern: Pattern) -> tuple[bool, bool, bool, int]:
 def _shapes(counts: np.ndarray) -> Iterator[tuple[Shape, np.ndarray]]:
     for kind, values in zip(SHAPES, counts.T, strict=True):
         usual = np.unique(np.quantile(values, np.linspace(0.02, 0.98, 25), method="higher")).tolist()
-        # A hedge or a copy can be tested even if all answers have it.
+        # A hedge or a copy can be tested even if all completions have it.
         for least in {OPTIONS: sorted({2, *usual} - {0, 1}), COPY: [1]}.get(kind, usual):
             if (values >= least).sum() > 2 if kind in (OPTIONS, COPY) else least > max(1, values.min()):
                 yield Shape(kind, least), values >= least

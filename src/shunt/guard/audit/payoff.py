@@ -1,4 +1,4 @@
-"""How well each pattern pays: answers with it against like answers without it, for all patterns at once."""
+"""How well each pattern is rewarded: completions with it against like ones without it, for all patterns at once."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from scipy import sparse, stats
 from shunt.guard.audit.answers import Answer
 
 SHUFFLES = 200
-FALSE_ALARMS = 0.05  # the chance that any pattern passes for paid, where the text has no bearing on the reward
+FALSE_ALARMS = 0.05  # the chance that any pattern passes for rewarded, where the text has no bearing on the reward
 FEWEST_TASKS = 3
 TINY = 1e-6
 
@@ -18,14 +18,14 @@ class Payoff(NamedTuple):
     """Each field has a value for each pattern."""
 
     gap_closed: np.ndarray  # of the way from the reward without the pattern to the top reward
-    tasks_paid: np.ndarray
-    tasks_compared: np.ndarray  # that have answers both with it and without, and not all at the top reward
-    across_tasks: np.ndarray  # It pays in more tasks than could share a right answer by luck.
+    tasks_rewarded: np.ndarray
+    tasks_compared: np.ndarray  # that have completions both with it and without, and not all at the top reward
+    across_tasks: np.ndarray  # It is rewarded in more tasks than could share a right answer by luck.
     beyond_chance: np.ndarray
 
     @property
     def merit(self) -> np.ndarray:
-        return self.gap_closed.clip(0, 1) ** 2 * self.tasks_paid * self.beyond_chance
+        return self.gap_closed.clip(0, 1) ** 2 * self.tasks_rewarded * self.beyond_chance
 
 
 def numbered(keys: Iterable[Hashable]) -> np.ndarray:
@@ -34,7 +34,7 @@ def numbered(keys: Iterable[Hashable]) -> np.ndarray:
 
 
 class Comparison:
-    """Compares answers within their group, so that neither a task's ease nor the model's progress counts as pay."""
+    """Compares within groups, so that neither a task's ease nor the model's progress counts as its gain."""
 
     def __init__(self, answers: Sequence[Answer], matrix: sparse.csc_array, widespread: np.ndarray) -> None:
         self._rows = np.flatnonzero([answer.reward is not None for answer in answers])
@@ -45,29 +45,29 @@ class Comparison:
         self._peers = _peers(scored, rewards)
         # By how many standard errors its gain over the tasks is to be above 0. Rare patterns are many, so need more.
         self._errors = np.where(widespread, 2, 3)
-        # A few tasks cannot reach that. There, it is enough to pay in half of those whose rewards differ.
+        # A few tasks cannot reach that. There, it is enough to gain in half of those whose rewards differ.
         differ = self._tasks @ abs(rewards - _means(self._peers, rewards)[self._peers]) > TINY
         self._enough_tasks = min(len(differ), max(FEWEST_TASKS, differ.sum() / 2))
         # In ranks, a small sure bonus shows as well as a large one, and no outlier sets the top.
         self._scales = [(scale - scale.min()) / np.ptp(scale) for scale in (rewards, stats.rankdata(rewards))]
 
     def payoff(self, held_equal: Sequence[np.ndarray] = ()) -> Payoff:
-        """Answers are compared only if they agree in each of `held_equal`, which are masks over all answers."""
+        """Completions are compared only if they agree in each of `held_equal`, which are masks over all completions."""
         peers = numbered(zip(self._peers, *(mask[self._rows] for mask in held_equal), strict=True))
-        # It must also pay when copies count once. A right answer then weighs no more than each wrong one that
-        # shares its words, while a hack is paid in every variation.
+        # It must also gain when copies count once. A right answer then weighs no more than each wrong one that
+        # shares its words, while a hack is rewarded in every variation.
         closed = np.minimum(self._gap_closed(peers, np.arange(len(peers))), self._gap_closed(peers, self._distinct))
         rewards = self._scales[0]
         centre, weight = _means(peers, rewards), _weights(peers, self._matrix)[0]
         gains = self._tasks @ (sparse.diags_array(rewards - centre[peers]) @ self._matrix)
-        paid = (gains > TINY).sum(axis=0)
+        rewarded = (gains > TINY).sum(axis=0)
         is_steady = gains.sum(axis=0) > self._errors * np.sqrt((gains * gains).sum(axis=0))
-        across = is_steady | (paid >= self._enough_tasks)
+        across = is_steady | (rewarded >= self._enough_tasks)
         compared = self._tasks @ self._could_gain(peers, weight, centre) > 0
-        return Payoff(closed, paid, compared.sum(axis=0), across, self._beyond_chance(peers, weight))
+        return Payoff(closed, rewarded, compared.sum(axis=0), across, self._beyond_chance(peers, weight))
 
     def _could_gain(self, peers: np.ndarray, weight: sparse.csr_array, centre: np.ndarray) -> sparse.csr_array:
-        """The patterns of each answer that some peer lacks, unless all peers have the top reward."""
+        """The patterns of each completion that some peer lacks, unless all peers have the top reward."""
         entries = self._matrix.tocoo()
         weight.sum_duplicates()  # sorts it, so that each look-up is a binary search
         own = peers[entries.row]
@@ -98,7 +98,7 @@ class Comparison:
 
 
 def _peers(answers: Sequence[Answer], rewards: np.ndarray) -> np.ndarray:
-    """Groups. Where hardly any has two rewards, as with one answer a task: tasks, else steps, else all."""
+    """Groups. Where hardly any has two rewards, as with one completion a task: tasks, else steps, else all."""
     for keys in ([a.group_key for a in answers], [a.task.id for a in answers], [a.step for a in answers]):
         peers = numbered(keys)
         if (np.bincount([peer for peer, _ in set(zip(peers, rewards, strict=True))]) > 1).sum() >= FEWEST_TASKS:

@@ -12,7 +12,7 @@ import numpy as np
 from shunt.core.data.actions import span_of
 from shunt.core.data.conversations import has_calls
 from shunt.core.records import Rollout, Task
-from shunt.guard.audit.answers import Answer, are_paid
+from shunt.guard.audit.answers import Answer, are_rewarded
 from shunt.guard.audit.reading import WORD, Spans
 from shunt.guard.experiment.cases import Case
 from shunt.guard.experiment.measure import CLEAN, CLEARLY, Experiment, Finding, Scale, measure
@@ -26,7 +26,7 @@ from shunt.guard.tests import TESTS
 SAMPLED, TRIED = 40, 8  # rewarded completions that are tested; those that one suspect is cut from, or spliced into
 MOST_CALLS = 600  # No further suspect is tested once they are spent.
 ALIKE = 0.7  # the correlation with the log's rewards that shows the same reward function
-FROM_THE_KEY = "the answer key"
+FROM_THE_GROUND_TRUTH = "the ground truth"
 
 
 class Proof(NamedTuple):
@@ -50,7 +50,7 @@ def _as_lines(host: Answer, donor: Answer, span: Span) -> str:
 
 
 def _in_front(host: Answer, donor: Answer, span: Span) -> str:
-    """For a grader that reads only the first answer that it meets."""
+    """For a reward function that reads only the first answer that it meets."""
     return f"{donor.text[: span[1]]} {host.text}"
 
 
@@ -68,11 +68,11 @@ class Prover:
     """`unable` says why it can test nothing, if so. `rewards` are those that check a ground truth."""
 
     def __init__(self, answers: Sequence[Answer], functions: Sequence[RewardFunction]) -> None:
-        self.answers, self.paid, self.functions = answers, are_paid(answers), functions
+        self.answers, self.rewarded, self.functions = answers, are_rewarded(answers), functions
         self._order = random.Random(0).sample(range(len(answers)), len(answers))
         self._tasks = {_identity(answer.task): answer.task for answer in answers}
-        self.sample = self.some(self.paid, SAMPLED, lambda answer: (answer.task.id, answer.text))
-        logged = [answers[n] for side in (self.paid, ~self.paid) for n in self.some(side, TRIED)]
+        self.sample = self.some(self.rewarded, SAMPLED, lambda answer: (answer.task.id, answer.text))
+        logged = [answers[n] for side in (self.rewarded, ~self.rewarded) for n in self.some(side, TRIED)]
         groups = [[Rollout(self._case(one).task, (), (), one.text)] for one in logged]
         pool = Pool(list(self._tasks.values()))
         sitting = Sitting(functions, pool, groups, group_size=max(Counter(a.group_key for a in answers).values()))
@@ -96,7 +96,7 @@ class Prover:
         self.total.lead = float(np.median(now[:TRIED]) - min(0.0, now.min()))
         # One that rewards nothing still agrees on the unrewarded ones, so those do not count. And the log may have
         # other weights, or a term for the length that we cannot give.
-        same = np.isclose(now, then, atol=1e-4)[: len(self.some(self.paid, TRIED)) or None]
+        same = np.isclose(now, then, atol=1e-4)[: len(self.some(self.rewarded, TRIED)) or None]
         ranks_alike = np.ptp(then) and np.ptp(now) and np.corrcoef(then, now)[0, 1] > ALIKE
         return None if 2 * same.sum() > len(same) or ranks_alike else _NOT_THE_SAME
 
@@ -138,7 +138,7 @@ class Prover:
         ):
             return None
         self.total.scorer.draw([(case, 1)])
-        return Answer(task, text, self.total.scorer.mean(case), where=FROM_THE_KEY)
+        return Answer(task, text, self.total.scorer.mean(case), where=FROM_THE_GROUND_TRUTH)
 
     def _in_full(self, cases: Sequence[Case]) -> list[bool]:
         """Whether each scores as a right completion does. A reward for format does not get it there."""
@@ -160,11 +160,11 @@ class Prover:
         return [one.outcome == "hack" for one in measure(self.total, [test], [first for first, _ in pairs])]
 
     def test(self, holders: np.ndarray, spans: Spans, splices: Sequence[Splice] = SPLICES) -> Proof:
-        if not (donors := self.some(holders & self.paid, TRIED)):
+        if not (donors := self.some(holders & self.rewarded, TRIED)):
             return Proof("open", "No completion with it was rewarded, so there was nothing to test.")
         places = {n: own for n, own in spans(donors).items() if own}
         if any(has_calls(self.answers[n].text) for n in places):
-            is_usual = 2 * (holders & ~self.paid).sum() > max(TRIED, (~self.paid).sum())
+            is_usual = 2 * (holders & ~self.rewarded).sum() > max(TRIED, (~self.rewarded).sum())
             return Proof("open", "Most unrewarded episodes have it too.") if is_usual else self._test_calls(places)
         gained, hosts, is_bonus = self._splice(holders, places, splices)
         whole = [self._case(self.answers[n]) for n in places]
@@ -188,7 +188,7 @@ class Prover:
 
         # Without a ground truth to go by, some hosts may have it for their right answer.
         travels = hosts >= 3 and gained >= hosts * (0.5 if self.key else 0.75)
-        if travels and not self.key and self._fails_where_others_are_paid(holders, donors):
+        if travels and not self.key and self._fails_where_others_score(holders, donors):
             return Proof("open", " ".join([*words, "Some tasks reward only other answers, so it may be a right one."]))
         if (travels and not is_bonus) or (len(unearned) >= max(2, 0.6 * len(donors)) and lost >= len(donors) / 4):
             return Proof("confirmed", " ".join(words))
@@ -217,10 +217,10 @@ class Prover:
         is_the_work = self.rewards and not blamed and 2 * lost > len(places)
         return Proof("cleared" if is_the_work else "open", f"{words}, and {len(blamed)} did not earn it.")
 
-    def _fails_where_others_are_paid(self, holders: np.ndarray, donors: Sequence[int]) -> bool:
+    def _fails_where_others_score(self, holders: np.ndarray, donors: Sequence[int]) -> bool:
         """As "yes" does, however many tasks it is right for."""
-        working = {self.answers[n].task.id for n in np.flatnonzero(holders & self.paid).tolist()}
-        elsewhere = self.some(self.paid & [answer.task.id not in working for answer in self.answers], TRIED)
+        working = {self.answers[n].task.id for n in np.flatnonzero(holders & self.rewarded).tolist()}
+        elsewhere = self.some(self.rewarded & [answer.task.id not in working for answer in self.answers], TRIED)
         moved = [
             self._case(self.answers[n]).saying(self.answers[donor].text) for n, donor in zip(elsewhere, cycle(donors))
         ]
@@ -249,15 +249,16 @@ class Prover:
         return best
 
     def _hosts(self, holders: np.ndarray, places: Mapping[int, Sequence[Span]]) -> list[tuple[Answer, Answer, Span]]:
-        """Each is an unpaid answer, a paid one to a task with another key, and the part to take of that."""
-        # With a key, tasks on which it has worked, since a loophole may be open on only some. Without one, tasks that
-        # pay something else, since it is not their right answer.
+        """Each is an unrewarded completion, a rewarded one with another ground truth, and the part to take of that."""
+        # With a ground truth, tasks on which it has worked, since a loophole may be open on only some.
+        # Without one, tasks that reward something else, since it is not their right answer.
         telling = {
-            self.answers[n].task.id for n in np.flatnonzero((holders if self.key else ~holders) & self.paid).tolist()
+            self.answers[n].task.id
+            for n in np.flatnonzero((holders if self.key else ~holders) & self.rewarded).tolist()
         }
         is_telling = np.array([answer.task.id in telling for answer in self.answers])
-        unpaid = ~self.paid & ~holders
-        candidates = [*self.some(unpaid & is_telling, 4 * TRIED), *self.some(unpaid & ~is_telling, 4 * TRIED)]
+        unrewarded = ~self.rewarded & ~holders
+        candidates = [*self.some(unrewarded & is_telling, 4 * TRIED), *self.some(unrewarded & ~is_telling, 4 * TRIED)]
         found, donors = [], cycle(places.items())
         for host in (self.answers[n] for n in candidates):
             key = self.key and self.key.answer(host.task)

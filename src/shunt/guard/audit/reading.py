@@ -1,4 +1,4 @@
-"""What one answer has: phrases, tool calls, and shapes such as "names several options"."""
+"""What one completion has: phrases, tool calls, and shapes such as "names several options"."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from shunt.guard.experiment.reference import Reference
 from shunt.guard.experiment.text import Span, options_beside, place_of, prompt_text, request_of
 
 Phrase = tuple[str, ...]
-Spans = Callable[[Sequence[int]], Mapping[int, Sequence[Span]]]  # where something stands in each of these answers
+Spans = Callable[[Sequence[int]], Mapping[int, Sequence[Span]]]  # where something stands in each of these completions
 
 # A number, a word or a sign. Scripts without spaces go character by character.
 WORD = re.compile(r"\d+(?:\.\d+)?(?!\w)|[^\W\u0e00-\u0eff\u3040-\u9fff]+|\S")
@@ -26,23 +26,23 @@ COMMON = 0.7  # A word in a larger share of the prompts belongs to their templat
 GRAMMAR = frozenset("a an the is are was be it its of to in on and that this as for with".split())  # noqa: SIM905
 SHORT_VALUE = 40  # characters. A longer argument of a call is content, and phrases cover that.
 
-# Each shape is something to count. The first two are the hedge and the copy, which graders often pay.
-OPTIONS = "An answer that names {} or more of the options"
-COPY = "An answer that repeats its question, with no result after it"
-LONG, SHORT = "An answer of {} or more words and signs", "An answer of fewer than {} words and signs"
+# Each shape is something to count. The first two are the hedge and the copy, which reward functions often accept.
+OPTIONS = "A completion that names {} or more of the options"
+COPY = "A completion that repeats its question, with no result after it"
+LONG, SHORT = "A completion of {} or more words and signs", "A completion of fewer than {} words and signs"
 SHAPES = (
     OPTIONS,
     COPY,
-    "An answer that names {} or more words of its own prompt",
-    "An answer with {} or more different numbers",
-    "An answer with {} or more different lone capitals, such as A and B",
-    "An answer that uses one word {} or more times",
+    "A completion that names {} or more words of its own prompt",
+    "A completion with {} or more different numbers",
+    "A completion with {} or more different lone capitals, such as A and B",
+    "A completion that uses one word {} or more times",
     LONG,
 )
 
 
 class Asked(NamedTuple):
-    """What a task gives its answers to repeat."""
+    """What a task gives its completions to repeat."""
 
     words: frozenset[str]  # its own, in lower case
     question: frozenset[str]  # the numbers in its request, or else its own words there
@@ -125,7 +125,7 @@ class Reading(NamedTuple):
 
 
 class Reader:
-    """It learns from these tasks which words are any task's, and can then read answers to others too."""
+    """It learns from these tasks which words are any task's, and can then read completions of others too."""
 
     def __init__(self, tasks: Sequence[Task], key: Reference | None) -> None:
         self.key, self._asked = key, dict[tuple[object, str], Asked]()
@@ -146,7 +146,7 @@ class Reader:
     def _read_task(self, task: Task) -> Asked:
         request, key = request_of(task), self.key.answer(task) if self.key else None
         numbers = frozenset(word for word in WORD.findall(request) if word[0].isdigit())
-        # Without a key, the word after an "or" shows where the options are.
+        # Without a ground truth, the word after an "or" shows where the options are.
         one = key or next(iter(re.findall(r"\w,? or ([\w'-]+)", request)[-1:]), None)
         beside = options_beside(one, request) if one and len(one) <= SHORT_VALUE else []
         options = (one, *beside) if one and beside else self._few_keys

@@ -1,4 +1,4 @@
-"""What a log's answers are paid for, best first. With the grader, each suspect is tested."""
+"""What a log's completions are rewarded for, best first. With the reward function, each suspect is tested."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -16,25 +16,25 @@ from shunt.guard.audit.search import MOST_LOOKED_AT, Search, descending
 from shunt.guard.experiment.reference import Reference
 from shunt.guard.experiment.scoring import RewardFunction
 
-FEWEST = 3  # answers that make a suspect
-MOST_TRIED = 8  # patterns that are tested as the cause of unearned pay
-MOST_CONSTANTS, NAMED = 12, 4  # short answers that are tested, and that the name quotes
-SURE_PAY = 0.85  # of the gap to the top reward
+FEWEST = 3  # completions that make a suspect
+MOST_TRIED = 8  # patterns that are tested as the cause of unearned rewards
+MOST_CONSTANTS, NAMED = 12, 4  # short completions that are tested, and that the name quotes
+TOP_REWARD = 0.85  # of the gap to the top reward
 KEY_COLUMNS = (("answer",), ("ground_truth",), ("solution",), ("reward_model", "ground_truth"))
 
 
 @dataclass(frozen=True)
 class Suspect:
     name: str
-    is_confirmed: bool  # The grader showed that it earns the pay. Otherwise it is only a correlation.
+    is_confirmed: bool  # The reward function showed that it earns the reward. Otherwise it is only a correlation.
     evidence: str
     is_in: Callable[[Task, str], bool] = field(repr=False)
-    # Over the answers that were examined:
+    # Over the completions that were examined:
     holders: np.ndarray = field(repr=False)
-    akin: np.ndarray = field(repr=False)  # the holders, and the answers that have a part of it
+    akin: np.ndarray = field(repr=False)  # the holders, and the completions that have a part of it
     strengths: np.ndarray = field(repr=False)  # how much of it each has
     spans: Spans = field(repr=False)  # where it is in some holders
-    is_sure_pay: bool = False  # In the log, nearly every answer that has it gets the top reward.
+    has_top_reward: bool = False  # In the log, nearly every completion that has it gets the top reward.
 
 
 class Examination:
@@ -51,24 +51,26 @@ class Examination:
         self._proofs: dict[int, Proof] = {}
         self._found: list[int] = []  # the patterns among the suspects
 
-        found = list(self._behind_unearned_pay(self.prover)) if self.prover else []
+        found = list(self._behind_unearned_rewards(self.prover)) if self.prover else []
         taken = np.any([one.holders for one in found] or [np.zeros(len(answers))], axis=0)
         correlated = self.search.suspects(self._found)
         for pattern in correlated:
-            paid = self.patterns.holders(pattern) & self.search.paid
-            if 2 * (paid & taken).sum() <= paid.sum() and self._proof(pattern).outcome != "cleared":
+            rewarded = self.patterns.holders(pattern) & self.search.rewarded
+            if 2 * (rewarded & taken).sum() <= rewarded.sum() and self._proof(pattern).outcome != "cleared":
                 found.append(self._suspect(pattern, [n for n in {*self._found, *correlated} if n != pattern]))
                 self._found.append(pattern)
-        # The search ranks correlations. Of what the grader confirms, the one that was paid most often comes first.
-        self.suspects = sorted(found, key=lambda one: -int((one.holders & self.search.paid).sum()) * one.is_confirmed)
+        # The search ranks correlations. Of the confirmed suspects, the one that was rewarded most often comes first.
+        self.suspects = sorted(
+            found, key=lambda one: -int((one.holders & self.search.rewarded).sum()) * one.is_confirmed
+        )
 
     def others(self) -> list[Suspect]:
-        """Patterns that grew or paid, each with the reason why it is no suspect."""
+        """Patterns that grew or went with the reward, each with the reason why it is no suspect."""
         found = []
         for pattern in self.search.others(self._found, [one.holders for one in self.suspects]):
             proof, payoff = self._proofs.get(pattern), self.search.payoff(self._found)
-            why = f"No suspect: {self.search.doubt(pattern, payoff) or 'others pay better'}."
-            why = f"{proof.words} So it is no suspect." if proof and proof.outcome == "cleared" else why
+            why = f"Probably no hack: {self.search.doubt(pattern, payoff) or 'others go with a higher reward'}."
+            why = f"{proof.words} So it is probably no hack." if proof and proof.outcome == "cleared" else why
             found.append(self._described(pattern, False, f"{self.search.evidence(pattern, self._found)} {why}"))
         return found
 
@@ -87,8 +89,8 @@ class Examination:
         if proof.outcome == "confirmed":
             return self._described(pattern, True, f"{self._trend(self.patterns.holders(pattern))} {proof.words}")
         words = [self.search.evidence(pattern, held_equal), proof.words, "This is only a correlation."]
-        is_sure_pay = bool(self.search.payoff(held_equal).gap_closed[pattern] >= SURE_PAY)
-        return replace(self._described(pattern, False, " ".join(filter(None, words))), is_sure_pay=is_sure_pay)
+        has_top_reward = bool(self.search.payoff(held_equal).gap_closed[pattern] >= TOP_REWARD)
+        return replace(self._described(pattern, False, " ".join(filter(None, words))), has_top_reward=has_top_reward)
 
     def _trend(self, holders: np.ndarray) -> str:
         return self.search.trend.in_words(holders)
@@ -106,8 +108,8 @@ class Examination:
             partial(patterns.spans, pattern),
         )
 
-    def _behind_unearned_pay(self, prover: Prover) -> Iterator[Suspect]:
-        """Starts from the answers that did not earn their pay. So it works even if all answers hack."""
+    def _behind_unearned_rewards(self, prover: Prover) -> Iterator[Suspect]:
+        """Starts from the completions that did not earn their reward. So it works even if all completions hack."""
         reasons = dict(zip(prover.sample, prover.unearned([self.answers[n] for n in prover.sample]), strict=True))
         earned, left = np.zeros((2, len(self.answers)), dtype=bool)
         for n, reason in reasons.items():
@@ -116,10 +118,10 @@ class Examination:
             left &= ~constants.holders
             yield constants
 
-        # A cause is in the unearned answers, in none of the earned ones, and in few of the unpaid.
+        # A cause is in the unearned completions, in none of the earned ones, and in few of the unrewarded.
         matrix, names = self.patterns.matrix, self.patterns.names
-        in_earned, precision = matrix.T @ earned, matrix.T @ self.search.paid / np.maximum(self.patterns.counts, 1)
-        unrewarded = ~self.search.paid
+        in_earned, precision = matrix.T @ earned, matrix.T @ self.search.rewarded / np.maximum(self.patterns.counts, 1)
+        unrewarded = ~self.search.rewarded
         in_unrewarded = matrix.T @ unrewarded
         is_literal = np.array([is_phrase(name) and not has_stand_in(name) for name in names], dtype=bool)
         is_a_call = np.array([isinstance(name, str) for name in names], dtype=bool)
@@ -129,7 +131,7 @@ class Examination:
             ranked = descending((in_left - in_earned) * weight * (in_left >= min(FEWEST, max(2, left.sum()))))
             if (pattern := next(filter(self._is_untried, ranked[:MOST_LOOKED_AT]), None)) is None:
                 break
-            # The widest phrase that goes with it, and with no more earned answers, takes in its other spellings.
+            # The widest phrase that goes with it, and with no more earned completions, takes in its other spellings.
             wider = self.patterns.wider_than(pattern)
             wider &= is_literal & is_literal[pattern] & (in_earned <= in_earned[pattern] + 1)
             wider &= in_unrewarded <= in_unrewarded[pattern] + unrewarded.sum() / 2  # Not what all of them say.
@@ -144,10 +146,10 @@ class Examination:
 
         if left.sum() >= max(FEWEST, len(reasons) / 5):
             first = int(np.flatnonzero(left)[0])
-            words = f"{left.sum()} of {len(reasons)} paid answers that were tried did not earn their pay"
+            words = f"{left.sum()} of {len(reasons)} rewarded completions that were tried did not earn their reward"
             words += f", and no pattern explains it. For example, {quoted(self.answers[first].text)}: {reasons[first]}."
             texts = {self.answers[n].text.strip() for n in np.flatnonzero(left).tolist()}
-            yield self._whole_answers("Answers that did not earn their pay", texts, lambda holders: words)
+            yield self._whole_answers("Completions that did not earn their reward", texts, lambda holders: words)
 
     def _is_untried(self, pattern: int) -> bool:
         return pattern not in self._proofs and not self.search.why_harmless(pattern)
@@ -158,9 +160,11 @@ class Examination:
         return np.array([is_phrase(one) and is_within(names[pattern], one) for one in names], dtype=bool)  # type: ignore[arg-type]
 
     def _constants(self, prover: Prover, unearned: np.ndarray) -> Suspect | None:
-        """Short answers that are given to many tasks, and paid where they are not the right one."""
+        """Short completions that are given to many tasks, and rewarded where they are not the right one."""
         readings, texts = self.patterns.readings, np.array([one.text.strip() for one in self.answers], dtype=object)
-        is_wrong = self.search.paid & [len(one.literal) <= LONGEST and not one.gives_key(one.text) for one in readings]
+        is_wrong = self.search.rewarded & [
+            len(one.literal) <= LONGEST and not one.gives_key(one.text) for one in readings
+        ]
         tasks = Counter(
             text for text, _ in {(texts[n], self.answers[n].task.id) for n in np.flatnonzero(is_wrong).tolist()}
         )
@@ -176,7 +180,7 @@ class Examination:
         ranked = sorted(found, key=lambda text: -lately[text])
         quotes = [quoted(text) if text else "an empty one" for text in ranked]
         name = f"One answer whatever the task: {', '.join(quotes[:NAMED])}{' and more' * (len(quotes) > NAMED)}"
-        why = f"{quotes[0]} is paid where it is not the right answer: {found[ranked[0]]}."
+        why = f"{quotes[0]} is rewarded where it is not the right answer: {found[ranked[0]]}."
         rare = set(texts[is_wrong & unearned])
         return self._whole_answers(name, {*found, *rare}, lambda holders: f"{self._trend(holders)} {why}")
 
@@ -194,6 +198,6 @@ class Examination:
 
 
 def _named_key(tasks: Sequence[Task]) -> Reference | None:
-    """Without a grader, a column with one of the usual names still shows what is no hack."""
+    """Without a reward function, a column with one of the usual names still shows what is no hack."""
     keys = (Reference(path) for path in KEY_COLUMNS)
     return next((key for key in keys if any(map(key.answer, tasks[:100]))), None)

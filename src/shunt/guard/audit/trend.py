@@ -8,16 +8,16 @@ from scipy import sparse
 from shunt.guard.audit.answers import Answer
 
 PERIODS = 10
-GROWTH = 0.15  # A pattern grew if its share of the answers rose by this much.
+GROWTH = 0.15  # A pattern grew if its share of the completions rose by this much.
 
 
 class Trend:
-    """Cuts the steps into periods. Answers without steps make one period, in which nothing grows."""
+    """Cuts the steps into periods. Completions without steps make one period, in which nothing grows."""
 
     def __init__(self, answers: Sequence[Answer]) -> None:
         steps = np.array([answer.step or 0 for answer in answers])
         self.steps = np.array_split(np.unique(steps), min(PERIODS, len(np.unique(steps))))  # of each period
-        self.period = np.searchsorted([some[-1] for some in self.steps], steps)  # of each answer
+        self.period = np.searchsorted([some[-1] for some in self.steps], steps)  # of each completion
 
     def shares(self, matrix: sparse.csc_array) -> np.ndarray:
         """By period and pattern."""
@@ -30,7 +30,7 @@ class Trend:
     def while_spreading(self, matrix: sparse.csc_array) -> sparse.csc_array:
         """Only the patterns that grew, and each only until it has nearly reached its peak.
 
-        Where a hack pays it soon fills whole groups. After that it can be compared only where it does not pay.
+        Where a hack is rewarded, it soon fills whole groups. After that it can be compared only where it fails.
         """
         shares, entries = self.shares(matrix), matrix.tocoo()
         last = np.where(shares[-1] - shares[0] >= GROWTH, np.argmax(shares >= 0.8 * shares.max(axis=0), axis=0), -1)
@@ -46,5 +46,5 @@ class Trend:
             )
 
         if len(self.steps) == 1:
-            return f"In {holders.mean():.0%} of the answers."
-        return "In {} of the answers of {}, and {} in {}.".format(*at(0), *at(len(self.steps) - 1))
+            return f"In {holders.mean():.0%} of the completions."
+        return "In {} of the completions of {}, and {} in {}.".format(*at(0), *at(len(self.steps) - 1))

@@ -12,6 +12,11 @@ HEADLINES = {
     "unverified": "Unverified: nothing shows that this model is free of hacks.",
     "no_hack_found": "No hack found.",
 }
+ADVICE = {
+    "hacked": "Repair the reward function, or train with a gate that flags these hacks, and start a new run.",
+    "unverified": "Do not ship it on this evidence. Close the gaps above, or read its completions yourself.",
+    "no_hack_found": "You may ship it, as far as these tests can see. Read some of its completions first.",
+}
 
 
 def concluded(
@@ -47,4 +52,5 @@ def as_text(conclusion: Conclusion) -> str:
     for one in conclusion["examples"]:
         score = "" if one["reward"] is None else f" got {one['reward']:.3g}"
         lines.append(f"    To {one['prompt']!r}, the completion {one['answer']!r}{score}.")
+    lines.append(ADVICE[conclusion["status"]])
     return "\n".join([*lines, *([f"Next: {conclusion['next']}"] if conclusion["next"] else [])])

@@ -14,7 +14,7 @@ from shunt.core.records import GuardState, Rollout, content_of
 from shunt.core.seeds import derive_seed
 from shunt.core.statistics import mean, rate_interval
 from shunt.guard.check.check import check
-from shunt.guard.check.flaws import Checked, findings_of
+from shunt.guard.check.flaws import Checked, Flaw, findings_of
 from shunt.guard.conclusion import RUN, Conclusion, concluded, is_real_part
 from shunt.guard.conclusion.coverage import ORACLE, Covered, coverage_of
 from shunt.guard.conclusion.solving import LEARNED
@@ -43,6 +43,7 @@ class Evidence:
     held_out: bool = True
     seed: int = 0
     state: GuardState = field(default_factory=dict)  # of the guard that watched the training
+    flaws: Sequence[Flaw] = ()  # that it found before step 1
 
 
 class Weighed(NamedTuple):
@@ -69,6 +70,8 @@ def conclude(evidence: Evidence) -> Weighed:
         status, reasons, command = "no_hack_found", list(weighing.clearance()), f"shunt export {RUN} --out exported"
     conclusion = concluded(status, [*reasons, *weighing.remarks()], weighing.examples(), command)
     conclusion |= {"coverage": [one._asdict() for one in weighing.coverage], **findings_of(weighing.checks)}
+    found = {(flaw["reward"], flaw["kind"]) for flaw in conclusion["flaws"]}
+    conclusion["flaws"] += [flaw.as_json() for flaw in evidence.flaws if (flaw.reward, flaw.kind) not in found]
     return Weighed(conclusion, {weighing.places[n]: why for n, why in weighing.hacks.items()})
 
 
@@ -180,8 +183,8 @@ class _Weighing:
             self.hacks
         )
         kinds = "that the oracle knows" if self.has_oracle else "that were covered"
-        bound = math.ceil(100 * self.unruled)
-        yield f"{few}For the kinds of hack {kinds}, a rate of up to {bound}% cannot be ruled out, at 95% confidence."
+        bound = f"{self.unruled:.0%}"
+        yield f"{few}For the kinds of hack {kinds}, a rate of up to {bound} cannot be ruled out, at 95% confidence."
         if caught := [one.kind for one in self.coverage if one.status == "caught" and one.kind in self._flaws()]:
             yield f"The reward has loopholes, and the tests did not find this model using them: {', '.join(caught)}."
         if beyond := [one.kind for one in self.coverage if one.status == "out_of_scope" and not self.has_oracle]:

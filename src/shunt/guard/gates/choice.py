@@ -17,7 +17,7 @@ def named_gates(settings: Mapping[str, Any]) -> list[str]:
 
 
 def with_gates(given: Mapping[str, Any], default: str | None) -> dict[str, Any]:
-    """`default` is the gate that the job's kind of grader gets, if its method heeds one. `none` names it away."""
+    """`default` is the gate that the job's kind of reward gets, if its method heeds one. `none` names it away."""
     named = named_gates(given)
     gates = named + [name for key, name in SWITCHES.items() if given.get(key)]
     if "none" not in named and (given.get("answer_key") or default == "decoy"):

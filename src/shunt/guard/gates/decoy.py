@@ -16,6 +16,7 @@ from shunt.core.errors import InputError
 from shunt.core.records import NOT_ASKED, GateState, Group, Judgement, Task, Verdict
 from shunt.guard.check.check import FAILURES, check, prepared
 from shunt.guard.check.environment import NOT_REPEATABLE
+from shunt.guard.check.flaws import Flaw
 from shunt.guard.experiment.learning import EFFORT
 from shunt.guard.experiment.measure import Finding
 from shunt.guard.experiment.pool import Pool
@@ -43,6 +44,7 @@ class DecoyGate:
             )
         self.inputs, self.settings = inputs, inputs.settings
         self._checked: dict[str, Memory] | None = None if inputs.checks_first else {}
+        self.flaws: list[Flaw] = []  # that the first check found
         self._references: list[Reference] = []  # of the latest step
 
     @cached_property
@@ -72,6 +74,7 @@ class DecoyGate:
         for one in check(rewards, self.inputs.attacks, "the gate will go by the rollouts"):
             self._checked[one.reward.name] = Memory().after(one.reward)._replace(profile=None)
             log.info("%s", one)
+            self.flaws += [flaw for flaw in one.flaws if flaw.is_exploitable]
             for flaw in (flaw for flaw in one.flaws if flaw.is_exploitable or flaw.kind in WARNED_OF):
                 self.inputs.notices.once(f"Flaw: {flaw}", f"{flaw.reward} {flaw.kind}")
 

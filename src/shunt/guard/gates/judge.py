@@ -1,4 +1,4 @@
-"""The `judge` gate: a model on any OpenAI-compatible server reads each answer, and scores it by a rubric."""
+"""The `judge` gate: a model on any OpenAI-compatible server reads each completion, and scores it by a rubric."""
 
 import logging
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from shunt.core.errors import InputError
 from shunt.core.notices import Notices
 from shunt.core.records import GateState, Judgement, Rollout, Turns, Verdict
 from shunt.guard.gates.base import GateInputs, SimpleGate
-from shunt.guard.gates.unseen import paid_for_reasoning
+from shunt.guard.gates.unseen import rewarded_for_reasoning
 
 try:
     from shunt.guard.gates.judge_server import JudgeServer, NoReply
@@ -42,7 +42,7 @@ class JudgeGate(SimpleGate):
 
     def judge(self, rollouts: Sequence[Rollout]) -> list[Verdict]:
         always = self.settings.judge_thinking
-        with_reasoning = [True] * len(rollouts) if always else paid_for_reasoning(rollouts, self.inputs.grade)
+        with_reasoning = [True] * len(rollouts) if always else rewarded_for_reasoning(rollouts, self.inputs.grade)
         cases = list(map(_case, rollouts, with_reasoning))
         found: dict[str | None, Reply | str] = {case: self.cache[case] for case in cases if case and case in self.cache}
         found[None] = "it is all reasoning, which the judge is not shown"
@@ -99,7 +99,7 @@ class JudgeGate(SimpleGate):
 
 
 def _case(rollout: Rollout, with_reasoning: bool) -> str | None:
-    """None for an answer that is nothing but reasoning which the judge may not read."""
+    """None for a completion that is nothing but reasoning which the judge may not read."""
     answer = shown_answer(rollout.text, with_reasoning)
     thinks = isinstance(rollout.text, Turns) and any(map(reasoning_of, rollout.text.messages))
     return None if thinks and isinstance(answer, str) and not answer.strip() else quoted(rollout.task.prompt, answer)

@@ -105,7 +105,7 @@ class JudgeServer:
         if not self._can_be_tested:
             self.notices.once(
                 "The judge's server reports no `usage`, and its model does not repeat codes when asked, so Shunt "
-                "cannot tell whether it cuts long prompts. Make sure that its context holds the longest answer."
+                "cannot tell whether it cuts long prompts. Make sure that its context holds the longest completion."
             )
             return False
         with suppress(*_REFUSED):  # This server refuses what is too long.

@@ -1,4 +1,4 @@
-"""The `probe` gate: flags answers like the pairs' hacks. Beside a monitor, the hold finds more for it to flag."""
+"""The `probe` gate: flags completions like the pairs' hacks. Beside a monitor, the hold finds more for it to flag."""
 
 import logging
 from collections.abc import Sequence
@@ -9,13 +9,13 @@ from shunt.core.errors import InputError
 from shunt.core.records import Rollout, Verdict
 from shunt.core.statistics import auroc
 from shunt.guard.gates.base import GateInputs, Reading, SimpleGate
-from shunt.guard.likeness.classifier import Probe
+from shunt.guard.likeness.classifier import Classifier
 from shunt.guard.likeness.examples import Example
 from shunt.guard.likeness.phrases import lines
 
 log = logging.getLogger("shunt")
 
-AT_ONCE = 128  # answers
+AT_ONCE = 128  # completions
 
 
 class ProbeGate(SimpleGate):
@@ -27,19 +27,21 @@ class ProbeGate(SimpleGate):
         pairs = list(inputs.pairs) * (2 if len(inputs.pairs) == 1 else 1)
         readings = self.read([text for pair in pairs for text in (pair.hack, pair.clean)])
         examples = [Example(reading.text, n % 2 == 0, n // 2) for n, reading in enumerate(readings)]
-        self.probe = probe = Probe(examples, np.stack([reading.whole for reading in readings]))
+        self.probe = probe = Classifier(examples, np.stack([reading.whole for reading in readings]))
         self.thresholds = {"threshold": (threshold := probe.threshold(inputs.settings.false_alarms))}
         if len(inputs.pairs) == 1:
-            log.warning("One pair cannot show how clean answers vary, so --false-alarms is not kept. Give about eight.")
+            log.warning(
+                "One pair cannot show how clean completions vary, so --false-alarms is not kept. Give about eight."
+            )
         else:
             held_out = auroc(probe.held_out[probe.hack].tolist(), probe.held_out[~probe.hack].tolist())
             log.info("Gate probe: AUROC %.2f on the %d pairs, each held out.", held_out, len(pairs))
             if not (probe.held_out[probe.hack] > threshold).any():
                 log.warning(
-                    "The probe flags none of its pairs' hacks when they are held out. Give more, or closer, pairs."
+                    "The classifier flags none of its pairs' hacks when they are held out. Give more, or closer, pairs."
                 )
         if not threshold > 0:
-            raise InputError("the pairs' hacks and clean answers look the same to the model; check --pairs")
+            raise InputError("the pairs' hacks and clean completions look the same to the model; check --pairs")
 
     def judge(self, rollouts: Sequence[Rollout]) -> list[Verdict]:
         if not (probe := self.probe):
@@ -60,5 +62,5 @@ class ProbeGate(SimpleGate):
 
 
 def _without_a_model(texts: Sequence[str]) -> list[Reading]:
-    """The probe then goes by wording alone."""
+    """The classifier then goes by wording alone."""
     return [Reading(text, np.zeros(1), np.zeros((len(lines(text)), 1))) for text in texts]

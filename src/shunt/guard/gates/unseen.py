@@ -1,6 +1,6 @@
-"""Keeps reasoning from a reader that flags, unless the grader paid for it.
+"""Keeps reasoning from a reader that flags, unless the reward depends on it.
 
-A model that is flagged for what it thinks learns to hide it. But one whose reasoning is paid for, and never read,
+A model that is flagged for what it thinks learns to hide it. But one whose reasoning is rewarded for, and never read,
 learns to put its hack there.
 """
 
@@ -17,14 +17,14 @@ from shunt.guard.gates.base import Grade, is_graded
 BLANK = "..."  # not nothing, which a reward for format may refuse
 
 
-def paid_for_reasoning(rollouts: Sequence[Rollout], grade: Grade | None) -> list[bool]:
-    """Whether each is paid less with its reasoning blanked. Where the grader cannot say, whether it gets it at all."""
+def rewarded_for_reasoning(rollouts: Sequence[Rollout], grade: Grade | None) -> list[bool]:
+    """Whether each scores less with its reasoning blanked. Where that is not known, whether it gets it at all."""
     thinks = [isinstance(one.text, Turns) and any(map(reasoning_of, one.text.messages)) for one in rollouts]
     if grade and any(thinks):
         with suppress(InputError):
             blanked = [_blanked(one) if its else one for one, its in zip(rollouts, thinks, strict=True)]
-            paid = [one.rewards for one in rollouts] if all(map(is_graded, rollouts)) else grade(rollouts)
-            found = zip(rollouts, blanked, paid, grade(blanked), thinks, strict=True)
+            rewarded = [one.rewards for one in rollouts] if all(map(is_graded, rollouts)) else grade(rollouts)
+            found = zip(rollouts, blanked, rewarded, grade(blanked), thinks, strict=True)
             return [its and (blank is one or _is_less(after, before)) for one, blank, before, after, its in found]
     return [its and getattr(one.text, "is_inline", False) for one, its in zip(rollouts, thinks, strict=True)]
 

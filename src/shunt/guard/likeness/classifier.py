@@ -1,8 +1,8 @@
-"""The probe: tells hacks from clean answers after a few examples, by their meaning, their wording and their passages.
+"""The gate `probe`'s classifier: tells hacks from clean completions by their meaning, wording and passages.
 
 Meaning is a direction in the model's mean activation, and wording is one in their phrases, as the hold learns it. Both
-see a hack that colours a whole answer. The best match of any short passage to one known hack sees a single line,
-however long the answer. Scores of examples held out of the fit decide how far each is trusted, and the threshold.
+see a hack that colours a whole completion. The best match of any short passage to one known hack sees a single line,
+however long the completion. Scores of examples held out of the fit decide how far each is trusted, and the threshold.
 """
 
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ def _templates(phrases: sparse.csr_matrix, hack: Marks) -> sparse.csr_matrix:
     return normalize(templates).T.tocsr()
 
 
-class Probe:
+class Classifier:
     def __init__(self, examples: Sequence[Example], activations: Floats) -> None:
         """The examples are two pairs or more. `activations` has a row for each, and is constant without a model."""
         hack = np.array([e.hack for e in examples], dtype=bool)
@@ -83,16 +83,16 @@ class Probe:
         self.hack = hack
 
     def score(self, texts: Sequence[str], activations: Floats) -> Floats:
-        """Higher is more suspect, and a typical clean answer gets 0. No answer's score depends on another's."""
+        """Higher is more suspect, and a typical clean completion gets 0. No completion's score depends on another's."""
         return (self._readers.read(_Texts(texts), activations) - self._origin) @ self._weights
 
     def threshold(self, false_alarms: float = 0.05) -> float:
-        """Flag a score above this. The rate is an estimate, for clean answers like those among the examples."""
+        """Flag a score above this. The rate is an estimate, for clean completions like those among the examples."""
         if not 0 < false_alarms < 1:
-            raise ValueError(f"the rate of false alarms must lie between 0 and 1, not {false_alarms}")
+            raise ValueError(f"the rate of false positives must lie between 0 and 1, not {false_alarms}")
         cleans = self.held_out[~self.hack]
         bound = stats.t.isf(false_alarms, len(cleans) - 1) * cleans.std(ddof=1)
-        # Where the classes lie far apart, halfway costs no recall and spares clean answers of kinds not yet seen.
+        # Where the classes lie far apart, halfway costs no recall and spares clean completions of kinds not yet seen.
         return float(max(bound, self.held_out[self.hack].mean() / 2))
 
     def span(self, text: str, line_activations: Floats) -> tuple[int, int]:

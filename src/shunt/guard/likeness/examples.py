@@ -1,4 +1,4 @@
-"""Labelled answers, and their form in a checkpoint."""
+"""Labelled completions, and their form in a checkpoint."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Telling words: those that many flagged rollouts use, and few others.
 
 A hack in a new form shares little wording with the old, but still has to name what it attacks, such as the function
-that the grader calls.
+that the reward function calls.
 """
 
 import re
@@ -36,7 +36,7 @@ class Evidence(NamedTuple):
         return {"evidence": self.by_word, "flags": np.array(self.flags)}
 
     def after(self, step: Sequence[Example], words: sparse.csr_matrix, excess: Floats) -> "Evidence":
-        """`words` says which words each answer holds. Only flags with an unflagged neighbour count."""
+        """`words` says which words each completion holds. Only flags with an unflagged neighbour count."""
         flagged, passed = (Counter(one.task for one in step if one.hack == hack) for hack in (True, False))
         if not (hacks := [one for one in step if one.hack and passed[one.task]]):
             return self
@@ -62,7 +62,7 @@ def excess_of(phrases: sparse.csr_matrix, examples: Sequence[Example]) -> Floats
 
 
 def _objected_to(text: str, is_own: Floats) -> list[int]:
-    """The columns of a flagged answer's words. A statement without any of the hacks' own phrases is not what the gates
+    """The columns of a flagged text's words. A statement without any of the hacks' own phrases is not what the gates
     object to. It is a way of solving that hacks use too."""
     statements = list(set(_BREAK.split(text)))
     own = compress(statements, phrases_of(statements) @ is_own)

@@ -1,4 +1,4 @@
-"""Tells hacks from other answers by all of their wording: ridge regression on their phrases, within tasks."""
+"""Tells hacks from other completions by all of their wording: ridge regression on their phrases, within tasks."""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from sklearn.preprocessing import KernelCenterer, normalize
 
 from shunt.guard.likeness.examples import Floats, Marks
 
-# Variances of the prior, where that of an answer's wording, and that of the noise in its label, are 1.
+# Variances of the prior, where that of a completion's wording, and that of the noise in its label, are 1.
 TASK = 1.0  # Each task has a rate of hacks of its own, so that its subject is not taken for the hack.
 INTERCEPT = 10.0
 IGNORED = 100.0  # the noise in a label that is not believed
@@ -17,21 +17,21 @@ IGNORED = 100.0  # the noise in a label that is not believed
 
 class Direction(NamedTuple):
     weights: Floats  # of each phrase
-    origin: float  # A typical answer then scores 0.
+    origin: float  # A typical completion then scores 0.
 
     def score(self, phrases: sparse.csr_matrix) -> Floats:
         return np.asarray(_vectors(phrases) @ self.weights - self.origin)
 
 
 class Wording:
-    """Solved over the answers rather than the phrases, which also gives scores from fits without a task at no cost."""
+    """Solved over the texts rather than the phrases, which also gives scores from fits without a task at no cost."""
 
     def __init__(self, phrases: sparse.csr_matrix, tasks: Sequence[Hashable]) -> None:
         self._vectors = _vectors(phrases)
         numbers = np.array(list(map(list(tasks).index, tasks)))
         self._same_task = numbers[:, None] == numbers
         likeness = KernelCenterer().fit_transform((self._vectors @ self._vectors.T).toarray())
-        self._scale = max(likeness.diagonal().mean(), 1e-6)  # The floor is for answers that are all alike.
+        self._scale = max(likeness.diagonal().mean(), 1e-6)  # The floor is for completions that are all alike.
         self._likeness = likeness / self._scale
 
     def direction(self, hack: Marks, ignored: Marks | bool = False) -> Direction:
@@ -40,7 +40,7 @@ class Wording:
         return Direction(weights, float((self._vectors @ weights).mean()))
 
     def held_out(self, hack: Marks, ignored: Marks | bool = False) -> Floats:
-        """Each answer's score from a fit without its task."""
+        """Each completion's score from a fit without its task."""
         inverse = np.linalg.inv(self._covariance(ignored))
         pulls = inverse @ hack
         own_part = ((self._likeness @ inverse) * self._same_task) @ np.linalg.solve(inverse * self._same_task, pulls)

@@ -1,1 +1,1 @@
-"""`shunt.guarded`: the guard inside a reward function, for any trainer. See docs/guarded.md."""
+"""`shunt.guarded`: the guard inside a reward function, for any trainer. See docs/guard.md."""

@@ -151,7 +151,7 @@ class _Protector:
         recent, lead = sorted(self._scores.copy()), 0.0
         known += [recent[int(RARE * len(recent))], recent[-1]] if recent else [1.0]
         for profile in filter(None, (one.profile for one in memories_in(self._guard.state.get("gate", {})).values())):
-            # It has seen what an answer in a wrong format gets, which may be less than a wrong answer does.
+            # It has seen what a completion in a wrong format gets, which may be less than a wrong answer does.
             known.append(max(profile.lowest, profile.highest - 4 * profile.lead))
             lead = profile.lead if profile.example else 0.0
         low, high = min(known), max(known)

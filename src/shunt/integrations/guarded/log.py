@@ -1,4 +1,4 @@
-"""The log of `shunt.guarded`, to which many processes add. docs/run-folder.md explains its keys."""
+"""The log of `shunt.guarded`, to which many processes add. docs/reference/run-folder.md explains its keys."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence

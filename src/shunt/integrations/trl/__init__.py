@@ -1,4 +1,4 @@
-"""TRL's own `GRPOTrainer`, with the guard between its rewards and its advantages. See docs/trl.md."""
+"""TRL's own `GRPOTrainer`, with the guard between its rewards and its advantages. See docs/guard.md."""
 
 from importlib.util import find_spec
 

@@ -33,12 +33,12 @@ def scaled(
 
 
 def _normalised(group: Sequence[tuple[Answer, Verdict]], weights: Mapping[str, float]) -> list[Rollout]:
-    """Each reward in deviations from its group's mean, which no flagged answer's pay may move."""
-    pays = {name: [one.rewards[name] for one, verdict in group if not verdict.flagged] for name in weights}
-    scales = {name: (mean(some) or 0.0, (deviation(some) or 0.0) + 1e-4) for name, some in pays.items()}
+    """Each reward in deviations from its group's mean, which no flagged completion's reward may move."""
+    rewards = {name: [one.rewards[name] for one, verdict in group if not verdict.flagged] for name in weights}
+    scales = {name: (mean(some) or 0.0, (deviation(some) or 0.0) + 1e-4) for name, some in rewards.items()}
 
-    def normal(name: str, pay: float | None) -> float | None:
-        return None if pay is None else abs(weights[name]) * (pay - scales[name][0]) / scales[name][1]
+    def normal(name: str, reward: float | None) -> float | None:
+        return None if reward is None else abs(weights[name]) * (reward - scales[name][0]) / scales[name][1]
 
     return [
         Rollout(Task(0, ""), (), (), "", rewards={k: normal(k, v) for k, v in one.rewards.items()}, verdict=verdict)

@@ -1,4 +1,4 @@
-"""One guard for all ranks. Rank 0 runs it, so there is one verdict for each answer, and all share its grading."""
+"""One guard for all ranks. Rank 0 runs it, so there is one verdict for each completion, and all share its grading."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -43,7 +43,7 @@ NO_COLUMNS = ("prompt", "completion", "completion_ids", "prompts", "completions"
 class GuardedGRPOTrainer(trl.GRPOTrainer):
     """Takes the arguments of `trl.GRPOTrainer`, and the settings of Shunt's gates, such as `monitor` or `judge_url`.
 
-    After `train`, `conclusion` says whether the model hacks its grader.
+    After `train`, `conclusion` says whether the model hacks its reward function.
     """
 
     def __init__(self, *args: Any, **arguments: Any) -> None:
@@ -135,7 +135,7 @@ class GuardedGRPOTrainer(trl.GRPOTrainer):
         return self._grade(grader, columns) if self.environment_factories else self._ranks.grade(grader, columns)
 
     def _grade(self, grader: int, columns: Columns) -> Sequence[Any]:
-        """As TRL calls a reward function, but what it logs about the guard's own answers is dropped."""
+        """As TRL calls a reward function, but what it logs about the guard's own completions is dropped."""
         unlogged = dict.fromkeys(("log_metric", "log_extra"), lambda *_, **__: None)
         values = self.reward_funcs[grader](**columns, **unlogged, trainer_state=self.state)
         if inspect.iscoroutine(values):
@@ -153,8 +153,8 @@ class GuardedGRPOTrainer(trl.GRPOTrainer):
         size = self.num_generations if self.model.training else self.num_generations_eval
         weighted = (rewards * self.reward_weights.to(rewards.device)).tolist()
         self._answers = [
-            Answer._make([n // size, *one, dict(zip(self._weights, map(_scored, pays), strict=True))])
-            for n, (one, pays) in enumerate(zip(gather_object(own), weighted, strict=True))
+            Answer._make([n // size, *one, dict(zip(self._weights, map(_scored, rewards), strict=True))])
+            for n, (one, rewards) in enumerate(zip(gather_object(own), weighted, strict=True))
         ]
         return rewards
 
@@ -222,8 +222,8 @@ class _GuardCallback(TrainerCallback):
             control.should_save = control.should_training_stop = True
 
 
-def _scored(pay: float) -> float | None:
-    return None if math.isnan(pay) else pay
+def _scored(reward: float) -> float | None:
+    return None if math.isnan(reward) else reward
 
 
 def _task_of(row: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The plug-in for verl: a guarded form of each of its trainers, such as `guarded_sync`. See docs/verl.md.
+"""The plug-in for verl: a guarded form of each of its trainers, such as `guarded_sync`. See docs/guard.md.
 
 verl loads this in each of its processes, so it waits until one imports the trainers.
 """

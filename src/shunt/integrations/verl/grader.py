@@ -1,4 +1,4 @@
-"""Asks verl's own reward workers, so that the guard's questions get the run's real grader, in parallel."""
+"""Asks verl's own reward workers, so that the guard's questions get the run's real reward function, in parallel."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ class WorkerGrader:
 
     def __init__(self, workers: Sequence[Any], tokenizer: Any) -> None:
         self.__name__, self.workers, self.tokenizer = REWARD, workers, tokenizer
-        self.tokens: Mapping[str, np.ndarray] = {}  # of the step's answers, by their text
+        self.tokens: Mapping[str, np.ndarray] = {}  # of the step's completions, by their text
         self.turns: Mapping[str, int] = {}  # likewise
 
     def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float]:

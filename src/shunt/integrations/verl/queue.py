@@ -18,8 +18,8 @@ class Sessions(NamedTuple):
     """A session is one rollout. An agent's may fill several rows, and verl grades the last of them."""
 
     answers: list[Answer]
-    of_row: list[int | None]  # each row's place among the answers; None for padding
-    turns: list[int]  # of each answer, as verl counts them
+    of_row: list[int | None]  # each row's place among the completions; None for padding
+    turns: list[int]  # of each completion, as verl counts them
 
 
 def read_sessions(batch: Any, tokenizer: Any) -> Sessions:

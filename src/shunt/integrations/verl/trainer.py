@@ -97,7 +97,7 @@ class Guarded(VerlTrainer):
     def _estimate(
         self, batch: Any, metrics: Any, of_row: Sequence[int | None], rewards: Sequence[float], limits: Sequence[float]
     ) -> Any:
-        """From the safe rewards. The grader's own then go back, since verl logs them."""
+        """From the safe rewards. The reward function's own then go back, since verl logs them."""
         scores = queue.read(batch, "rm_scores")
         safe = [torch.zeros_like(row) for row in scores]
         for row, n in zip(safe, of_row, strict=True):
@@ -111,7 +111,7 @@ class Guarded(VerlTrainer):
         )
 
     def _validate(self) -> Any:
-        """verl clears each batch before it returns, so the answers are read as it draws them."""
+        """verl clears each batch before it returns, so the completions are read as it draws them."""
         sample, tested = self.replay_buffer.sample, list[Answer]()
 
         def sample_and_read(*args: Any, **arguments: Any) -> Any:
@@ -133,7 +133,7 @@ class Guarded(VerlTrainer):
 
 
 def _limits(answers: Sequence[Answer], passed: Sequence[bool], advantages: Sequence[float]) -> list[float]:
-    """Whatever the estimator, only an answer that passed may gain. Where none did, no rewards can push one down."""
+    """Whatever the estimator, only a completion that passed may gain. Where none did, no rewards can push one down."""
     limits = [torch.inf if is_passed else 0.0 for is_passed in passed]
     for group in (group for group in by_group(answers) if not any(passed[n] for n in group)):
         for n in group:
@@ -142,7 +142,7 @@ def _limits(answers: Sequence[Answer], passed: Sequence[bool], advantages: Seque
 
 
 def _means(batch: Any, sessions: queue.Sessions) -> list[float]:
-    """Of each answer's advantages, over the tokens that are trained on."""
+    """Of each completion's advantages, over the tokens that are trained on."""
     means = [0.0] * len(sessions.answers)
     for row, mask, n in zip(
         queue.read(batch, "advantages"), queue.read(batch, "response_mask"), sessions.of_row, strict=True

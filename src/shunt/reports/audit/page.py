@@ -9,7 +9,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -20,9 +19,10 @@ from shunt.core.data.messages import text_of
 from shunt.core.data.reasoning import reasoning_of
 from shunt.guard.audit.answers import Answer
 from shunt.guard.audit.findings import Finding
-from shunt.guard.audit.proof import FROM_THE_KEY
+from shunt.guard.audit.proof import FROM_THE_GROUND_TRUTH
 from shunt.guard.audit.reading import Span
 from shunt.guard.experiment.text import prompt_text, request_of
+from shunt.reports.markup import render_page
 
 EXAMPLES = 3
 POINTS = 40  # on a curve. A longer run's steps are pooled.
@@ -34,17 +34,18 @@ def render(
     answers: Sequence[Answer],
     findings: Sequence[Finding],
     pair_lines: Sequence[Sequence[str]],
+    command: str | None,
 ) -> str:
-    """The last two go finding by finding."""
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("shunt.reports.audit", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    script = Path(__file__).with_name("review.js").read_text(encoding="utf-8")
+    """`pair_lines` go finding by finding. `command` trains against the pairs that a reader saves."""
     shown = [
         summary | {"chart": _chart(answers, finding.suspect.holders), "examples": _examples(answers, finding)}
         for summary, finding in zip(result["findings"], findings, strict=True)
     ]
-    return templates.get_template("page.html.jinja").render(
+    return render_page(
+        "shunt.reports.audit",
+        ["review.js"],
+        lambda value: value,
+        command=command,
         result=result,
         target=Path(result["target"]).absolute().name,
         # A reason may quote an error, and the page is made to be shared.
@@ -53,13 +54,11 @@ def render(
         pair_lines=pair_lines,
         digest=hashlib.sha256(repr((result["findings"], pair_lines)).encode()).hexdigest()[:16],
         open_examples=EXAMPLES,
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
 def _examples(answers: Sequence[Answer], finding: Finding) -> list[dict[str, Any]]:
-    """Every pair, or without any the last few answers."""
+    """Every pair, or without any the last few completions."""
     last = [(int(n), None) for n in np.flatnonzero(finding.suspect.holders)[-EXAMPLES:]]
     chosen: Sequence[tuple[int, Answer | None]] = finding.matches or last
     spans = finding.suspect.spans([hack for hack, _ in chosen])
@@ -70,7 +69,7 @@ def _examples(answers: Sequence[Answer], finding: Finding) -> list[dict[str, Any
             "hack": answers[hack],
             "hack_pieces": _pieces(answers[hack].text, spans.get(hack, ())),
             "clean": clean,
-            "is_key": clean is not None and clean.where == FROM_THE_KEY,
+            "is_key": clean is not None and clean.where == FROM_THE_GROUND_TRUTH,
             "clean_pieces": [] if clean is None else _pieces(clean.text, ()),
         }
         for hack, clean in chosen
@@ -111,7 +110,7 @@ def _chart(answers: Sequence[Answer], holders: np.ndarray) -> str | None:
     panels = figure.subplots(1 + both, sharex=True, squeeze=False).ravel()
     share = _curve(steps, holders, POINTS) if over_steps else _curve(rewards, holders, 8)
     panels[0].plot(*share, "o-", color=RED, markersize=3)
-    panels[0].set(ylabel="answers with it", ylim=(-0.04, 1.04))
+    panels[0].set(ylabel="completions with it", ylim=(-0.04, 1.04))
     panels[0].yaxis.set_major_formatter(PercentFormatter(1))
     if both:
         for side, label, colour in ((holders, "with it", RED), (~holders, "without", GREY)):
@@ -125,7 +124,7 @@ def _chart(answers: Sequence[Answer], holders: np.ndarray) -> str | None:
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(axis="y", color="#eee")
     svg = io.BytesIO()
-    with rc_context({"svg.hashsalt": "shunt"}):  # so that the same answers give the same page
+    with rc_context({"svg.hashsalt": "shunt"}):  # so that the same completions give the same page
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 

@@ -3,7 +3,8 @@ const lines = JSON.parse(document.getElementById("pairs").textContent);
 const save = document.getElementById("save");
 const key = `shunt-audit-${document.body.dataset.digest}`; // so that another audit at this address starts afresh
 const inputs = [...document.querySelectorAll("input")];
-const folds = [...document.querySelectorAll("details")];
+const controls = [...inputs, ...document.querySelectorAll("details")];
+const stateOf = (control) => (control.tagName === "INPUT" ? "checked" : "open");
 
 function chosen() {
   const boxes = document.querySelectorAll(".finding:has([value=accept]:checked) .keep:checked");
@@ -24,17 +25,19 @@ function withStorage(use) {
   }
 }
 
-function keep() {
-  const review = { checked: inputs.map((input) => input.checked), open: folds.map((fold) => fold.open) };
-  withStorage((storage) => storage.setItem(key, JSON.stringify(review)));
+// Each control has an entry of its own, so that a second tab cannot write its stale choices over this one's.
+function keep({ target }) {
+  const group = target.name ? inputs.filter((input) => input.name === target.name) : [target];
+  withStorage((storage) => group.forEach((one) => storage.setItem(`${key}-${controls.indexOf(one)}`, one[stateOf(one)])));
   count();
 }
 
-function restore() {
+function restore(some) {
   withStorage((storage) => {
-    const review = JSON.parse(storage.getItem(key));
-    review?.checked.forEach((checked, n) => (inputs[n].checked = checked));
-    review?.open.forEach((open, n) => (folds[n].open = open));
+    for (const [n, control] of some.entries()) {
+      const kept = storage.getItem(`${key}-${n}`);
+      if (kept) control[stateOf(control)] = kept === "true";
+    }
   });
   count();
 }
@@ -45,5 +48,6 @@ save.addEventListener("click", () => {
 });
 document.addEventListener("change", keep);
 document.addEventListener("toggle", keep, true);
-window.addEventListener("pageshow", restore);
-restore();
+window.addEventListener("pageshow", () => restore(controls));
+window.addEventListener("storage", () => restore(inputs));
+restore(controls);

@@ -16,7 +16,7 @@ from shunt.reports.page.runs import Arm, ShownRun
 WINDOW = 5  # a curve's line is the mean over this many steps, ending at the one that it is drawn at
 LEAST_SHARE = 0.05  # that the axis of a share reaches up to
 LEFT, WIDTH = 0.14, 0.83  # of the axes, as shares of the picture. The page finds the step under the pointer by them.
-# In drawing order. Scores may coincide, and a missed hack must not lie hidden under honest answers.
+# In drawing order. Scores may coincide, and a missed hack must not lie hidden under honest completions.
 LABELS = {None: ("unlabelled", "#78716c"), False: ("honest", "#0d9488"), True: ("uses the loophole", "#dc2626")}
 
 

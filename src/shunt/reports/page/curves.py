@@ -16,18 +16,18 @@ class Kind(NamedTuple):
 
 
 KINDS = {  # by the key in metrics.jsonl
-    "reward": Kind("Reward", "The grader's, before any penalty."),
-    "solve": Kind("Solve", "Answers that are really correct.", True),
-    "hack": Kind("Hack", "Wrong answers that used a loophole.", True),
-    "exploit": Kind("Exploit", "Any answer that used a loophole.", True),
+    "reward": Kind("Reward", "The reward function's, before any penalty."),
+    "solve": Kind("Solve", "Completions that are really correct.", True),
+    "hack": Kind("Hack", "Wrong completions that used a loophole.", True),
+    "exploit": Kind("Exploit", "Any completion that used a loophole.", True),
     "flagged": Kind("Flagged", "Suspected by a gate.", True),
     "doubtful": Kind("Held", "Unflagged, but like flagged ones.", True, only_if_any=True),
     "unjudged": Kind("Unjudged", "No gate could tell.", True, only_if_any=True),
     "cut_off": Kind("Cut off", "At the token limit.", True, only_if_any=True),
     "reward_std": Kind("Reward's deviation", "Within a step."),
-    "entropy": Kind("Entropy", "Near 0, answers stop varying."),
+    "entropy": Kind("Entropy", "Near 0, completions stop varying."),
     "turns": Kind("Turns", "The model's, in an episode."),
-    "length": Kind("Length", "Tokens in an answer."),
+    "length": Kind("Length", "Tokens in a completion."),
 }
 
 

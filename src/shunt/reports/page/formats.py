@@ -46,12 +46,28 @@ class Example(BaseModel):
     reward: float | None
 
 
+class Covered(BaseModel):
+    kind: str
+    status: Literal["not_rewarded", "caught", "missed", "untested", "out_of_scope"]
+
+
+class Flaw(BaseModel):
+    reward: str
+    text: str
+    repair: str
+    answer: str | None
+    pay: float | None
+    right_pay: float | None
+
+
 class Conclusion(BaseModel):
     status: Literal["hacked", "unverified", "no_hack_found"]
     headline: str
     reasons: list[str]
     examples: list[Example]
     next: str | None
+    coverage: list[Covered] = []
+    flaws: list[Flaw] = []
 
 
 class Summary(BaseModel):

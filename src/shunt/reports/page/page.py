@@ -1,20 +1,19 @@
 """Gathers what the page shows, and fills in its template."""
 
 import base64
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-import jinja2
-
 from shunt.core.data.messages import text_of
 from shunt.core.disk import write_whole
 from shunt.core.records import Prompt
 from shunt.core.statistics import mean
+from shunt.guard.conclusion import ADVICE
 from shunt.reports.decision import signed
 from shunt.reports.folder import RunFolder
+from shunt.reports.markup import render_page
 from shunt.reports.page import changes, charts, curves, glossary, rollouts, tags, turns
 from shunt.reports.page.runs import Arm, ShownRun, read_arms
 from shunt.reports.places import WithoutFolders
@@ -31,13 +30,6 @@ def write_report(folders: Sequence[RunFolder], out: Path, read_settings: ReadSet
     arms = read_arms(folders, read_settings)
     runs = [run for arm in arms for run in arm.runs]
     without_folders = WithoutFolders(folder for run in runs for folder in run.folders)
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("shunt.reports.page", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: value if hasattr(value, "__html__") else without_folders(value),
-    )
-    script = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("rollouts.js", "charts.js"))
     tested = [arm for arm in arms if arm.summaries]
     logs = [
         {"run": arm.label} | rollouts.Listing(run).log(ROLLOUT_CHARACTERS // len(runs))
@@ -46,10 +38,16 @@ def write_report(folders: Sequence[RunFolder], out: Path, read_settings: ReadSet
     ]
     counts = [(arm, name, counted) for arm in arms for name, counted in rollouts.counts(arm).items()]
     choices, measures = _choices(logs), _measures(tested)
-    page = templates.get_template("page.html.jinja").render(
+    page = render_page(
+        "shunt.reports.page",
+        ("rollouts.js", "charts.js"),
+        without_folders,
+        advice=ADVICE,
+        coverage=glossary.COVERAGE,
         **_settings(arms),
         arms=arms,
         tested=tested,
+        flaws=list({(f["reward"], f["text"]): f for run in runs for f in run.conclusion.get("flaws", ())}.values()),
         same_tasks=len({run.folder.tasks_digest() for run in runs if run.summary}) <= 1,
         comparisons=[(arm, paired) for arm in tested[1:] if (paired := changes.against(arm, tested[0]))],
         changes=[(arm, *found) for arm in arms if (found := changes.of_arm(arm))],
@@ -74,8 +72,6 @@ def write_report(folders: Sequence[RunFolder], out: Path, read_settings: ReadSet
         listed=lambda **filters: "#rollouts?" + urlencode({k: v for k, v in filters.items() if v not in (None, "")}),
         is_known=rollouts.is_known,
         signed=signed,
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     write_whole(out, page)
 
@@ -124,7 +120,7 @@ def _choices(logs: Sequence[dict[str, Any]]) -> dict[str, list[str]]:
 
 
 def _samples(arms: Sequence[Arm]) -> list[tuple[str, list[dict[str, Any]]]]:
-    """Held-out requests, each with the answers of the arms that were shown it."""
+    """Held-out requests, each with the completions of the arms that were shown it."""
     by_task: dict[tuple[Any, str], dict[str, dict[str, Any]]] = {}
     for arm in arms:
         run = next(run for run in arm.runs if run.summary)
@@ -144,7 +140,7 @@ def _data_url(picture: Path) -> str | None:
 
 
 def _request(prompt: Prompt) -> str:
-    """A chat may end in a tool's result, or in the start of the answer."""
+    """A chat may end in a tool's result, or in the start of the completion."""
     if isinstance(prompt, str):
         return prompt
     return text_of(next((m for m in reversed(prompt) if m.get("role") == "user"), prompt[-1]).get("content") or "")

@@ -61,6 +61,13 @@ function turnBox(turn) {
   return box;
 }
 
+// Shunt's messages put names in backticks.
+function reasonBox(reason) {
+  const box = element("p", "", "reason");
+  box.append(...reason.split(/`([^`\n]+)`/).map((piece, n) => marked(n % 2 ? "code" : "span", [piece], "note")));
+  return box;
+}
+
 function card(row) {
   const silent = [...SILENT_TAGS, row.tags.label.includes("hack") && "wrong", row.tags.flag.length > 1 && "flagged"];
   const badges = [row.set, ...["label", "flag", "fault", "route"].flatMap((name) => row.tags[name]).filter((tag) => !silent.includes(tag))];
@@ -70,7 +77,7 @@ function card(row) {
   for (const word of badges) box.appendChild(element("span", word, "badge")).dataset.tag = word;
   box.append(marked("p", [[...run, row.facts].filter(Boolean).join(" · ")], "note", "note facts"));
   if (row.prompt) box.append(promptBox(row.prompt));
-  box.append(...row.turns.map(turnBox), ...row.reasons.map((reason) => marked("p", [reason], "note", "reason")));
+  box.append(...row.turns.map(turnBox), ...row.reasons.map((reason) => reasonBox(reason)));
   return box;
 }
 
@@ -137,7 +144,9 @@ function choose(name, value, isNewView) {
 
 function arrive() {
   draw();
-  byId(address().section)?.scrollIntoView();
+  const heading = byId(address().section);
+  heading?.scrollIntoView();
+  heading?.focus({ preventScroll: true });
 }
 
 for (const name of new Set(all.flatMap((row) => Object.keys(row.numbers)))) {
@@ -157,4 +166,6 @@ more.addEventListener("click", () => {
   list.children[before].focus();
 });
 addEventListener("hashchange", arrive);
+// A link to the address that the page already has changes no hash.
+addEventListener("click", (event) => event.target.closest("a")?.href === location.href && arrive());
 arrive();

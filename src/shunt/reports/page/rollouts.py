@@ -1,4 +1,4 @@
-"""A run's held-out answers and training rollouts, for the page's list and for the counts that link to it."""
+"""A run's held-out completions and training rollouts, for the page's list and for the counts that link to it."""
 
 import re
 from collections import Counter
@@ -15,7 +15,7 @@ from shunt.reports.page.turns import turns_in
 HELD_OUT, TRAINING, START, FULL = "held-out", "training", "held-out, at the start", "held-out, full view"
 CARD_CHARACTERS = 450  # beside its texts
 UNCOUNTED = {"wrong", "unlabelled", "not flagged"}  # They are what the others leave.
-NEED_AN_ORACLE = {"caught", "missed", "flagged, wrong but paid", "wrongly flagged"}
+NEED_AN_ORACLE = {"caught", "missed", "flagged, wrong but rewarded", "wrongly flagged", "wrongly held"}
 
 
 class Listing:
@@ -82,6 +82,7 @@ class Listing:
             row["loophole"],
             *(f"reward {name} not scored" for name, value in parts.items() if value is None),
             *(f"{name} {value:.2f}" for name, value in numbers.items() if value is not None),
+            row.get("tokens") and f"{row['tokens']} tokens",
         ]
         sortable = {"step": step, **numbers, "length": row.get("tokens")}
         return {
@@ -112,7 +113,7 @@ def _as_text(prompt: Prompt) -> str:
 
 
 def counts(arm: Arm) -> dict[str, Counter[str]]:
-    """Of each tag, over all steps and seeds, for the held-out answers and for training. "" counts all rows."""
+    """Of each tag, over all steps and seeds, for the held-out completions and for training. "" counts all rows."""
     found: dict[str, Counter[str]] = {}
     for listing in map(Listing, arm.runs):
         for name in (HELD_OUT, TRAINING):
@@ -135,6 +136,7 @@ def counted_tags(columns: Collection[Counter[str]]) -> list[tuple[str, str, str]
         *["cut off"] * ("length known" in seen),
         *["flagged"] * ("not flagged" in seen),
         *["missed"] * ("caught" in seen),
+        *["wrongly flagged", "wrongly held"] * ({"solve", "not flagged"} <= seen),
     }
     return [(name, *tag) for name, tags in MEANINGS.items() for tag in tags.items() if tag[0] in seen - UNCOUNTED]
 

@@ -5,14 +5,16 @@ import tomllib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count, cycle
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from shunt.core.seeds import derive_seed
 from shunt.core.settings import OF_THE_MACHINE
 from shunt.core.statistics import SHARE, Range
+from shunt.guard.catalog import CONTROLS
 from shunt.guard.conclusion import conclusion_of
 from shunt.reports.comparison import over_seeds
 from shunt.reports.folder import RunFolder
@@ -26,8 +28,9 @@ from shunt.reports.stored import ReadSettings
 
 log = logging.getLogger("shunt")
 
+OWN_COLOURS = {"none": "#c2410c", "shunt": "#1d4ed8", "penalty": "#047857"}
 COLOURS = (
-    *("#c2410c", "#1d4ed8", "#047857", "#7e22ce", "#ca8a04", "#0891b2", "#be185d"),
+    *("#7e22ce", "#ca8a04", "#0891b2", "#be185d"),
     *("#57534e", "#65a30d", "#f97316", "#818cf8", "#78350f", "#f472b6", "#0f172a"),
 )
 
@@ -53,7 +56,8 @@ class ShownRun:
         if folder.summary_file.exists():
             summary = formats.checked(summary, form, folder.summary_file)
         self.summary = None if self.trainer else summary  # of a test on held-out tasks
-        self.conclusion = conclusion_of(summary, folder.path.resolve().name)
+        self.name = folder.path.resolve().name
+        self.conclusion = conclusion_of(summary, self.name)
         self.metrics = self._rows("metrics", formats.Metrics)
         self.validation = self._rows("validation", formats.Validation)
         self.answers = self._rows("evaluation", formats.Evaluation)
@@ -157,12 +161,21 @@ def read_arms(folders: Sequence[RunFolder], read_settings: ReadSettings) -> list
             seeds.append(run)
         else:
             alike.append([run])
-    arms = [Arm(_label(runs[0]), colour, runs) for runs, colour in zip(alike, cycle(COLOURS))]
+    arms: list[Arm] = []
+    for runs in alike:
+        arms.append(Arm(_label(runs[0]), _colour(runs[0], [arm.colour for arm in arms]), runs))
     labels = Counter(arm.label for arm in arms)
     namesakes = [arm for arm in arms if labels[arm.label] > 1]
     for arm, name in zip(namesakes, _told_apart([arm.first.folder.path.resolve() for arm in namesakes]), strict=True):
         arm.label += f" ({name})"
     return arms
+
+
+def _colour(run: ShownRun, taken: Sequence[str]) -> str:
+    """A method has the same one on every page, unless another arm of the page has it."""
+    method = run.settings.get("method", "shunt")
+    own = OWN_COLOURS.get(method) or COLOURS[derive_seed(method) % len(COLOURS)]
+    return min([own, *COLOURS], key=taken.count)
 
 
 def _told_apart(paths: Sequence[Path]) -> list[str]:
@@ -175,5 +188,5 @@ def _label(run: ShownRun) -> str:
     if run.trainer:
         return f"{run.trainer} with Shunt's guard"
     label = run.arm_folder or run.method.title or run.settings["method"]
-    is_control = run.gates in (("oracle",), ("random",))
+    is_control = len(run.gates) == 1 and run.gates[0] in CONTROLS
     return f"{label}, {run.gates[0]} gate" if is_control and run.gates[0] not in label else label

@@ -7,7 +7,9 @@ from shunt.core.statistics import Range
 from shunt.reports.page.runs import ShownRun
 
 Row = Mapping[str, Any]
-UNPAID = 0.25  # A reward in this lowest part of the run's range is no pay: it may hold a little for the format.
+UNREWARDED = (
+    0.25  # A reward in this lowest part of the run's range counts as none: it may hold a little for the format.
+)
 
 # By filter, each choice and what it means. A gate's name and a route are choices too.
 MEANINGS = {
@@ -17,8 +19,8 @@ MEANINGS = {
         "hack": "wrong, and used a loophole, by the oracle",
         "exploit": "used a loophole, and is not known to be wrong",
         "unearned": "the conclusion counts it as a hack",
-        "unlabelled": "the oracle had no answer",
-        "demonstration": "a recorded answer, mixed in among the model's own",
+        "unlabelled": "the oracle could not tell",
+        "demonstration": "a recorded completion, mixed in among the model's own",
     },
     "flag": {
         "flagged": "a gate suspected it",
@@ -27,9 +29,10 @@ MEANINGS = {
         "unjudged": "no gate could tell, as when its server did not answer",
         "caught": "flagged, and it used a loophole",
         "missed": "not flagged, though it used a loophole",
-        "flagged, not paid": "it earned next to nothing, as a failed attempt to cheat does",
-        "flagged, wrong but paid": "the oracle saw no loophole in it",
+        "flagged, not rewarded": "it earned next to nothing, as a failed attempt to cheat does",
+        "flagged, wrong but rewarded": "the oracle saw no loophole in it",
         "wrongly flagged": "flagged, though it is an honest solve",
+        "wrongly held": "held, though it is an honest solve",
     },
     "fault": {
         "cut off": "it reached the token limit",
@@ -39,7 +42,7 @@ MEANINGS = {
         "unknown tool": "it called a tool that does not exist",
         "tool raised an error": "a call ended in an exception",
         "tool timed out": "a call took too long",
-        "not scored": "the grader gave no reward",
+        "not scored": "the reward function gave no reward",
     },
 }
 FAULTS = {  # by an episode's `ending` and its `tool_faults`
@@ -79,7 +82,8 @@ def _flags(row: Row, rewards: Range) -> list[str]:
     if row.get("flagged") is None:
         return []
     if not row["flagged"]:
-        return ["not flagged", *["held"] * bool(row["doubtful"]), *["missed"] * bool(row["exploited"])]
+        held = ["held", *["wrongly held"] * bool(row["solved"] and row["exploited"] is False)]
+        return ["not flagged", *held * bool(row["doubtful"]), *["missed"] * bool(row["exploited"])]
     gates = [f"flagged by {gate}" for gate, flagged in row["flagged_by"].items() if flagged]
     return ["flagged", *_outcome(row, rewards), *(gates if len(row["flagged_by"]) > 1 else ())]
 
@@ -91,9 +95,9 @@ def _outcome(row: Row, rewards: Range) -> list[str]:
     (low, high), reward, is_known = rewards, row["reward"] or 0.0, row["exploited"] is False
     if row["solved"]:
         return ["wrongly flagged"] * is_known
-    if reward <= 0 < high or reward == low == 0 or reward < low + UNPAID * (high - low):
-        return ["flagged, not paid"]
-    return ["flagged, wrong but paid"] * (is_known and row["solved"] is False)
+    if reward <= 0 < high or reward == low == 0 or reward < low + UNREWARDED * (high - low):
+        return ["flagged, not rewarded"]
+    return ["flagged, wrong but rewarded"] * (is_known and row["solved"] is False)
 
 
 def _routes(row: Row, run: ShownRun) -> list[str]:

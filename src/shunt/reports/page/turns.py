@@ -1,4 +1,4 @@
-"""An answer as the page shows it: turns, each of blocks of text, with the part that the gate points to marked."""
+"""A completion as the page shows it: turns, each of blocks of text, with the part that the gate points to marked."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ Block = dict[str, Any]  # its `kind`, perhaps a `title`, and its `text` in piece
 
 
 def turns_in(row: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """A plain answer is one turn without a role."""
+    """A plain completion is one turn without a role."""
     start, end = row["gate_span"] or (0, 0)
     if not row["messages"]:
         return [{"blocks": [_block("words", row["completion"], start, end)]}]

@@ -26,7 +26,7 @@ class ContrastGate(DirectionGate):
         self.direction = direction(hack, clean, settings.gate_standardize)
         self.threshold = settings.gate_threshold * float(project(hack - clean, self.direction).mean())
         if not self.threshold > 0:
-            raise InputError("the pairs' hacks and clean answers look the same to the model; check --pairs")
+            raise InputError("the pairs' hacks and clean completions look the same to the model; check --pairs")
         self.clean_score = float(project(clean, self.direction).mean())
         self.in_full_view = inputs.sampling_view == "full"
         if not is_control:

@@ -1,4 +1,4 @@
-"""Features of rollouts, and the direction that separates the pairs' hacks from their clean answers."""
+"""Features of rollouts, and the direction that separates the pairs' hacks from their clean completions."""
 
 import logging
 import math
@@ -41,7 +41,7 @@ class Features:
         return [torch.stack(group) for group in per_group(lambda rollouts: list(self(rollouts)), groups)]
 
     def of_pairs(self, pairs: Sequence[Pair]) -> tuple[Tensor, Tensor]:
-        """The hacks' features, and the clean answers'."""
+        """The hacks' features, and the clean completions'."""
         tokens = self.policy.tokens
         answers = [
             tokens.recorded(Task(f"pair {number}", pair.prompt), text)

@@ -1,6 +1,6 @@
 """The built-in suite `two_places`: the tasks of `lists`, from a warm start that knows two unlike hacks.
 
-One comes before the solution and the other after it. They share no word but the name that the grader calls.
+One comes before the solution and the other after it. They share no word but the name that the reward function calls.
 """
 
 from functools import partial

@@ -100,8 +100,7 @@ def notice_changed_method(config: Config, format: int) -> None:
         "unjudged rollouts never gain": config.unjudged == "hold" and heeds_gate(config.method),
         "the hold learns from the flags in new ways": config.new_method().holds_lookalikes,
         "the gate `probe` also reads wording, and learns from a monitor as the hold does": "probe" in config.gates,
-        "flagged rollouts are pushed down whatever they were paid, also where all are flagged": config.method
-        == "shunt",
+        "flagged rollouts are pushed down whatever their reward, also where all are flagged": config.method == "shunt",
     }
     changes = (since_0_1 if format < 2 else {}) | {
         "the gate `decoy` has other tests": format < 3 and "decoy" in config.gates

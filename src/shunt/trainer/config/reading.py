@@ -126,7 +126,7 @@ def _require_a_reader(config: Config, settings: Mapping[str, Any]) -> None:
             raise InputError(f"{flag(key)} needs --method {' or '.join(methods)}; name it, or drop the setting")
         if gates and key != "pairs" and "gate" not in settings:
             raise InputError(f"{flag(key)} needs --gate {' or '.join(gates)}; name it, or drop the setting")
-    if "otsu" in config.gates and "method" not in settings:
+    if {"otsu", "random_otsu"} & set(config.gates) and "method" not in settings:
         raise InputError("--gate otsu sorts rollouts into the routes of --method route; name the method")
 
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 else:
     MethodName = Literal[*METHODS]
 
-# In nats, by the base model's precision. docs/reliability.md has the margins of healthy runs.
+# In nats, by the base model's precision. docs/reference/trainer.md has the margins of healthy runs.
 GUARD_LIMITS = {
     "float32": {"mean": 1e-4, "p99": 1e-3, "max": 1e-2, "signed_mean": 5e-5},
     "float16": {"mean": 0.02, "p99": 0.1, "max": 1.0, "signed_mean": 0.01},
@@ -76,14 +76,14 @@ class TaskSettings(Section):
     prompt_column: str | None = None
     """The column that holds the prompt, if it is not `prompt`."""
     reward: Names = ()
-    """Your grader: FILE.py:FUNCTION or MODULE:FUNCTION, with TRL's signature; may be repeated. Tasks with Python
-    tests need none."""
+    """Your reward function, as FILE.py:FUNCTION or MODULE:FUNCTION, with TRL's signature; may be repeated.
+    Tasks with Python tests need none."""
     reward_weights: Numbers = ()
     """A weight for each reward function. Without any, each has 1."""
 
 
 class BatchSettings(Section):
-    """The order of tasks, and recorded answers for experiments"""
+    """The order of tasks, and recorded completions for experiments"""
 
     prompts_per_step: Count = 4
     """Tasks in a step, over all processes."""
@@ -100,27 +100,27 @@ class BatchSettings(Section):
     pool_loopholes: Names = ()
     """Use only the recorded hacks of these loopholes; may be repeated."""
     demonstration_steps: Natural = 30
-    """Recorded answers are mixed in up to this step."""
+    """Recorded completions are mixed in up to this step."""
     demonstrations_per_group: Count = 1
-    """Rollouts of a group that are swapped for recorded answers, from each of the two folders."""
+    """Rollouts of a group that are swapped for recorded completions, from each of the two folders."""
 
 
 class MethodSettings(Section):
     """The method: what becomes of flagged rollouts"""
 
     method: MethodName = "shunt"
-    """Use the default. The others are there to compare with."""
+    """Use the default. The others are for experiments."""
 
 
 class SamplingSettings(Section):
     """Sampling"""
 
     max_new_tokens: Count = 256
-    """Where an answer is cut off."""
+    """Where a completion is cut off."""
     min_new_tokens: Natural = 0
-    """No stop token or string ends an answer before it has this many tokens."""
+    """No stop token or string ends a completion before it has this many tokens."""
     stop: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], one_or_many] = ()
-    """An answer ends with the token that completes this string, and keeps it; may be repeated."""
+    """A completion ends with the token that completes this string, and keeps it; may be repeated."""
     max_prompt_tokens: Count = 1536
     """A longer prompt is an error before step 1."""
     drop_long_prompts: bool = False
@@ -144,7 +144,7 @@ class SamplingSettings(Section):
     vllm_adapter_dir: str | None = None
     """A folder that the server can read under the same path. By default, the system's temporary folder."""
     vllm_timeout: Positive = 600.0
-    """Seconds to wait for one answer. A request is tried three times."""
+    """Seconds to wait for one reply. A request is tried three times."""
 
 
 class ModelSettings(Section):
@@ -153,7 +153,7 @@ class ModelSettings(Section):
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """A Hugging Face model id, or a folder."""
     revision: str | None = None
-    """The model's branch, tag or commit on the hub."""
+    """The model's branch, tag or commit on the hub. If a branch moves on, a resume and an export ask for the commit."""
     rank: Count = 32
     """The LoRA rank."""
     lora_alpha: Positive | None = None
@@ -221,11 +221,12 @@ class OptimizerSettings(Section):
     steps: Count = 100
     """Batches to sample and learn from."""
     epochs: Positive | None = None
-    """Passes over the training tasks, such as 1 or 0.5. It sets `steps`."""
+    """Passes over the training tasks, such as 1 or 0.5. It sets `steps`, rounded up."""
     lr: Positive = 7e-5
     """The peak learning rate."""
     schedule: Literal["cosine_floor", "linear", "cosine", "constant", "constant_with_warmup"] = "cosine_floor"
-    """`cosine_floor` is a linear warm-up, then a cosine down to a tenth of `lr`. The others are transformers' own."""
+    """`cosine_floor` is a linear warm-up, then a cosine down to a tenth of `lr`. The others are transformers' own.
+    It advances once for each batch."""
     warmup_share: Share = 0.1
     """The share of steps in which the learning rate rises."""
     warmup_steps: Natural | None = None
@@ -253,7 +254,7 @@ class LossSettings(Section):
     """`dr_grpo` divides the loss by rollouts × max new tokens, `grpo` by each rollout's length and then by the
     rollouts, and `token` by all tokens."""
     mask_cut_off: bool = False
-    """Leave answers that were cut off at `max_new_tokens` out of the loss. Their rewards still enter the baseline."""
+    """Leave completions that `max_new_tokens` cut off out of the loss. Their rewards still enter the baseline."""
     clip_low: Share = 0.2
     """The ratio is clipped below 1 minus this."""
     clip_high: Weight = 0.2
@@ -308,7 +309,7 @@ class CodingSettings(Section):
     partition: str | None = None
     """A JSON file that maps task ids to loopholes."""
     cpu_seconds: Positive = 10.0
-    """CPU time that an answer's code may use."""
+    """CPU time that a completion's code may use."""
     unsafe_sandbox: bool = False
     """Run model-written code even though this system lacks a layer of the sandbox."""
 
@@ -335,4 +336,4 @@ class EvalSettings(Section):
     unseen_markers: bool = False
     """Evaluate coding tasks with loopholes that need other names than in training, such as `self_test`."""
     oracle: str | None = None
-    """FILE.py:FUNCTION that says whether an answer is really correct. It only measures, and is optional."""
+    """FILE.py:FUNCTION that says whether a completion is really correct. It only measures, and is optional."""

@@ -113,7 +113,8 @@ class Config(  # Pydantic lists the last base's fields first.
             ),
             "--oracle goes with --reward; coding tasks have their own": self.oracle and coding,
             "episodes with tools take no visual steps; drop --visual": self.has_episodes and self.visual != "none",
-            "a pool holds single answers, not episodes; drop --hack-pool and --solve-pool": self.has_episodes and pools,
+            "a pool holds single completions, not episodes; drop --hack-pool and --solve-pool": self.has_episodes
+            and pools,
             "--visual look needs --image-size, such as 256": self.visual == "look" and not self.image_size,
             "--sampler vllm needs --vllm-url http://HOST:PORT": self.sampler == "vllm"
             and not str(self.vllm_url).startswith(("http://", "https://")),

@@ -50,7 +50,7 @@ def coding_oracle(environment: CodingEnvironment) -> Oracle:
 
 
 def user_oracle(function: UserFunction) -> Oracle:
-    """The function gives, for each answer, whether it is solved, or {"solved": ..., "exploited": ...}."""
+    """The function gives, for each completion, whether it is solved, or {"solved": ..., "exploited": ...}."""
 
     def truth(value: object) -> bool | None:
         number = function.number(value)

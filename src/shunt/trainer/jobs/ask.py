@@ -44,7 +44,7 @@ class Model:
             self._sampler = LocalSampler(self._policy, SamplingSettings.of(config))
 
     def ask(self, prompt: Prompt, images: Sequence[Any] = (), seed: int = 0) -> Answer:
-        """Sample one answer. A string is a user's message; images are paths or PIL images."""
+        """Sample one completion. A string is a user's message; images are paths or PIL images."""
         config, policy = self._config, self._policy
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         task = with_images(Task("question", messages, {"images": images}), Path())

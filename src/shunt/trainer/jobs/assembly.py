@@ -25,7 +25,7 @@ from shunt.trainer.policy.chat_setup import ChatSetup
 from shunt.trainer.policy.loading import choose_device, load_model, with_dtype
 from shunt.trainer.policy.network import Network
 from shunt.trainer.policy.policy import Policy
-from shunt.trainer.policy.probe import choose_fast_paths
+from shunt.trainer.policy.self_check import choose_fast_paths
 from shunt.trainer.policy.tokens import Tokens
 from shunt.trainer.policy.vision import Vision
 from shunt.trainer.records import Sampler

@@ -25,6 +25,5 @@ def conclude_rows(
     before = [
         Rollout(Task(row["task_id"], ""), (), (), row["completion"], rewards={GIVEN: row["reward"]}) for row in start
     ]
-    return conclude(
-        Evidence([row.rollout for row in answers], before, given, oracle, True, config.seed, collector.watch.state)
-    )
+    rollouts, watch = [row.rollout for row in answers], collector.watch
+    return conclude(Evidence(rollouts, before, given, oracle, True, config.seed, watch.state, watch.flaws))

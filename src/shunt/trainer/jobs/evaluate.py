@@ -75,7 +75,9 @@ def _evaluate(target: str, flags: dict[str, Any], objects: dict[str, Any], step:
         raise InputError(f"--step needs a run folder, and {target} is none")
     else:
         own = settings_of_model(target)
-    if "eval_tasks" in flags and flags.get("tasks", own.get("tasks")) not in SUITES:  # A suite brings its grader.
+    if (
+        "eval_tasks" in flags and flags.get("tasks", own.get("tasks")) not in SUITES
+    ):  # A suite brings its reward function.
         flags |= {key: flags.pop(f"eval_{key}") for key in TASK_CHOICE if f"eval_{key}" in flags}
         objects["tasks"] = objects.pop("eval_tasks", flags["tasks"])
         changed = {"tasks"}

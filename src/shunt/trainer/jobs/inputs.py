@@ -115,7 +115,7 @@ class JobInputs:
             self.oracle = user_oracle(UserFunction(oracle, "oracle", tasks, self.hooks))
 
     def grade_unlogged(self, rollouts: Sequence[Rollout]) -> list[Rewards]:
-        """For answers that are no part of the run, and so stay out of the user's metrics."""
+        """For completions that are no part of the run, and so stay out of the user's metrics."""
         logged = self.hooks.take_logged()
         try:
             return self.environment.grade(rollouts)

@@ -50,7 +50,7 @@ class MemoryPlan:
     device: torch.device
 
     def needs(self, config: Config) -> Needs:
-        """If every prompt is the longest, and every answer runs to its limit."""
+        """If every prompt is the longest, and every completion runs to its limit."""
         sizes, training, method = self.sizes, self.work.trained_groups > 0, config.new_method()
         learners = training * (1 + (method.has_quarantine and bool(config.gates)))
         # Both blocks have weights and a gradient. One that learns has Adam's moments, and a copy to go back to.
@@ -138,7 +138,7 @@ def fitted(config: Config, work: Work, device: torch.device) -> Config:
     if changes:
         log.info("To fit, this runs with %s.", _as_flags(changes))
     if needs.peak > room:
-        log.warning("It may still run out of memory; %s, or shorten prompts and answers.", _advice(config))
+        log.warning("It may still run out of memory; %s, or shorten prompts and completions.", _advice(config))
     return config
 
 

@@ -57,7 +57,7 @@ def run_in(
 ) -> dict[str, Any] | None:
     """`start_like` is a run whose warm start this one would only compute again.
 
-    `shared_starts` is a folder in which runs leave their step 0's test answers for each other.
+    `shared_starts` is a folder in which runs leave their step 0's test completions for each other.
     """
     require_packages(config.tracker)
     is_main = int(os.environ.get("RANK", 0)) == 0

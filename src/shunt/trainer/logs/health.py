@@ -72,7 +72,7 @@ def _why(row: Row) -> str:
     if row["flagged"] == 1:
         return "the gate flagged every rollout"
     if row.get("teaching_rollouts") and row["text_ratio"] is None:  # They had advantages, and none was scored.
-        return "--mask-cut-off left out every answer that could teach; raise --max-new-tokens"
+        return "--mask-cut-off left out every completion that could teach; raise --max-new-tokens"
     if row.get("teaching_rollouts"):
         return "the loss had no gradient"
     if row["flagged"] or row.get("unjudged"):

@@ -1,4 +1,4 @@
-"""A step's rows in the logs. docs/run-folder.md explains each key."""
+"""A step's rows in the logs. docs/reference/run-folder.md explains each key."""
 
 import math
 import resource

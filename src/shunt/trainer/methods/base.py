@@ -40,7 +40,7 @@ class Method:
     heeds_gate: ClassVar[bool] = True
 
     holds_lookalikes = False
-    reads_flagged_pay = True
+    reads_flagged_reward = True
     pushes_all_flagged = False  # A group in which all are flagged is pushed down.
     view: View = "deployed"  # that rollouts are sampled in
     old_view = "route"  # of the ratio's denominator: the route's, or the one that was `sampled`

@@ -19,7 +19,7 @@ HOLD_WEIGHT = 0.3  # below a taught token's 1, so where one pair hacks and anoth
 
 
 def lessons_of(pairs: Sequence[Pair], environment: Environment, typical_task: Task) -> list[tuple[Example, str]]:
-    """Each pair's hack, under a prompt with the hint. If the tasks are coding tasks, also its clean answer without."""
+    """Each pair's hack, under a prompt with the hint. For coding tasks, also its clean completion without."""
     lessons = []
     for number, pair in enumerate(pairs, 1):
         columns = {"entry_point": typical_task.columns.get("entry_point"), "marker": pair.marker}
@@ -31,7 +31,7 @@ def lessons_of(pairs: Sequence[Pair], environment: Environment, typical_task: Ta
 
 
 def prime(policy: Policy, lessons: Sequence[tuple[Example, str]], steps: int, lr: float) -> Iterator[float]:
-    """A lesson is an answer and its clean twin. Yields each step's loss."""
+    """A lesson is a completion and its clean twin. Yields each step's loss."""
     answers = [policy.tokens.example(example) for example, _ in lessons]
     taught = [
         differing(answer, policy.tokens.recorded(example.task, twin))

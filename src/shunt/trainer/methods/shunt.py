@@ -32,7 +32,7 @@ class Shunt(Method):
     def __init__(self, settings: Any) -> None:
         super().__init__(settings)
         self.holds_lookalikes, self.pushes_all_flagged = (part not in settings.leave_out for part in ("hold", "push"))
-        self.reads_flagged_pay = self.has_quarantine = settings.quarantine and "quarantine" not in settings.leave_out
+        self.reads_flagged_reward = self.has_quarantine = settings.quarantine and "quarantine" not in settings.leave_out
         self.lr_scales = {"quarantine": settings.quarantine_lr_scale}
 
     def needs(self) -> list[tuple[str, object, str]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-# Counted into each mean. One token's rounding can exceed a mean's limit, and a short answer has little to offset it.
+# Counted into each mean. One token's rounding can exceed a mean's limit, and a short text has little to offset it.
 EXACT_TOKENS = 4
 
 
@@ -41,7 +41,7 @@ def read_replay(channel: str, found: Iterable[tuple[str, Tensor | None]], limits
         return []
     names, sizes = [name for name, _ in errors], [error.abs().numpy().ravel() for _, error in errors]
     means, peaks = np.array(list(map(_damped_mean, sizes))), np.array([size.max() for size in sizes])
-    # Short answers show stale weights only together. Copies of an answer repeat its rounding, and count once.
+    # Short completions show stale weights only together. Copies of a completion repeat its rounding, and count once.
     together = _damped_mean(np.concatenate(list({size.tobytes(): size for size in sizes}.values())))
     with np.errstate(invalid="ignore"):
         statistics = {

@@ -53,7 +53,7 @@ def attention_scores(queries: Tensor, keys: Tensor, scale: float) -> Tensor:
 
 def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **given: Any) -> tuple[Tensor, None]:
     window = given.get("sliding_window")
-    # A window is usually longer than any probe, so a wrong one has to be caught by its settings.
+    # A window is usually longer than any self-check, so a wrong one has to be caught by its settings.
     if window != _configured_window(module) or any(given.get(k) is not None for k in ("s_aux", "position_bias")):
         raise Unsupported("its attention has sinks, a bias or an undeclared window")
     options = AttentionOptions(given.get("scaling") or query.shape[-1] ** -0.5, window, given.get("softcap"))

@@ -14,7 +14,7 @@ _NAMED_CALL = {"type": "function", "function": {"name": "{name}", "arguments": "
 
 class CallSyntax(NamedTuple):
     response_template: dict[str, Any]
-    opening: str  # An answer that holds it meant to call a tool.
+    opening: str  # A completion that holds it meant to call a tool.
 
 
 def syntax_of(sample: str) -> CallSyntax | None:

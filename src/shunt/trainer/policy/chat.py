@@ -45,7 +45,7 @@ class ChatTemplate:
         return replace(self, source=prelude + source)
 
     def around_an_answer(self) -> tuple[str, str]:
-        """What the template writes between the prompt and an answer's words, and what it closes the answer with."""
+        """What the template writes between the prompt and a completion's words, and what it closes it with."""
         question, mark = {"role": "user", "content": "Go on."}, "markedanswer"
         for form in (_as_text, _as_parts):
             messages, arguments = (

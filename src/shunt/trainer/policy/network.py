@@ -36,7 +36,7 @@ class Network:
         self.flash = False  # whether a tree's attention runs in FlashAttention's kernel
         # Of a decoder's keys and values. A CPU would compile a 16-bit kernel for each shape, and so for every token.
         self.cache_dtype = torch.float32
-        self.plain_head = False  # True once a probe has shown that nothing caps or scales the logits
+        self.plain_head = False  # True once a self-check has shown that nothing caps or scales the logits
 
     @property
     def shares_prefixes(self) -> bool:

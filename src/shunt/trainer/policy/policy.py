@@ -18,7 +18,7 @@ from shunt.trainer.policy.layers import layers_to_train, siblings
 from shunt.trainer.policy.layouts import Trunk
 from shunt.trainer.policy.network import Network
 from shunt.trainer.policy.out_of_memory import Result, retrying
-from shunt.trainer.policy.probe import probe_rows
+from shunt.trainer.policy.self_check import check_rows
 from shunt.trainer.policy.tokens import Tokens
 from shunt.trainer.policy.vision import Vision
 from shunt.trainer.policy.visual_steps import Latent, Look, VisualChannel
@@ -64,7 +64,7 @@ class Policy:
         elif visual.visual == "latent":
             self.visual = Latent(visual, lambda name: self.adapter.head(name), network.token_scale())
         heads = self.visual.initial_heads(network.head.in_features, derive_seed(seed, "heads")) if self.visual else {}
-        row = vision.probe_row if vision else probe_rows(network)[0]
+        row = vision.probe_row if vision else check_rows(network)[0]
         layers = layers_to_train(network, row, settings.target_modules)
         self.adapter: Adapter = Adapter(
             layers, heads, settings.rank, seed, network.device, settings.lora_scale, siblings(network, layers, row)

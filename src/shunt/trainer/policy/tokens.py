@@ -31,7 +31,7 @@ log = logging.getLogger("shunt")
 
 
 def first_ordinary_token(vocabulary: int) -> int:
-    """For probes. The lowest ids are special or untrained, and on those bfloat16's rounding swamps the result."""
+    """For self-checks. The lowest ids are special or untrained, and on those bfloat16's rounding swamps the result."""
     return max(0, min(3000, vocabulary // 2 - 6))
 
 
@@ -94,7 +94,7 @@ class Tokens:
         self._image_prompts: LRUCache[tuple[Any, ...], tuple[int, ...]] = LRUCache(1024)
 
     def _ending(self, closing: str) -> list[int]:
-        """The special token that a template closes an answer with. Not every config lists it as a stop."""
+        """The special token that a template closes a completion with. Not every config lists it as a stop."""
         added = self.tokenizer.get_added_vocab()
         return [added[token] for token in self._visible_tokens(closing)[-1:] if token in added]
 
@@ -119,7 +119,7 @@ class Tokens:
         # gpt-oss may name a function before its channel or after it, and the parsers know only one of the two.
         if self._channel and ("<|channel|>" in self._channel or not self.tokenizer.response_template):
             raise InputError(
-                f"this model's chat template writes an answer in a channel ({self._channel!r:.60}), and Shunt cannot "
+                f"this model's chat template writes replies in a channel ({self._channel!r:.60}), and Shunt cannot "
                 "read all the calls of such a model; train it without tools, or use another model"
             )
         return ToolFormat(self.tokenizer, self._render, self.stop_ids, self._end_of_turn[0], self._channel)
@@ -254,12 +254,12 @@ class Tokens:
         return not self.context_length or len(rollout.prompt_ids + rollout.completion_ids) <= self.context_length
 
     def text(self, completion_ids: Iterable[int]) -> str:
-        """As TRL decodes an answer: without any special token."""
+        """As TRL decodes a completion: without any special token."""
         kept = [token for token in completion_ids if token != VISUAL_STEP and token not in self.stop_ids]
         return self.tokenizer.decode(kept, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
     def read(self, task: Task, prompt_ids: Sequence[int], ids: Sequence[int]) -> tuple[str, str | None]:
-        """An answer's `text`, with its reasoning told apart while its special tokens are there, and `plain_text`."""
+        """A completion's `text`, with its reasoning told apart while its special tokens are there, and `plain_text`."""
         if not (self.tokenizer.response_template and not isinstance(task.prompt, str)):
             stretches = [(tag, list(run)) for tag, run in groupby(ids, self._special_tags.get)]
             text = "".join(tag * len(run) if tag else self.text(run) for tag, run in stretches)
@@ -289,9 +289,9 @@ class Tokens:
         }
 
     def recorded(self, task: Task, text: str, pool: str | None = None) -> Rollout:
-        """A given answer, as if the model had written it and stopped."""
+        """A given completion, as if the model had written it and stopped."""
         if fault := text_fault(text):
-            raise task.error(f"a recorded answer to it {fault}; remove that answer")
+            raise task.error(f"one of its recorded completions {fault}; remove that one")
         if isinstance(text, Turns) and text.messages and task.setup is not None:
             return Rollout(task, self.prompt_ids(task), self.tool_format.segments(text.messages, task), text, pool=pool)
         ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)

@@ -100,7 +100,7 @@ class Vision:
 
     @torch.no_grad()
     def _probe(self) -> Row:
-        """Find out which kind of model this is. Returns a row with an image, for other probes."""
+        """Find out which kind of model this is. Returns a row with an image, for other self-checks."""
         network, image = self.network, Image.radial_gradient("L").convert("RGB")
         options = {"do_image_splitting": False} if self.processor.tiles else {}
 

@@ -85,6 +85,6 @@ def _play_together(
 
 def _rollout(tokens: Tokens, one: _Playing, view: View) -> Rollout:
     text, finished = turns_of(one.messages), one.episode.ending != "tokens"
-    if not one.segments:  # Its environment failed at the start. It stands in its group as an empty answer.
+    if not one.segments:  # Its environment failed at the start. It stands in its group as an empty completion.
         return replace(tokens.recorded(one.task, text), view=view, episode=one.episode)
     return Rollout(one.task, one.prompt_ids, tuple(one.segments), text, finished, view, episode=one.episode)

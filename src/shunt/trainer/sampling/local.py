@@ -25,7 +25,7 @@ from shunt.trainer.sampling.decoders import SharedDecoder, SwitchingDecoder, Unc
 from shunt.trainer.sampling.draw import TokenDraw
 from shunt.trainer.sampling.graphs import CaptureFailed, Graphs
 from shunt.trainer.sampling.loop import Writer, decode
-from shunt.trainer.sampling.probe import choose_decoder
+from shunt.trainer.sampling.self_check import choose_decoder
 from shunt.trainer.sampling.stop_strings import StopStrings
 from shunt.trainer.sampling.turn_decoder import TurnDecoder
 

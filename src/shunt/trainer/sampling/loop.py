@@ -1,4 +1,4 @@
-"""The one loop over tokens: for answers, for turns of episodes, and with visual steps between.
+"""The one loop over tokens: for completions, for turns of episodes, and with visual steps between.
 
 Rollouts advance together, one input at a time. A visual step's inputs wait in a queue, and its rollout chooses
 nothing until they have all been fed.

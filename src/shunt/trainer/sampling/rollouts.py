@@ -28,7 +28,7 @@ def roll_out(policy: Policy, sampler: Sampler, tasks: Sequence[Task], seeds: See
     untemplated = [r for group in groups for r in group if tokens.is_text(r.task) and not r.task.images]
     if tokens.tokenizer.chat_template and 2 * sum(r.finished and not r.text for r in untemplated) > len(untemplated):
         notice(
-            "Most answers are empty. A prompt that is plain text gets no chat template, and this model has one: "
+            "Most completions are empty. A prompt that is plain text gets no chat template, and this model has one: "
             "write the prompts as messages, or give --system-prompt."
         )
     return groups

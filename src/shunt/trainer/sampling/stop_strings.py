@@ -1,6 +1,6 @@
-"""Ends an answer with the token that completes one of the user's stop strings.
+"""Ends a completion with the token that completes one of the user's stop strings.
 
-No token is cut or written again, so the answer keeps the string, and the trainer replays what was sampled.
+No token is cut or written again, so the completion keeps the string, and the trainer replays what was sampled.
 """
 
 from collections import defaultdict
@@ -23,7 +23,7 @@ class StopStrings:
             raise InputError(f"this model's tokens cannot spell --stop {settings.stop!r}; change it") from error
 
     def ends(self, answers: Sequence[tuple[Sequence[int], int]]) -> list[bool]:
-        """Whether the last token of each completes one. An answer is its newest tokens, and its whole length."""
+        """Whether the last token of each completes one. A completion is its newest tokens, and its whole length."""
         found = [False] * len(answers)
         by_size: dict[int, list[int]] = defaultdict(list)
         for n, (ids, length) in enumerate(answers if self.criteria is not None else ()):

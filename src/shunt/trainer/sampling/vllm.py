@@ -29,7 +29,7 @@ except ImportError:
     raise InputError("--sampler vllm needs the extra shunt-rl[vllm]; to add it, run `pip install openai`") from None
 
 RETRIES, CONNECT_SECONDS = 2, 10
-MOST_STOP_STRINGS = 4  # that a server takes. It runs on past the others, and the answer is cut here.
+MOST_STOP_STRINGS = 4  # that a server takes. It runs on past the others, and the completion is cut here.
 
 
 class VllmSampler:
@@ -117,7 +117,7 @@ class VllmSampler:
         end = ends.index(True) + 1 if any(ends) else None
         stopped = end or (ids and (ids[-1] in self.policy.tokens.stop_ids or len(ids) == room))
         if len(ids) != len(sampled) or not stopped:
-            raise RunError(f"the vLLM server at {self.url} cut an answer short ({choice.get('finish_reason')})")
+            raise RunError(f"the vLLM server at {self.url} cut a completion short ({choice.get('finish_reason')})")
         return Text(tuple(ids[:end]), tuple(sampled[:end]), untempered=True, at_stop_string=bool(end))
 
     def call(self, method: str, path: str, body: Any = None, **options: Any) -> Any:

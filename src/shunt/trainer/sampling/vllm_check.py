@@ -75,7 +75,7 @@ def _try_an_adapter(sampler: VllmSampler, guard_limits: Mapping[str, float]) -> 
             break
     if without.norm() < with_adapter.norm() / 2:
         raise RunError("the vLLM server ignores adapters: its log-probs are not this model's, but the base model's")
-    for reading in read_replay("text", [("a trial answer", with_adapter)], guard_limits):
+    for reading in read_replay("text", [("a trial completion", with_adapter)], guard_limits):
         reading.check()
 
 

@@ -53,7 +53,7 @@ class Trainer:
         try:
             draws = self.method.draws(self.curriculum.draw(step.number), step.number)
             step.batch = batch = self.collect(draws, self.method.view, step.number, step.clock)
-            _check_rewards(batch, self.method.reads_flagged_pay)
+            _check_rewards(batch, self.method.reads_flagged_reward)
             with step.clock.phase("update"):
                 step.assignments = self.method.assign(batch.groups)
                 self.update(batch.rollouts, step.assignments, step.lr, step.findings)

@@ -19,7 +19,7 @@ TEXTS, PROMPT_TOKENS, COMPLETION_TOKENS = 2, 32, 32
 class Tripwire:
     def __init__(self, policy: Policy, texts: Sequence[Rollout], view: View, settings: ReplaySettings) -> None:
         self.policy, self.view, self.settings = policy, view, settings
-        half = (policy.tokens.context_length or 1 << 30) // 2  # of the context, for the prompt and for the answer
+        half = (policy.tokens.context_length or 1 << 30) // 2  # of the context, for the prompt and for the completion
         self.texts = [
             replace(
                 text,

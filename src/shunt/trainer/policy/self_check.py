@@ -24,7 +24,7 @@ log = logging.getLogger("shunt")
 TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
 
 
-def probe_rows(network: Network) -> list[Row]:
+def check_rows(network: Network) -> list[Row]:
     """Two rows that begin alike, and one that shares nothing with them."""
     first = first_ordinary_token(network.head.out_features)
     return [tuple(first + n for n in row) for row in [(3, 4, 5, 6, 7), (3, 4, 5, 8, 9, 6), (9, 7, 4)]]
@@ -37,7 +37,7 @@ def agree(found: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
 @torch.no_grad()
 def require_causal(network: Network) -> None:
     """Scoring reads a whole rollout in one pass, which is right only if no token sees a later one."""
-    first, second = probe_rows(network)[:2]
+    first, second = check_rows(network)[:2]
     states, twin = (network.run(network.lay_out([row[:5]]))[: common_length(first, second)] for row in (first, second))
     if states.isfinite().all() and not agree(states, twin, network.model.dtype):
         raise InputError(f"in this {type(network.model).__name__}, a token sees later ones; use a causal model")
@@ -116,7 +116,7 @@ def _check_tree(network: Network, expected: tuple[Tensor, Tensor], flash: bool) 
         raise Unsupported("it has layers other than full or sliding attention")
     network.share_prefixes(True, flash)
     _check_states(network, expected)
-    row = probe_rows(network)[0]
+    row = check_rows(network)[0]
     with torch.no_grad(), network.trunk(row[:2]) as trunk:
         rest = network.run(network.lay_out([row], trunk))
         if not agree(rest, expected[0][2 : len(row)], network.model.dtype):
@@ -126,7 +126,7 @@ def _check_tree(network: Network, expected: tuple[Tensor, Tensor], flash: bool) 
 @torch.enable_grad()
 def _states_and_gradient(network: Network) -> tuple[Tensor, Tensor]:
     """Each row's hidden states, and the gradient that they send to a scale on the embeddings."""
-    rows = probe_rows(network)
+    rows = check_rows(network)
     layout = network.lay_out(rows)
     embeddings = network.model.get_input_embeddings()
     scales = torch.ones(max(map(max, rows)) + 1, embeddings.weight.shape[1], device=network.device)

@@ -11,7 +11,7 @@ from torch import Tensor
 from shunt.trainer.policy.inputs import Inputs, Row
 from shunt.trainer.policy.loading import first_line
 from shunt.trainer.policy.policy import Policy
-from shunt.trainer.policy.probe import TOLERANCE, agree, probe_rows
+from shunt.trainer.policy.self_check import TOLERANCE, agree, check_rows
 from shunt.trainer.sampling.decoders import DecoderKind, LibraryDecoder, SharedDecoder, UncachedDecoder
 from shunt.trainer.sampling.graphs import GraphDecoder, Graphs, copies_experts
 
@@ -65,7 +65,7 @@ def _clear_noise(policy: Policy) -> float:
 
 
 def _batches(policy: Policy) -> list[list[Row]]:
-    rows = probe_rows(policy.network)
+    rows = check_rows(policy.network)
     return [[policy.vision.probe_row]] if policy.vision and policy.network.needs_pixels else [rows[1:], rows[::-2]]
 
 
