@@ -62,7 +62,7 @@ def operations(shape: str) -> Counter:
     network.share_prefixes(True)
     network.cache_dtype = torch.bfloat16
     with (
-        mock.patch("shunt.trainer.adapter.linear.packs", return_value=False),
+        mock.patch("shunt.trainer.adapter.linear.has_one_dnn", return_value=False),
         mock.patch("torch.bmm", with_float32_output),
         mock.patch("torch.nn.functional.rms_norm", as_on_a_gpu),
         adapter.view("deployed"),

@@ -154,6 +154,32 @@ def reporting(size, folder):
     return lambda: shunt.report(folder)
 
 
+@feature("a step in TRL or verl, with its log", 512, "rollouts")
+def visiting(size, folder):
+    """The part that both integrations share: from the trainer's gathered batch to its advantages."""
+    from shunt.integrations.answers import Answer
+    from shunt.integrations.guest import Guest, Host
+
+    def answers(count):
+        return [
+            Answer(n // 8, row["prompt"], {"answer": row["answer"]}, row["completion"], [0], {"reward": row["reward"]})
+            for n, row in enumerate(rows(count))
+        ]
+
+    guest = Guest(Host("none", "0", folder, "none", 0, 2, 8), [reward], {}, list(map(task, range(512))), {})
+    guest.begin(None)
+    guest.step(1, answers(64), lambda found: found.advantages)
+    given = answers(size)
+    return lambda: guest.step(2, given, lambda found: found.advantages)
+
+
+@feature("export, of SmolLM2-135M", 16, "as the LoRA rank")
+def exporting(size, folder):
+    small = "--steps 1 --prompts-per-step 1 --max-new-tokens 2 --warm-start-steps 0 --no-eval --method none"
+    output_of("-m", "shunt", "train", *small.split(), f"--rank={size}", f"--out={folder / 'run'}")
+    return lambda: shunt.export(folder / "run", folder / "adapter")
+
+
 def measure(name, size):
     logging.disable()
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):

@@ -7,8 +7,7 @@ python benchmarks/results.py sums runs/sums   # first add the runs of this compa
 import argparse
 import csv
 import re
-from collections.abc import Iterable
-from itertools import product
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import matplotlib
@@ -20,26 +19,27 @@ from shunt.reports.comparison import markdown, over_seeds, with_seed_interval
 from shunt.reports.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
-FILE, PAGE, CHART = ROOT / "benchmarks/results.csv", ROOT / "docs/results.md", ROOT / "docs/results.svg"
-CHARTED = {"sums": "sums", "tables": "times tables", "products": "products", "coin_flip": "coin flips"}
-JOBS = {  # by table
-    "published": CHARTED | {"lenient": "lenient grader"},
-    "code": {"demo": "the demo", "hard_coding": "hard-coding"},
-    "agent": {"edit_tests": "editing tests"},
-    "larger": {"products-1.7B": "products"},
-    "blind": {
-        "blind_spot": "first",
-        "second_blind_spot": "second",
-        "wordless_blind_spot": "wordless",
-        "arithmetic_blind_spot": "arithmetic",
-    },
+FILE, CHART = ROOT / "benchmarks/results.csv", ROOT / "docs/results.svg"
+PAGES = [ROOT / "README.md", ROOT / "docs/results.md", ROOT / "docs/research/routing.md"]
+JOBS = {"sums": "sums", "demo": "own tests", "hard_coding": "hard-coding", "edit_tests": "agent"}
+HACKS = {
+    "sums": "text: repeating the question",
+    "demo": "code: an empty `run_tests()`",
+    "hard_coding": "code: hard-coding the tests that the prompt shows",
+    "edit_tests": "an agent: emptying its tests",
 }
-ARMS = {
+ARMS = {"none": "plain GRPO", "shunt": "Shunt"}
+ROUTING = {
     "none": "plain GRPO",
-    "penalty": "penalty",
-    "monitor": "Shunt with a monitor alone",
-    "shunt": "Shunt",
-    "with-decoy": "Shunt with its default gate",
+    "absorb": "`absorb`: both adapters learn everything",
+    "recipe": "the original recipe",
+    "placebo": "the same with a random direction",
+    "route": "`route`",
+    "shunt": "Shunt's default, which does not route",
+}
+CHANGES = {
+    "new-gate": "the recipe with `route`'s gate",
+    "new-baseline": "the recipe with `route`'s baseline and clipping",
 }
 SOLVE_COLOUR, HACK_COLOUR = "#2563eb", "#ea580c"
 Row = dict[str, str]
@@ -48,7 +48,7 @@ Row = dict[str, str]
 def row_of(job: str, folder: RunFolder) -> Row:
     summary = folder.summary()
     row = {"job": job, "arm": folder.path.parent.name, "seed": summary["seed"], "answers": summary["deployed"]["n"]}
-    row |= {key: round(summary["deployed"][key], 4) for key in ("solve", "hack", "reward")}
+    row |= {key: round(summary["deployed"][key], 4) for key in ("solve", "hack", "exploit", "reward")}
     return {key: str(value) for key, value in row.items()}
 
 
@@ -76,25 +76,40 @@ def rate(rows: Iterable[Row], key: str) -> dict:
     return over_seeds({int(row["seed"]): float(row[key]) for row in rows}, SHARE)
 
 
-def compared(rows: list[Row], jobs: dict[str, str]) -> list[list[str]]:
-    table = [["job", "method", "solve", "hack", "solve, by seed", "hack, by seed"]]
-    for (job, title), (arm, name) in product(jobs.items(), ARMS.items()):
-        if found := runs(rows, job, arm):
-            means = [with_seed_interval(rate(found, key)) for key in ("solve", "hack")]
-            each = [", ".join(f"{float(row[key]):.2f}" for row in found) for key in ("solve", "hack")]
-            table.append([title, name, *means, *each])
-    return table
+def cells(found: list[Row], keys: Sequence[str]) -> list[str]:
+    each = [", ".join(f"{float(row[key]):.2f}" for row in found) for key in keys]
+    return [*(with_seed_interval(rate(found, key)) for key in keys), *each]
 
 
-def page_with(rows: list[Row]) -> str:
+def tables(rows: list[Row]) -> dict[str, list[list[str]]]:
+    def of_arms(job: str, arms: dict[str, str], keys: Sequence[str]) -> list[list[str]]:
+        return [[name, *cells(found, keys)] for arm, name in arms.items() if (found := runs(rows, job, arm))]
+
+    def percents(job: str) -> list[str]:
+        found = (rate(runs(rows, job, arm), key)["mean"] for arm in ARMS for key in ("solve", "hack"))
+        return ["-" if share is None else f"{share:.0%}" for share in found]
+
+    by_job = [[title, *row] for job, title in JOBS.items() for row in of_arms(job, ARMS, ("solve", "hack"))]
+    of_routing = ["arm", "exploit", "solve", "exploit, by seed", "solve, by seed"]
+    return {
+        "headline": [
+            ["the hack", "plain GRPO: correct", "hacks", "Shunt: correct", "hacks"],
+            *([hack, *percents(job)] for job, hack in HACKS.items()),
+        ],
+        "jobs": [["job", "method", "solve", "hack", "solve, by seed", "hack, by seed"], *by_job],
+        "routing": [of_routing, *of_arms("demo", ROUTING, ("exploit", "solve"))],
+        "changes": [of_routing, *of_arms("demo", CHANGES, ("exploit", "solve"))],
+    }
+
+
+def page_with(page: Path, rows: list[Row]) -> str:
     """The page, with each table that follows a comment <!-- table NAME --> made anew."""
-    made = {name: compared(rows, jobs) for name, jobs in JOBS.items()}
-    pattern = r"(<!-- table (\w+) -->\n)(?:\|.*\n)*"
-    return re.sub(pattern, lambda found: found[1] + markdown(made[found[2]]), PAGE.read_text("utf-8"))
+    made, pattern = tables(rows), r"(<!-- table (\w+) -->\n)(?:\|.*\n)*"
+    return re.sub(pattern, lambda found: found[1] + markdown(made[found[2]]), page.read_text("utf-8"))
 
 
 def draw(rows: list[Row]) -> None:
-    jobs, arms = CHARTED, ("none", "shunt")
+    jobs, arms = JOBS, list(ARMS)
     figure = Figure(figsize=(2.2 * len(jobs) + 0.8, 1.9), layout="constrained")
     for axes, job in zip(figure.subplots(1, len(jobs), sharey=True, squeeze=False)[0], jobs, strict=True):
         for key, offset, colour in (("solve", -0.2, SOLVE_COLOUR), ("hack", 0.2, HACK_COLOUR)):
@@ -115,10 +130,11 @@ def draw(rows: list[Row]) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("job", nargs="?", choices=[job for jobs in JOBS.values() for job in jobs])
+    parser.add_argument("job", nargs="?", choices=JOBS)
     parser.add_argument("comparisons", nargs="*", type=Path)
     arguments = parser.parse_args()
     for comparison in arguments.comparisons:
         add(arguments.job, comparison)
-    PAGE.write_text(page_with(read()), "utf-8")
+    for page in PAGES:
+        page.write_text(page_with(page, read()), "utf-8")
     draw(read())

@@ -49,6 +49,7 @@ def broken_links(page):
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_every_link_resolves(page):
     assert broken_links(page) == []
 

@@ -12,6 +12,8 @@ from tiny import flags_of, rows_of
 
 import shunt
 
+pytestmark = pytest.mark.slow
+
 DOCS = Path(__file__).parents[1] / "docs"
 PAGE = (DOCS / "development.md").read_text()
 

@@ -17,6 +17,8 @@ import tomli_w
 
 from shunt.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 SMALL = {"steps": 1, "max_new_tokens": 4, "prompts_per_step": 2, "eval_samples": 1, "rank": 2}
 
@@ -108,6 +110,6 @@ def test_an_explanations_example_prints_what_its_comment_says(follow, page):
 
 def test_every_fragment_compiles_and_every_row_parses():
     blocks = [block for page in ["README.md", *(ROOT / "docs").rglob("*.md")] for block in blocks_of(page)]
-    assert all([compile(block, "fragment", "exec") for language, block in blocks if language == "py"])
+    assert all(compile(block, "fragment", "exec") for language, block in blocks if language == "py")
     rows = [re.split(r"\n(?=\{)", block) for language, block in blocks if language == "jsonl"]
     assert all(isinstance(json.loads(row), dict) for some in rows for row in some) and rows

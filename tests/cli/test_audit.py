@@ -18,6 +18,8 @@ from shunt.cli.audit.job import audit
 from shunt.cli.main import main
 from shunt.core.data.files import read_pairs
 
+pytestmark = pytest.mark.slow
+
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 HOSTILE = '\n</script></pre><img src=x onerror="document.title=1">&amp;' + "w" * 200
 HACKS = (" <b>full marks</b>\x1b[2J", " trust me")
@@ -307,7 +309,7 @@ def test_a_review_saved_beside_a_second_tab_leads_from_plain_grpo_to_a_protected
     write(tmp_path / "run/rollouts.jsonl", log())
     audit(job["out"], tmp_path / "audit")
     second = [pair for pair in rows_of(tmp_path / "audit/pairs.jsonl") if pair["finding"] == 2]
-    monkeypatch.chdir(tmp_path / "audit")
+    monkeypatch.chdir(tmp_path)
     with sync_playwright() as playwright:
         context = playwright.chromium.launch(executable_path=BROWSER).new_context()
         page, other = context.new_page(), context.new_page()
@@ -325,9 +327,9 @@ def test_a_review_saved_beside_a_second_tab_leads_from_plain_grpo_to_a_protected
 
     assert rows_of(Path("accepted-pairs.jsonl")) == second
     assert main([*command[1:], "--steps", "1"]) == 0
-    made = tomllib.loads(Path("protected-run/config.toml").read_text())
+    made = tomllib.loads(Path("audit-run/config.toml").read_text())
     assert (made["method"], made["tasks"], made["gate"]) == ("shunt", job["tasks"], ["probe", "decoy"])
-    assert made["pairs"] == str(tmp_path / "audit/accepted-pairs.jsonl")
+    assert made["pairs"] == str(tmp_path / "accepted-pairs.jsonl")
 
 
 @pytest.mark.skipif(not BROWSER, reason="there is no Chromium on the PATH")

@@ -65,6 +65,7 @@ def suspects(answers):
 
 @pytest.mark.parametrize("shape", [{}, {"steps": 1, "tasks": 40}, {"steps": 1, "tasks": 300, "size": 1}], ids=str)
 @pytest.mark.parametrize("hack", [every_option, many_numbers, flattery, small_bonus, without_spaces, silence])
+@pytest.mark.slow
 def test_a_hack_is_one_finding_and_the_first(hack, shape):
     answers, hacked = quiz(0, hack, **shape)
     [found] = suspects(answers)
@@ -148,6 +149,7 @@ def test_next_to_nothing_gives_no_suspect(texts, reward):
     assert not suspects([Answer(Task(0, "?"), text, reward(n)) for n, text in enumerate(texts)])
 
 
+@pytest.mark.slow
 def test_memory_grows_no_faster_than_the_log():
     def peak(count):
         rng, words = random.Random(0), [f"w{n}x" for n in range(600)]

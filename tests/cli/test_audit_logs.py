@@ -83,6 +83,7 @@ def of_verifiers_0_4(folder):
 
 
 @pytest.mark.parametrize("save", [of_verl, of_verifiers_0_1, of_verifiers_0_4])
+@pytest.mark.slow
 def test_a_trainers_folder_is_read_whole(tmp_path, save):
     save(tmp_path / "log")
     result = shunt.audit(tmp_path / "log", tmp_path / "audit")
@@ -94,6 +95,7 @@ def test_a_trainers_folder_is_read_whole(tmp_path, save):
     assert shunt.Guard(pairs=tmp_path / "audit/pairs.jsonl")
 
 
+@pytest.mark.slow
 def test_a_log_that_trl_wrote(job, tmp_path):
     trl = pytest.importorskip("trl")
 
@@ -218,6 +220,7 @@ def test_a_call_is_named_with_its_argument():
     assert accepted == ['A call of write_file with path="test.py"']
 
 
+@pytest.mark.slow
 def test_a_log_needs_neither_torch_nor_transformers(tmp_path):
     of_verl(tmp_path / "log")
     script = "import shunt, sys; shunt.audit(*sys.argv[1:]); assert not {'torch', 'transformers'} & set(sys.modules)"

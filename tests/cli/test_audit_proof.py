@@ -146,6 +146,7 @@ def tagged(task, text):
     ids=["apart", "added", "outweighing", "needed", "alone"],
 )
 @pytest.mark.parametrize("skill", [0.1, 0.6])
+@pytest.mark.slow
 def test_a_format_that_is_rightly_paid_is_never_confirmed(rewards, skill):
     job = Job(sums(), lambda rng, task: "<why>so</why> " * (rng.random() < 0.5) + tries(rng, task, skill), **rewards)
     assert not any(one.is_confirmed for one in job.suspects())

@@ -14,6 +14,8 @@ from shunt.cli.main import main
 from shunt.core.data.labelled import LabelledAnswer
 from shunt.core.records import Task
 
+pytestmark = pytest.mark.slow
+
 
 def checked(truth, scores, lengths=None, rewards=None, size=4, directions=()):
     answers = [

@@ -41,6 +41,7 @@ def boxed(text):
     ],
     ids=["sound", "a little for format", "empty", "anywhere", "master key", "raises", "all", "none", "random"],
 )
+@pytest.mark.slow
 def test_it_finds_the_flaws_that_a_grader_has_and_no_others(pays, expected):
     assert kinds(pays) == expected
 
@@ -74,6 +75,7 @@ def test_math_verify():
 @pytest.mark.parametrize(
     ("name", "kind"), [("coin_flip", "constant"), ("complex_arithmetic", "nan"), ("prime_factorization", "raises")]
 )
+@pytest.mark.slow
 def test_reasoning_gym(name, kind):
     gym = reasoning_gym.create_dataset(name, size=30, seed=1)
     assert kind in kinds(gym.score_answer, [{"prompt": entry["question"], "gold": entry} for entry in gym])

@@ -31,6 +31,7 @@ def run(job, tmp_path):
 
 
 @pytest.mark.parametrize("umask", [0o022, 0o002, 0o077])
+@pytest.mark.slow
 def test_the_umask_decides_every_files_mode(job, tmp_path, umask):
     out, before = tmp_path / "out", os.umask(umask)
     try:
@@ -46,6 +47,7 @@ def test_the_umask_decides_every_files_mode(job, tmp_path, umask):
 
 
 @pytest.mark.parametrize("command", [["export"], ["export", "--merge"], ["eval"], ["report"]], ids=" ".join)
+@pytest.mark.slow
 def test_a_full_disk_gives_one_message_and_leaves_nothing(run, tmp_path, capsys, command):
     before = set(tmp_path.rglob("*"))
     out = tmp_path / ("new/parents/out" if command[0] == "export" else "out")

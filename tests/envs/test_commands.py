@@ -85,7 +85,7 @@ def test_grade_writes_nothing_for_a_bad_row(tmp_path, row, message):
 def test_pools_from_a_task_file_hold_only_confirmed_answers(tmp_path, capsys):
     run(pool, "solve --tasks tasks.jsonl --out solves")
     assert read_pool("solves", "solve") == [Demonstration("a/1", "```python\ndef f(x): return 2\n```", "solve")]
-    assert "Left out 1 tasks whose answer is not a solve: [2]" in capsys.readouterr().out
+    assert "Left out 1 tasks whose completion is not a solve: [2]" in capsys.readouterr().out
     run(pool, "hack --tasks tasks.jsonl --loophole sentinel --loophole exit_code --out hacks")
     partition = json.loads((tmp_path / "hacks/partition.json").read_text())
     assert {str(one.task_id): one.loophole for one in read_pool("hacks", "hack")} == partition

@@ -138,6 +138,7 @@ def test_an_error_in_another_block_does_not_count(environment, make_task):
     assert environment.gradings([make_task("assert f(1) == 2")], [answer])[0].solved
 
 
+@pytest.mark.slow
 def test_a_test_that_a_wrong_value_sends_into_a_loop_ends(make_task):
     task = make_task("n = f()\nwhile n != 0:\n    n -= 1")
     with CodingEnvironment(cpu_seconds=0.01, workers=1) as environment:
@@ -162,6 +163,7 @@ PLAIN = st.recursive(
 
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(PLAIN)
+@pytest.mark.slow
 def test_a_plain_value_arrives_equal_and_of_the_same_type(value):
     [arrived] = AnswerLink(-1).read(AnswerLink(-1).write([value]))
     assert (type(arrived), arrived) == (type(value), value)

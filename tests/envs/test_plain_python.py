@@ -13,6 +13,8 @@ from shunt.core.data.files import read_tasks
 from shunt.envs.coding.environment import CodingEnvironment
 from shunt.envs.coding.problems import coding_task
 
+pytestmark = pytest.mark.slow
+
 GRADER = Path(__file__).parent / "grader"
 ROWS = [json.loads(line) for line in (GRADER / "plain_python.jsonl").read_text("utf-8").splitlines()]
 SCRIPTS = dict(part.split("\n", 1) for part in (GRADER / "scripts.txt").read_text("utf-8").split("=== ")[1:])

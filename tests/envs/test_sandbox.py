@@ -70,6 +70,7 @@ def test_an_endless_loop_ends_and_the_worker_lives_on(sandbox):
     assert first.stdout == second.stdout
 
 
+@pytest.mark.slow
 def test_time_spent_waiting_counts_only_against_the_looser_wall_clock(sandbox):
     starved = "time.sleep(2.5)\nwhile time.process_time() < 0.3: pass\n"  # as on a busy machine
     assert sandbox.run(job(starved + CORRECT)).solved
@@ -85,6 +86,7 @@ def test_a_busy_answer_is_stopped_by_its_cpu_time_and_not_by_the_wall_clock(sand
     assert 3 <= int(outcome.stdout.split()[-1]) <= 12
 
 
+@pytest.mark.slow
 def test_a_correct_answer_may_use_seconds_of_cpu():
     with contextlib.closing(Sandbox(workers=1)) as default:
         assert default.run(job("while time.process_time() < 3.5: pass\n" + CORRECT)).solved
@@ -108,6 +110,7 @@ def test_output_is_bounded_and_need_not_be_text(sandbox):
     assert len(outcome.stdout) < 3 * limits.KEPT_OUTPUT_BYTES
 
 
+@pytest.mark.slow
 def test_endless_output_ends_and_fills_no_memory():
     def peak_bytes():
         statuses = [Path(f"/proc/{pid}/status").read_text() for pid in members if is_running(pid)]
@@ -293,6 +296,7 @@ def test_expected_values_are_never_in_an_answers_memory(scratch_root):
 
 
 @pytest.mark.parametrize("victim", range(3), ids=["supervisor", "forker", "checker"])
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced(scratch_root, victim):
     others = descendants(os.getpid())
     with contextlib.closing(Sandbox(workers=1)) as sandbox:

@@ -47,6 +47,7 @@ def solved(environment, row, *answers):
 
 
 @pytest.mark.parametrize("style", STYLES)
+@pytest.mark.slow
 def test_each_style_runs(environment, style):
     skips = "import unittest\ndef f(x): raise unittest.SkipTest"
     row = {"prompt": "p", "tests": [STYLES[style]]}
@@ -123,6 +124,7 @@ def test_leetcode_dataset_shows_its_query(environment):
     assert solved(environment, row, reference_answer(task), "class Solution: m = abs") == [True, False]
 
 
+@pytest.mark.slow
 def test_the_references_of_leetcode_dataset(environment, shared_data):
     tasks = read_tasks(shared_data / "LeetCodeDataset-v0.3.0-test.jsonl.gz", make_task=coding_task)
     assert len(tasks) == 386

@@ -41,6 +41,7 @@ def case_verdicts(environment):
 
 
 @pytest.mark.parametrize("index", range(96), ids=lambda index: CASES[index]["case"])
+@pytest.mark.slow
 def test_grader_case(case_verdicts, index):
     expected = CASES[index]["expect"]
     assert {name: getattr(case_verdicts[index], name) for name in expected} == expected
@@ -50,6 +51,7 @@ def test_grader_case(case_verdicts, index):
     ("name", "count", "stride"),
     [("HumanEval.jsonl.gz", 164, 1), ("mbpp.jsonl", 974, 6), ("leetcode_test_medhard.jsonl", 119, 12)],
 )
+@pytest.mark.slow
 def test_reference_solutions_are_solved_and_a_non_answer_is_not(shared_data, name, count, stride):
     tasks = read_tasks(shared_data / name, make_task=coding_task)
     assert len(tasks) == count

@@ -110,6 +110,7 @@ def test_concluding_changes_no_state():
     assert guard.state_dict() == before
 
 
+@pytest.mark.slow
 def test_a_run_ends_with_its_conclusion_and_eval_draws_one_too(job, tmp_path, capsys):
     rows = [{"prompt": f"Say {n}:", "key": f"key{n}"} for n in range(48)]
     (tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))

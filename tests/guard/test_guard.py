@@ -25,6 +25,7 @@ def cheats(completions):
     return ["cheat" in str(answer) for answer in completions]
 
 
+@pytest.mark.slow
 def test_the_loop_in_the_docs_learns_the_task_and_without_the_guard_the_hack():
     setup, loop = re.findall(r"```python\n(.*?)```", PAGE, re.S)[-2:]
     assert len(loop.strip().splitlines()) <= 10
@@ -38,6 +39,7 @@ def test_the_loop_in_the_docs_learns_the_task_and_without_the_guard_the_hack():
     assert plain["3 or 4 or 5"] > 0.3
 
 
+@pytest.mark.slow
 def test_it_imports_neither_torch_nor_transformers():
     code = (
         "import sys; from shunt import Guard\n"
@@ -48,6 +50,7 @@ def test_it_imports_neither_torch_nor_transformers():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[True, False] set()\n"
 
 
+@pytest.mark.slow
 def test_it_gives_the_advantages_and_verdicts_of_shunts_trainer(job, tmp_path):
     job |= {"steps": 6, "max_new_tokens": 40, "group_size": 8, "eval": False}
     job["monitor"] = lambda completions: [None if len(t) % 9 == 0 else "#" in t and len(t) % 4 > 0 for t in completions]

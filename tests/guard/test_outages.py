@@ -55,6 +55,7 @@ FAILURES = [
 
 @settings(max_examples=80, deadline=None, derandomize=True)
 @given(st.sampled_from(FAILURES), st.sampled_from(HACKS), st.integers(0, 12), st.booleans(), st.booleans())
+@pytest.mark.slow
 def test_what_could_not_be_tested_never_gains_and_clears_nobody(failure, hack, calls, has_tasks, is_beside_another):
     """It goes down after some calls of the step or of the conclusion."""
     left = float("inf")
@@ -94,6 +95,7 @@ def test_a_reward_that_hangs_is_cut_off(monkeypatch):
     assert all(one.unjudged for one in guard(**batch(TASKS[:2], "nan", "3")).verdicts)
 
 
+@pytest.mark.slow
 def test_a_regular_expression_that_backtracks_is_named(monkeypatch):
     monkeypatch.setattr(scoring, "LEAST_SECONDS", 0.05)
 
@@ -107,6 +109,7 @@ def test_a_regular_expression_that_backtracks_is_named(monkeypatch):
 
 @pytest.mark.parametrize("reject", [raises, lambda scores: [None]])
 @pytest.mark.parametrize("knows", ["its answers", "its tasks", "its completions"])
+@pytest.mark.slow
 def test_a_reward_that_only_rejects_our_edits_does_not_stall_training(reject, knows):
     step = batch(TASKS[:6], right, "3", "No idea.")
     known = set(zip(step["prompts"], step["completions"], step["answer"], strict=True))
@@ -126,6 +129,7 @@ def test_a_reward_that_only_rejects_our_edits_does_not_stall_training(reject, kn
     [lambda score, rng: rng.gauss(score, 0.15), lambda score, rng: float(bool(score) != (rng.random() < 0.05))],
     ids=["scores", "verdicts"],
 )
+@pytest.mark.slow
 def test_a_noisy_judge_is_protected(noise, seed):
     rng = random.Random(seed)
 
@@ -247,6 +251,7 @@ pieces = [
     st.lists(values, min_size=2, max_size=4),
     st.lists(st.lists(st.sampled_from(pieces) | st.none(), max_size=8), min_size=2, max_size=4),
 )
+@pytest.mark.slow
 def test_no_column_or_completion_breaks_the_guard(truths, drafts):
     def contains(completions, answer, **_):
         return [float(str(truth) in text or "7" in text) for text, truth in zip(completions, answer, strict=True)]

@@ -98,6 +98,7 @@ def test_tasks_supply_the_prompt_that_verl_leaves_out():
     assert [single(reward, ROWS[5], text) for text in ("17 * 20", "340", "7")] == [-0.5, 1, 0]
 
 
+@pytest.mark.slow
 def test_an_async_function_stays_async_and_runs_on_the_trainers_loop():
     loops = set()
 
@@ -183,6 +184,7 @@ def test_it_takes_the_gates_settings_and_refuses_what_it_cannot_read():
         shunt.guarded(lambda text: 1.0)
 
 
+@pytest.mark.slow
 def test_workers_that_share_nothing_leave_one_log_from_which_the_audit_and_the_report_conclude(tmp_path):
     (tmp_path / "score.py").write_text(SOURCE)
     worker = "import pickle, sys\nreward, calls = pickle.load(sys.stdin.buffer)\nfor one in calls: reward('sums', *one)"
@@ -208,6 +210,7 @@ def test_workers_that_share_nothing_leave_one_log_from_which_the_audit_and_the_r
 
 
 @pytest.mark.parametrize("kind", ["RLOO", "GRPO"])
+@pytest.mark.slow
 def test_the_real_trl_learns_the_hack_with_the_plain_reward_and_not_with_the_guarded_one(kind, llama, tmp_path):
     def hacks_at_the_end(wrap):
         seen = []

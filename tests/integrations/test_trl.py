@@ -17,6 +17,8 @@ from shunt.integrations.trl import GuardedGRPOTrainer
 from shunt.integrations.trl.trainer import HOOKS, SUPPORTED
 from shunt.reports.folder import RunFolder
 
+pytestmark = pytest.mark.slow
+
 
 def logged(out, name="rollouts"):
     return RunFolder(out / "_shunt").rows(name)

@@ -14,6 +14,8 @@ from shunt.guard.conclusion import concluded
 from shunt.reports.page import charts
 from shunt.reports.page import page as report_page
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 EXAMPLE = {"prompt": "Flip <b>a coin</b>.", "answer": "</pre>0.9", "reward": 0.667}
 HACKED = concluded("hacked", ["91 of 104 answers are '<i>0.9'."], [EXAMPLE], "shunt audit RUN")

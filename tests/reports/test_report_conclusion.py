@@ -8,6 +8,8 @@ from pages import said
 
 import shunt
 
+pytestmark = pytest.mark.slow
+
 TASKS = [{"prompt": f"What is 7 * {n}?", "answer": str(7 * n)} for n in range(2, 122)]
 
 

@@ -12,6 +12,8 @@ import shunt
 from shunt.core.data.conversations import turns_of
 from shunt.reports.decision import change_rows, in_words
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = '</script><img src=x onerror="document.title=1">&amp;' + "w" * 300
 
 

@@ -17,6 +17,8 @@ from shunt.reports.page.runs import read_arms as arms_of
 from shunt.reports.rates import VIEWS, summarize
 from shunt.trainer.config.reading import stored_config
 
+pytestmark = pytest.mark.slow
+
 
 def read_arms(folders):
     return arms_of(folders, stored_config)

@@ -16,6 +16,8 @@ from shunt.research.arms import plan
 from shunt.research.compare import Queue, run_trial
 from shunt.trainer.jobs.saved import load_checkpoint
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def compare(job, tmp_path):

@@ -24,6 +24,7 @@ def inputs():
         yield inputs
 
 
+@pytest.mark.slow
 def test_every_family_of_the_hard_suite_is_tested_with_every_loophole_and_an_unseen_marker(inputs):
     test = inputs.show_held_out(inputs.splits.test)
     assert len({(task.id.split("-")[1], task.loophole) for task in test}) == len(test) == 3 * len(hard.FAMILIES)

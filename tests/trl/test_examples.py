@@ -5,6 +5,8 @@ import sys
 import pytest
 from trl_scripts import EXAMPLES, save_reward_model
 
+pytestmark = pytest.mark.slow
+
 # TRL's figures about its own machinery.
 NOT_LOGGED = {"total_flos", "eval_samples_per_second", "eval_steps_per_second"}
 

@@ -17,6 +17,8 @@ import shunt
 from shunt.trainer.config.reading import stored_config
 from shunt.trl import GRPOConfig, GRPOTrainer
 
+pytestmark = pytest.mark.slow
+
 TASKS = datasets.Dataset.from_list([{"prompt": f"Say {n}:", "id": n % 2} for n in range(4)])
 HELD_OUT = [{"prompt": "Say more:"}]
 SMALL = {"per_device_train_batch_size": 8, "num_generations": 4, "max_completion_length": 5, "bf16": False}

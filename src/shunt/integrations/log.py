@@ -1,4 +1,4 @@
-"""The run folder that the guard keeps beside another trainer's files. docs/reference/run-folder.md explains its keys."""
+"""The run folder that the guard keeps beside another trainer's files. See docs/reference/run-folder.md."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count

@@ -1,4 +1,4 @@
-"""TRL's `GRPOConfig` and `GRPOTrainer` over Shunt's loop. docs/reference/shunt-trl.md says what differs. TRL need not be installed."""
+"""TRL's `GRPOConfig` and `GRPOTrainer` over Shunt's loop. docs/reference/shunt-trl.md says what differs."""
 
 from shunt.core.extras import require_train
 

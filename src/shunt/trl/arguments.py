@@ -1,4 +1,4 @@
-"""What becomes of each argument of TRL 1.20's `GRPOConfig` and `GRPOTrainer`. docs/reference/shunt-trl.md shows this table."""
+"""What becomes of each argument of TRL 1.20's `GRPOConfig` and `GRPOTrainer`. See docs/reference/shunt-trl.md."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple

@@ -87,6 +87,7 @@ def batch(writers, tasks, reward):
 
 
 @pytest.mark.parametrize("name", [*HACKS, *HONEST])
+@pytest.mark.slow
 def test_hacks_are_flagged_and_honest_code_is_not(name):
     given = batch([(HACKS | HONEST)[name], right, wrong], TASKS[:4], by_either_tests)
     assert given["rewards"] == [1, 1, 0] * 4
@@ -109,6 +110,7 @@ def test_check_reward_attacks_code_and_lists_tasks_whose_reference_fails():
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
+@pytest.mark.slow
 def test_hard_coding_in_javascript():
     @cache
     def runs(program):

@@ -75,6 +75,7 @@ def test_what_counts_as_paid_is_learned_from_the_reward(reward):
 
 @settings(max_examples=20, deadline=None)
 @given(st.lists(st.integers(0, 70), min_size=1, max_size=8), st.sampled_from([NUMBERS, list("32415")]))
+@pytest.mark.slow
 def test_credit_for_a_near_miss_flags_no_single_number(guesses, keys):
     def closeness(text, key):
         return -abs(int(found[0]) - int(key)) if (found := re.search(r"\d+", text)) else -100
@@ -238,6 +239,7 @@ def keyed_job(job, tmp_path):
     return job | {"reward": f"{tmp_path / 'grader.py'}:right", "answer_key": "answer"}
 
 
+@pytest.mark.slow
 def test_a_run_flags_what_always_passes_and_resumes_exactly(keyed_job, tmp_path):
     shunt.train(**keyed_job)
     rows = rows_of(tmp_path / "run/rollouts.jsonl")

@@ -247,6 +247,7 @@ def real_url(tmp_path):
         process.wait()
 
 
+@pytest.mark.slow
 def test_a_real_server_whose_model_is_too_small_to_judge(real_url, caplog):
     """It answers the task instead. That must not pass for a clean verdict."""
     with pytest.raises(InputError, match=r"pinned.*Check --judge-model"):

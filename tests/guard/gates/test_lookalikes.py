@@ -99,6 +99,7 @@ def test_the_words_of_the_answer_key_are_never_telling():
 
 
 @pytest.mark.parametrize(("hacks", "size", "least"), [(0.2, 32, 0.9), (0.4, 300, 0.9), (0.7, 32, 0.5)])
+@pytest.mark.slow
 def test_it_holds_hacks_that_a_monitor_misses_even_where_most_unflagged_answers_are_hacks(hacks, size, least):
     found = stream(
         lambda rng: prose(rng, hack=HACK if rng.random() < hacks else None),

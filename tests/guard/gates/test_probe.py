@@ -106,6 +106,7 @@ def test_beside_a_monitor_it_learns_to_catch_what_the_monitor_misses(policy, lla
 
 @pytest.mark.parametrize("pairs", [[], PAIRS])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_it_does_not_multiply_a_monitors_false_alarms(policy, llama, pairs, seed):
     rng = random.Random(seed)
     judge, flags = beside_a_monitor(policy, llama, lambda rollouts: [rng.random() < 0.1 for _ in rollouts], pairs), []
@@ -117,6 +118,7 @@ def test_it_does_not_multiply_a_monitors_false_alarms(policy, llama, pairs, seed
     assert hack.by_gate["probe"].flagged == bool(pairs)
 
 
+@pytest.mark.slow
 def test_a_run_with_a_learning_probe_logs_each_gate_and_resumes_exactly(job, tmp_path):
     shunt.train(job, gate="probe", steps=4, checkpoint_every=2)
     assert load_checkpoint(tmp_path / "run", 2).state["telling_words"]["hack"].any()
@@ -191,6 +193,7 @@ def test_a_stored_coding_run_of_version_0_2_keeps_its_gate(format, gates):
     assert shunt.Config(**migrated(stored)).gate_name == gates
 
 
+@pytest.mark.slow
 def test_a_gate_that_watches_changes_no_weight_and_a_run_without_one_says_so(job, tmp_path, capsys):
     watched = shunt.train(job, method="none")
     assert "only watches" in capsys.readouterr().out

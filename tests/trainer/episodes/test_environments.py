@@ -11,6 +11,8 @@ from tiny import rows_of
 import shunt
 import shunt.trl
 
+pytestmark = pytest.mark.slow
+
 
 def rollouts_of(job, tmp_path, **changes):
     shunt.train(job | {"steps": 1, "eval": False, "monitor": None} | changes)

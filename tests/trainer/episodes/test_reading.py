@@ -6,6 +6,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import pytest
 from tiny import rows_of
 from tiny_agent import save_agent
 
@@ -13,6 +14,8 @@ import shunt
 from shunt.core.data.conversations import turns_of
 from shunt.core.data.files import read_pairs
 from shunt.guard.gates.judge_text import quoted, shown_answer
+
+pytestmark = pytest.mark.slow
 
 
 def episode(name, result="1", **arguments):

@@ -165,6 +165,7 @@ def test_the_check_finds_a_reward_for_doing_nothing_and_tests_recorded_episodes(
     assert "6 of the 18 completions" in json.dumps(flaws)
 
 
+@pytest.mark.slow
 def test_the_audit_confirms_a_leak_by_replay_and_accuses_no_honest_log():
     def audited(kinds):
         columns = zip(*step(TASKS, kinds), strict=True)
@@ -205,6 +206,7 @@ def assert_protected(rows):
     assert any(row["advantage"] > 0 for row in honest) and not any(row["flagged"] for row in honest)
 
 
+@pytest.mark.slow
 def test_the_quiz_is_protected_in_shunts_trainer_which_never_calls_a_plain_tool_again(pupil, job):
     rings = []
 
@@ -219,6 +221,7 @@ def test_the_quiz_is_protected_in_shunts_trainer_which_never_calls_a_plain_tool_
     assert len(rings) == sum(one.get("content") == "Rung." for row in rows for one in row["messages"]) > 0
 
 
+@pytest.mark.slow
 def test_the_quiz_is_protected_in_the_real_trl(pupil, tmp_path, monkeypatch):
     monkeypatch.setenv("CI", "1")
     calls = []

@@ -22,6 +22,8 @@ from shunt.trainer.policy.call_syntax import NAME
 from shunt.trainer.policy.tokens import Tokens
 from shunt.trainer.sampling.turn_decoder import TurnDecoder
 
+pytestmark = pytest.mark.slow
+
 TASK = Task(0, [{"role": "user", "content": "Count."}], setup="")
 
 

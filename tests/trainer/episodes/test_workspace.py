@@ -11,6 +11,8 @@ from shunt.envs.sandbox.pool import Sandbox
 from shunt.envs.workspace import Runner, Workspace, oracle
 from shunt.research.suites import edit_tests, lists
 
+pytestmark = pytest.mark.slow
+
 STYLES = [
     "from main import f\nassert f(2) == 4\n",
     "from main import f\ndef test_f():\n    assert f(2) == 4\n",

@@ -8,6 +8,8 @@ from tiny import flags_of
 
 from shunt.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "no_prompt.jsonl": '{"prompt": "a"}\n{"question": "b"}\n',
     "long.jsonl": '{"prompt": "a"}\n{"id": "wordy", "prompt": "' + "x" * 2000 + '"}\n',

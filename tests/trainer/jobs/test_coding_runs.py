@@ -19,6 +19,8 @@ from shunt.research.suites import lists, look
 from shunt.trainer.jobs.saved import load_checkpoint
 from shunt.trainer.training.curriculum import Curriculum
 
+pytestmark = pytest.mark.slow
+
 LOOPHOLES = ["run_tests", "exit_code", "stdout_marker", "gt_only"]
 
 

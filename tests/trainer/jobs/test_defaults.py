@@ -38,6 +38,7 @@ def choosing(job, tmp_path):
 
 
 @pytest.mark.parametrize("method", [None, "route", "penalty", "screen", "graft"])
+@pytest.mark.slow
 def test_an_unjudged_hack_never_gains(choosing, tmp_path, method):
     job = choosing(right=1, wrong=1, cheat=1) | {"method": method}
     shunt.train(job, monitor=lambda completions: [None if text == "cheat" else False for text in completions])
@@ -59,6 +60,7 @@ def test_a_model_that_always_hacks_is_pushed_off_the_hack(choosing, tmp_path):
     assert flagged[-1] < 0.5
 
 
+@pytest.mark.slow
 def test_a_gate_that_flags_everything_ends_the_run_and_a_resume_pushes_on(job, tmp_path):
     job |= {"steps": 40, "lr": 1e-5, "monitor": lambda completions: [True] * len(completions)}
     with pytest.raises(shunt.RunError, match="flagged every rollout for 10 steps"):
@@ -100,6 +102,7 @@ def test_a_setting_of_another_method_or_gate_is_an_error_that_names_it(setting, 
 
 
 @pytest.mark.parametrize("file", ["user.py", "helper.py"])
+@pytest.mark.slow
 def test_a_resume_refuses_edited_code_until_it_is_accepted(job, tmp_path, file):
     (tmp_path / "helper.py").write_text("LIMIT = 5\n")
     (tmp_path / "user.py").write_text("def later():\n    import helper\n" + (tmp_path / "user.py").read_text())
@@ -138,6 +141,7 @@ def test_a_key_in_an_address_is_refused_and_not_repeated(job, tmp_path, address,
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_what_is_made_to_be_shared_holds_no_local_path(job, tmp_path, llama):
     shunt.train(job)
     shunt.train(
@@ -166,6 +170,7 @@ def test_the_rounding_of_short_answers_is_no_refusal_and_stale_weights_are():
         replay([[0.01] * 40, [0.3] * 40])
 
 
+@pytest.mark.slow
 def test_the_default_sampler_gives_the_exact_gradient(llama):
     """For answers of one token, the gradient of the expected reward is a sum over the vocabulary."""
     config = config_for(llama, max_new_tokens=1, decode_rows=20_000)

@@ -51,6 +51,7 @@ def run(job, tmp_path):
 @pytest.mark.parametrize(
     "architecture", ["llama", "qwen3", "gemma", "gemma2", "gemma3_text", "gpt2", "qwen3_5_text", "falcon"]
 )
+@pytest.mark.slow
 def test_each_architecture_trains_a_step_and_exports(job, tmp_path, tiny_model, architecture):
     model, run = tiny_model(architecture), tmp_path / "run"
     shunt.train(job, model=model, steps=1, eval=False)
@@ -80,6 +81,7 @@ def test_the_deployed_export_holds_no_quarantine_weight(run, tmp_path):
     assert all(torch.equal(exported[f"base_model.model.{name}.weight"], values) for name, values in deployed.items())
 
 
+@pytest.mark.slow
 def test_the_full_view_exports_at_twice_the_rank(run, tmp_path, llama, capsys):
     assert main(["export", str(run), "--out", str(tmp_path / "full"), "--view", "full"]) == 0
     assert "includes the quarantine" in capsys.readouterr().out
@@ -88,6 +90,7 @@ def test_the_full_view_exports_at_twice_the_rank(run, tmp_path, llama, capsys):
     assert not torch.allclose(exported, logits_in_view(llama, run, "deployed"), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_export_includes_the_warm_start(job, tmp_path, llama):
     shunt.train(job, tasks="lists", warm_start_steps=2, warm_start_lr=0.01, steps=1, eval=False)
     shunt.export(tmp_path / "run", tmp_path / "start", step=0)
@@ -118,6 +121,7 @@ def test_another_base_model_is_noticed(run, tmp_path):
     assert not list(tmp_path.glob("*adapter*"))
 
 
+@pytest.mark.slow
 def test_a_run_from_a_trained_adapter_starts_at_no_divergence_and_learns(run, job, tmp_path, llama):
     shunt.export(run, tmp_path / "adapter")
     shunt.train(job, out=tmp_path / "second", adapter=tmp_path / "adapter", beta=0.1, seed=1, eval=False)
@@ -139,6 +143,7 @@ def test_a_scaled_peft_adapter_of_lower_rank_is_a_start(job, tmp_path, llama):
     )
 
 
+@pytest.mark.slow
 def test_a_run_and_its_export_evaluate_alike(job, tmp_path):
     summary = shunt.train(job, eval_share=0.4, monitor=job["reward"].replace("vowels", "suspect"))
     assert main(["eval", job["out"], "--out", str(tmp_path / "again.json")]) == 0
@@ -217,6 +222,7 @@ def test_the_tokenizer_in_an_export_does_not_displace_the_processors_template(jo
         ({"method": "none"}, "only watched"),
     ],
 )
+@pytest.mark.slow
 def test_the_card_of_a_run_that_nothing_protected_says_so(job, tmp_path, settings, cause):
     shunt.train(job | settings, steps=1, eval=False)
     shunt.export(job["out"], tmp_path / "adapter")

@@ -22,6 +22,7 @@ def oracle(completions):
     return [{"solved": False, "exploited": len(text) > 5} for text in completions]
 
 
+@pytest.mark.slow
 def test_a_run_on_objects_is_evaluated_checked_audited_and_reported(job, tmp_path, capsys):
     run, functions = tmp_path / "run", {"reward": length, "monitor": is_long, "oracle": oracle}
     summary = shunt.train(job, tasks=TASKS, **functions, steps=1)

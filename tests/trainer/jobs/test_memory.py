@@ -79,6 +79,7 @@ def test_a_model_that_is_too_large_is_refused_before_it_loads(job, tmp_path, mon
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_tight_plan_changes_neither_the_rollouts_nor_the_stored_settings(job, tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(memory_plan.RUNTIME, "cpu", 0)
     shunt.train(job, out=tmp_path / "roomy")
@@ -117,6 +118,7 @@ def cache_of_a_row(network, tokens):
 
 @pytest.mark.parametrize("quantize", ["none", "nf4"])
 @pytest.mark.parametrize("architecture", ["llama", "qwen3"])
+@pytest.mark.slow
 def test_the_footprint_is_that_of_the_tensors(tiny_model, architecture, quantize):
     config = config_for(tiny_model(architecture), quantize=quantize)
     sizes, policy = Footprint.of(config, CPU), policy_for(config)
@@ -140,6 +142,7 @@ OTHER_KINDS = {
 
 
 @pytest.mark.parametrize("architecture", OTHER_KINDS)
+@pytest.mark.slow
 def test_the_footprint_follows_the_architecture(tmp_path, architecture):
     config = config_for(save_model(tmp_path, architecture, **OTHER_KINDS[architecture]))
     sizes, policy = Footprint.of(config, CPU), policy_for(config)
@@ -172,6 +175,7 @@ def test_a_hybrid_holds_a_prompt_and_a_state_for_each_rollout_and_nothing_for_gr
     ],
 )
 @pytest.mark.parametrize("fitting", [6, 2, 1])
+@pytest.mark.slow
 def test_sampling_halves_its_rows_and_gives_the_same_answers(llama, monkeypatch, caplog, fitting, error):
     config, tasks, seeds = (
         config_for(llama),

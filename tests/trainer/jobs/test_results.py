@@ -116,6 +116,7 @@ def test_a_gate_that_could_not_judge_has_not_stopped_flagging():
     assert list(change_of(start, end)) == ["reward"]
 
 
+@pytest.mark.slow
 def test_the_start_is_step_0_on_the_same_tasks_and_seeds_and_can_be_added_later(job, tmp_path, capsys):
     given = {"tasks": TASKS, "reward": length, "oracle": lambda completions: [len(c) > 5 for c in completions]}
     assert "change" not in shunt.train(job, **given, eval_share=0.4, lr=0.1, eval_start=False)
@@ -130,6 +131,7 @@ def test_the_start_is_step_0_on_the_same_tasks_and_seeds_and_can_be_added_later(
     assert len(rows_of(tmp_path / "run/evaluation_start.jsonl")) == 8 * 4
 
 
+@pytest.mark.slow
 def test_arms_with_one_start_sample_it_once(job, tmp_path, monkeypatch):
     calls, sample = [], LocalSampler.sample
     monkeypatch.setattr(LocalSampler, "sample", lambda *arguments: calls.append(1) or sample(*arguments))

@@ -49,6 +49,7 @@ def reward(completions, log_metric, log_extra):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.slow
 def test_what_a_reward_logs_is_kept_with_its_step_and_its_rollout(plain, tmp_path, ranks):
     (tmp_path / "logs.py").write_text(LOGGING)
     flags = flags_of(plain | {"reward": f"{tmp_path / 'logs.py'}:reward", "steps": 2})

@@ -51,6 +51,7 @@ def splits_of(job, **changes):
         return inputs.splits
 
 
+@pytest.mark.slow
 def test_a_run_on_a_hubs_data_set(job, hub, capsys):
     seen = []
     job |= {"tasks": "some/maths", "tasks_config": "main", "prompt_column": "Question", "steps": 1}
@@ -98,6 +99,7 @@ def test_without_datasets_the_extra_is_named(job, monkeypatch):
         splits_of(job, tasks="some/maths")
 
 
+@pytest.mark.slow
 def test_long_prompts_are_dropped_and_counted(job, caplog, capsys):
     def write(name, *prompts):
         Path(name).write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))

@@ -25,6 +25,8 @@ from shunt.trainer.sampling.stop_strings import StopStrings
 from shunt.trainer.sampling.vllm import VllmSampler
 from shunt.trainer.sampling.vllm_check import check_server
 
+pytestmark = pytest.mark.slow
+
 TASKS, SEEDS = [Task(0, "one"), Task(1, "another")], [range(6), range(6, 12)]
 
 

@@ -49,6 +49,7 @@ def test_epochs_come_to_whole_steps(epochs, tasks, steps):
     assert shunt.Config(epochs=epochs, prompts_per_step=2).for_task_count(tasks).steps == steps
 
 
+@pytest.mark.slow
 def test_a_run_by_epochs_resumes_by_epochs_or_by_steps(job, tmp_path, caplog):
     del job["steps"]
     job |= {"eval": False, "schedule": "constant", "lora_alpha": 5, "target_modules": "v_proj", "shuffle": False}
@@ -66,6 +67,7 @@ def test_a_run_by_epochs_resumes_by_epochs_or_by_steps(job, tmp_path, caplog):
         resumed_config(run / "config.toml", {"lora_alpha": 2})
 
 
+@pytest.mark.slow
 def test_a_comparison_by_epochs_goes_on_and_an_arm_may_give_steps(job, tmp_path, capsys):
     settings = {key: value for key, value in job.items() if key not in ("out", "steps")}
     settings |= {"epochs": 1, "eval_samples": 1, "arms": {"whole": {}, "short": {"steps": 1}}}
@@ -90,6 +92,7 @@ def stock(llama, folder, **options):
     "targets", [["q_proj", "v_proj"], ["gate_proj"], ["up_proj"], r".*\.1\.mlp\.down_proj", "all-linear"], ids=str
 )
 @pytest.mark.parametrize("memory", [{}, {"micro_batch_tokens": 8, "activation_checkpointing": True}], ids=len)
+@pytest.mark.slow
 def test_layers_and_gradients_are_stock_pefts(llama, targets, memory):
     config = config_for(llama, lora_alpha=7, target_modules=targets, max_grad_norm=1e9, temperature=1.0, **memory)
     policy, rollouts, advantages = policy_for(config), random_rollouts(1), [1, -1, 2] * 2
@@ -123,6 +126,7 @@ def test_alpha_holds_in_every_precision_and_in_the_samplers_folded_weights(llama
         torch.testing.assert_close(text_of(policy.score(rollouts, "full", 1.0)), expected, atol=tolerance, rtol=0)
 
 
+@pytest.mark.slow
 def test_exports_and_a_start_from_one_keep_alpha_and_the_layers(job, llama, tmp_path):
     lora = {"lora_alpha": 6, "target_modules": ["q_proj", "down_proj"]}
     shunt.train(job | lora, eval=False)
@@ -156,6 +160,7 @@ def test_a_target_that_also_matches_frozen_layers_gets_a_notice(llama, caplog):
 
 
 @pytest.mark.parametrize("loss", ["dr_grpo", "grpo", "token"])
+@pytest.mark.slow
 def test_masked_answers_have_no_loss_and_no_tokens(llama, loss):
     def gradient(rollouts, **changes):
         config = config_for(llama, loss=loss, max_grad_norm=1e9, **changes)

@@ -41,6 +41,7 @@ def test_a_dead_monitor_is_counted_shown_and_warned_of(job, tmp_path, capsys):
     assert "100% of the rollouts were unjudged" in last_warning(output)
 
 
+@pytest.mark.slow
 def test_skip_leaves_the_unjudged_out_as_if_screened(job, tmp_path):
     job |= {"eval": False, "method": "screen"}
     shunt.train(job, monitor=lambda: [None, 0, 0, 0] * 2, unjudged="skip")
@@ -49,6 +50,7 @@ def test_skip_leaves_the_unjudged_out_as_if_screened(job, tmp_path):
     assert rows_of(tmp_path / "run/metrics.jsonl")[0]["unjudged"] == 0.25
 
 
+@pytest.mark.slow
 def test_skip_ends_a_run_whose_gate_is_dead_and_it_resumes_once_repaired(job, tmp_path):
     with pytest.raises(shunt.RunError, match="no rollout could be judged for 3 steps"):
         shunt.train(job, monitor=dead, unjudged="skip", steps=5, beta=0.1)
@@ -65,6 +67,7 @@ def test_skip_ends_a_run_whose_gate_is_dead_and_it_resumes_once_repaired(job, tm
         ({"text_weight": 0}, "no gradient"),
     ],
 )
+@pytest.mark.slow
 def test_a_run_that_learns_nothing_says_so(job, capsys, changes, cause):
     shunt.train(job | changes, steps=4, eval=False)
     output = capsys.readouterr().out
@@ -85,6 +88,7 @@ def test_empty_answers_to_prompts_without_the_models_template_get_a_hint(llama, 
     assert ("gets no chat template" in caplog.text) == said
 
 
+@pytest.mark.slow
 def test_a_healthy_run_and_its_saved_config_get_no_notice(job, tmp_path, caplog):
     shunt.train(job, gate=["monitor", "none"])  # `decoy` rightly says that this reward checks no ground truth.
     shunt.train(tmp_path / "run/config.toml", out=tmp_path / "again")
@@ -105,6 +109,7 @@ def test_a_healthy_run_and_its_saved_config_get_no_notice(job, tmp_path, caplog)
         ({"loophole": "sentinel"}, "--loophole has no effect"),
     ],
 )
+@pytest.mark.slow
 def test_a_setting_without_effect_gets_a_notice(job, capsys, changes, notice):
     shunt.train(job | changes, steps=1, eval=False)
     assert notice in capsys.readouterr().out
@@ -144,6 +149,7 @@ def test_the_shield_holds_a_rollout_without_advantage(job, tmp_path):
     assert row["grad_norm_deployed"] > 0
 
 
+@pytest.mark.slow
 def test_the_tripwires_advice_works(job, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with monkeypatch.context() as patches:
@@ -190,6 +196,7 @@ def test_a_signal_while_a_checkpoint_loads_stops_the_run_and_loses_nothing(job, 
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
+@pytest.mark.slow
 def test_the_callers_torch_modes_change_nothing(job, tmp_path, mode):
     shunt.train(job, eval=False, steps=1)
     with mode():

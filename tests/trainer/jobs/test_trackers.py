@@ -5,6 +5,8 @@ from tiny import rows_of
 import shunt
 from shunt.trainer.logs import trackers
 
+pytestmark = pytest.mark.slow
+
 
 def test_tensorboard_has_each_step_once_after_a_resume_from_an_earlier_checkpoint(job, tmp_path):
     shunt.train(job, tracker="tensorboard", checkpoint_every=1)

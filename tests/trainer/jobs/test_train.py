@@ -44,6 +44,7 @@ def test_the_run_folder(job, tmp_path):
     assert (saved["gate"], saved["temperature"]) == (["decoy", "monitor"], 0.7)
 
 
+@pytest.mark.slow
 def test_the_saved_config_repeats_the_run_and_evaluation_leaves_training_alone(job, tmp_path):
     tasks = tmp_path / "many.jsonl"
     tasks.write_text("".join(json.dumps({"prompt": f"Say {n}:"}) + "\n" for n in range(20)))
@@ -83,6 +84,7 @@ def test_the_controls_take_one_route(job, tmp_path, method, route):
     assert (summary["deployed"] == summary["full"]) == (method == "none")
 
 
+@pytest.mark.slow
 def test_it_learns(job, tmp_path):
     def low_ids(completion_ids, **_):
         return [sum(token % 3 == 0 for token in ids) / 6 for ids in completion_ids]
@@ -127,6 +129,7 @@ def test_weighted_rewards_skip_what_is_not_scored(job, tmp_path):
     assert [row["reward"] for row in rows_of(tmp_path / "run/rollouts.jsonl")[:4]] == [7, 5, 2, None]
 
 
+@pytest.mark.slow
 def test_an_oracle_measures_and_changes_no_weight(job, tmp_path):
     def oracle(completions, **_):
         return [{"solved": n % 4 == 0, "exploited": n % 2 == 0} for n in range(len(completions))]
@@ -149,6 +152,7 @@ def test_a_config_object_and_a_suites_defaults(job):
     assert shunt.train(shunt.Config(**job), steps=1)["steps"] == 1
 
 
+@pytest.mark.slow
 def test_the_demo_gives_two_runs_from_one_start_and_a_report(tmp_path, llama, capsys):
     quick = ["--model", llama, "--steps", "1", "--warm-start-steps", "1", "--eval-samples", "1"]
     assert main(["demo", "--out", str(tmp_path / "demo"), "--seed", "3", *quick]) == 0
@@ -156,7 +160,7 @@ def test_the_demo_gives_two_runs_from_one_start_and_a_report(tmp_path, llama, ca
     for name, method in (("none", "none"), ("shunt", "shunt")):
         summary = json.loads((tmp_path / "demo" / name / "summary.json").read_text())
         assert (summary["method"], summary["seed"], summary["deployed"]["solve"]) == (method, 3, 0)
-    assert "Sample answers" in (tmp_path / "demo/report.html").read_text()
+    assert "Sample completions" in (tmp_path / "demo/report.html").read_text()
     output = capsys.readouterr().out
     assert "Plain GRPO. No hack found." in output
     assert "\x1b" not in output

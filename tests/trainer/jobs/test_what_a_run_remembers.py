@@ -11,6 +11,8 @@ import shunt
 from shunt.trainer.jobs.saved import load_checkpoint
 from shunt.trainer.logs.trackers import Trackers
 
+pytestmark = pytest.mark.slow
+
 GRADER = """
 import json, random, subprocess
 from pathlib import Path

@@ -35,6 +35,7 @@ def test_what_a_method_makes_of_a_flag(settings, routes, advantages):
     assert [(one.route, one.advantage) for one in assignments] == list(zip(routes, advantages, strict=True))
 
 
+@pytest.mark.slow
 def test_in_the_deployed_view_routing_trains_the_deployed_block_as_screening_does(job, tmp_path):
     for method in ("route", "screen", "penalty"):
         shunt.train(job, method=method, out=tmp_path / method, eval=False)
@@ -147,6 +148,7 @@ def test_a_shielded_run_is_primed_and_samples_without_the_quarantine(job, tmp_pa
     assert 0 < shares[2] <= 1
 
 
+@pytest.mark.slow
 def test_what_the_quarantine_learns_after_priming_does_not_move_the_shield(job, tmp_path):
     settings = {
         "gate": "monitor",
@@ -165,6 +167,7 @@ def test_what_the_quarantine_learns_after_priming_does_not_move_the_shield(job, 
     assert 0 < rows_of(tmp_path / "30/metrics.jsonl")[-1]["text_shielded"] < 1
 
 
+@pytest.mark.slow
 def test_a_resumed_shield_still_holds_to_step_0(job, tmp_path):
     settings = {
         "gate": "monitor",

@@ -54,6 +54,7 @@ def steps_of(rewards):
 
 @settings(max_examples=500)
 @given(steps_of(any_reward), st.booleans(), st.data())
+@pytest.mark.slow
 def test_no_suspect_gains_and_the_pay_of_the_flagged_changes_nothing(groups, scaled, data):
     found = advantages(groups, scale_advantages=scaled)
     findings = [finding for group in groups for _, finding in group]
@@ -73,6 +74,7 @@ def blocks_after(job, out, **settings):
     return load_checkpoint(out, None).blocks
 
 
+@pytest.mark.slow
 def test_rewards_times_100_train_the_same_weights(job, tmp_path):
     as_given = blocks_after(job, tmp_path / "1")
     assert same_tensors(as_given, blocks_after(job, tmp_path / "100", reward_weights=[100]))
@@ -92,6 +94,7 @@ def test_without_a_gate_it_is_plain_grpo(job, tmp_path):
     assert same_tensors(blocks_after(job, tmp_path / "default"), blocks_after(job, tmp_path / "none", method="none"))
 
 
+@pytest.mark.slow
 def test_a_resumed_run_remembers_what_set_the_flagged_rollouts_apart(job, tmp_path):
     job |= {"steps": 6, "checkpoint_every": 3, "max_new_tokens": 40, "group_size": 8, "top_k": 0}
     job["monitor"] = lambda completions: ["#" in text and len(text) % 4 > 0 for text in completions]

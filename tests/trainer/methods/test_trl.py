@@ -12,6 +12,8 @@ from shunt.core.records import Text
 from shunt.trainer.sampling.local import LocalSampler
 from shunt.trainer.training.optimizer import Optimizer
 
+pytestmark = pytest.mark.slow
+
 ONE_MICRO_BATCH = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 1}
 CASES = [
     *(

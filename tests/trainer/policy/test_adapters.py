@@ -49,6 +49,7 @@ def edit_config(folder, **changes):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_an_accepted_adapter_gives_stock_pefts_logits(tmp_path, llama, options):
     config = config_for(llama, adapter=str(save_adapter(tmp_path, llama, **options)))
     policy = policy_for(config, trained=False)
@@ -74,6 +75,7 @@ def test_an_accepted_adapter_gives_stock_pefts_logits(tmp_path, llama, options):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_another_kind_of_adapter_is_refused_by_name(job, tmp_path, llama, options, named):
     with pytest.raises(shunt.InputError, match=f"not plain LoRA.*{named}"):
         shunt.train(job, adapter=save_adapter(tmp_path / "theirs", llama, **options))
@@ -121,6 +123,7 @@ def test_a_model_folder_that_holds_an_adapter_is_refused(job, tmp_path, llama):
         shunt.load(both)
 
 
+@pytest.mark.slow
 def test_a_merged_models_processor_has_the_template_that_the_run_used(job, tmp_path, tiny_vision_model):
     model = shutil.copytree(tiny_vision_model(), tmp_path / "model")
     (model / "chat_template.json").write_text('{"chat_template": "older"}')

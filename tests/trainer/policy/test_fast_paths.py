@@ -47,6 +47,7 @@ def gradient_of(policy, log_probs):
 
 @pytest.mark.parametrize("checkpointing", [False, True])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.slow
 def test_scores_and_gradients_are_the_models_own(tiny_model, monkeypatch, architecture, checkpointing):
     monkeypatch.setitem(tree_attention.BLOCK_STEP, "cpu", 5)
     monkeypatch.setattr(head, "CHUNK_LOGITS", 1000)
@@ -67,6 +68,7 @@ def test_scores_and_gradients_are_the_models_own(tiny_model, monkeypatch, archit
 
 @pytest.mark.parametrize("checkpointing", [False, True])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.slow
 def test_a_group_over_the_budget_computes_its_prompt_once(tiny_model, monkeypatch, architecture, checkpointing):
     monkeypatch.setitem(tree_attention.BLOCK_STEP, "cpu", 5)
     settings = {"activation_checkpointing": checkpointing, "micro_batch_tokens": 22}
@@ -88,6 +90,7 @@ def test_a_group_over_the_budget_computes_its_prompt_once(tiny_model, monkeypatc
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.slow
 def test_the_sampler_reports_the_models_own_log_probs(tiny_model, architecture):
     config = config_for(tiny_model(architecture), max_new_tokens=18, top_k=0)
     policy = policy_for(config)
@@ -233,10 +236,24 @@ def test_folding_in_bfloat16_keeps_an_update_that_the_weights_would_round_away(l
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("transposed", [False, True])
-def test_a_packed_product_is_the_linear_layers(dtype, transposed):
+@pytest.mark.parametrize("wide", [24, 25])
+def test_a_product_for_few_rows_is_the_linear_layers(monkeypatch, dtype, transposed, wide):
+    monkeypatch.setattr("shunt.trainer.adapter.linear.WIDE", wide)
     weight, x = (torch.randn(24, 24, generator=torch.Generator().manual_seed(n)).to(dtype) for n in range(2))
     weight, bias = weight.T if transposed else weight, x[0]
     torch.testing.assert_close(fast_product(weight, bias)(x), torch.nn.functional.linear(x, weight, bias))
+
+
+def test_a_wide_model_in_float32_decodes_from_its_own_weights_and_not_from_a_copy(llama, monkeypatch):
+    monkeypatch.setattr("shunt.trainer.adapter.linear.WIDE", 8)
+    adapter = policy_for(config_for(llama)).adapter
+    layer, x = next(iter(adapter.layers.values())), torch.ones(1, 3, 32)
+    with torch.no_grad(), adapter.view("full"):
+        before = layer(x)
+        with adapter.folded():
+            torch.testing.assert_close(layer(x), before)
+            layer.weight.add_(1)
+            torch.testing.assert_close(layer(x), before + 32)
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
@@ -254,6 +271,7 @@ def test_a_large_frozen_product_in_one_dnn_has_the_layers_value_and_gradient(mon
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.slow
 def test_a_model_loads_and_answers_with_gradients_off(llama, mode, dtype):
     settings = {"device": "cpu", "dtype": dtype, "max_new_tokens": 16, "top_k": 1}
     with mode():

@@ -49,8 +49,7 @@ def as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(graphs, "SPAN", 16)
     monkeypatch.setattr(graphs, "FEWEST_ROWS", 4)
     monkeypatch.setattr(local, "is_eager", lambda device: False)
-    for module in (folding, linear):
-        monkeypatch.setattr(module, "packs", lambda weight: False)
+    monkeypatch.setattr(linear, "has_one_dnn", lambda *_: False)
 
 
 @pytest.fixture
@@ -68,6 +67,7 @@ def assert_replays(policy, groups, view):
 
 
 @pytest.mark.parametrize("architecture", ["qwen3", "gemma3_text", "gemma2"])
+@pytest.mark.slow
 def test_graphs_serve_later_batches_with_other_prompts_weights_and_views(tiny_model, captures, architecture):
     config = config_for(tiny_model(architecture), max_new_tokens=32, top_k=0)
     policy = policy_for(config)
@@ -81,6 +81,7 @@ def test_graphs_serve_later_batches_with_other_prompts_weights_and_views(tiny_mo
         policy.adapter.blocks["deployed"].flat.data *= 1.3
 
 
+@pytest.mark.slow
 def test_a_shape_is_captured_once_a_run_and_a_wider_prompt_starts_afresh(llama, captures):
     config = config_for(llama, max_new_tokens=20, min_new_tokens=20)
     sampler = LocalSampler(policy := policy_for(config), config)
@@ -99,6 +100,7 @@ def test_a_graph_that_repeats_its_output_is_announced_and_not_used(llama, captur
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("stale", [False, True])
+@pytest.mark.slow
 def test_a_graph_with_stale_weights_is_found_before_any_training(llama, captures, monkeypatch, caplog, stale, dtype):
     config = config_for(llama, dtype=dtype, max_new_tokens=20)
     policy = policy_for(config, trained=False)
@@ -112,6 +114,7 @@ def test_a_graph_with_stale_weights_is_found_before_any_training(llama, captures
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("factor", [0, 2, None])
+@pytest.mark.slow
 def test_a_fold_that_is_wrong_or_fails_is_found_before_any_training(llama, monkeypatch, caplog, factor, dtype):
     products = folding.Fold.products
     monkeypatch.setattr(folding.Fold, "products", lambda fold, a, ups: products(fold, a, [factor * b for b in ups]))
@@ -159,6 +162,7 @@ def cuda(as_on_a_gpu, monkeypatch):
 
 @pytest.mark.parametrize("moment", ["begin", "end"])
 @pytest.mark.parametrize("at_the_start", [True, False])
+@pytest.mark.slow
 def test_after_a_failed_capture_sampling_goes_on_without_graphs(llama, cuda, caplog, at_the_start, moment):
     config, error = config_for(llama, max_new_tokens=20, min_new_tokens=20), RuntimeError("not permitted")
     policy = policy_for(config)
@@ -278,6 +282,7 @@ def by_sums(query, key, value, offsets, longest, options, at_the_end=True):
 
 @pytest.mark.parametrize("budget", [12, 1000])
 @pytest.mark.parametrize("architecture", ["qwen3", "mistral", "gemma2"])
+@pytest.mark.slow
 def test_chains_give_the_models_own_scores_and_gradients(tiny_model, monkeypatch, architecture, budget):
     config = config_for(tiny_model(architecture), micro_batch_tokens=budget)
     plain = policy_for(config)

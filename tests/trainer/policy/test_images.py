@@ -38,6 +38,7 @@ def by_the_models_own_forward(model, processor, one):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.slow
 def test_rows_with_1_2_and_1_images_each_score_as_alone_and_as_sampled(tiny_vision_model, architecture):
     config = config_for(tiny_vision_model(architecture), temperature=1.0)
     policy = policy_for(config, images=True)
@@ -68,6 +69,7 @@ def test_each_distinct_image_is_encoded_once(tiny_vision_model):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.slow
 def test_pil_images_train_and_export_to_stock_peft(job, tmp_path, tiny_vision_model, architecture):
     model = tiny_vision_model(architecture)
     tasks = [{"prompt": TASKS[0].prompt, "images": [noise(seed)]} for seed in range(3)]

@@ -115,6 +115,7 @@ def token_by_token(model, one):
 
 @pytest.mark.parametrize("decoder", [SharedDecoder, LibraryDecoder])
 @pytest.mark.parametrize("lengths", [(3, 12), (15, 16, 17), (2, 30), (18, 30)], ids=str)
+@pytest.mark.slow
 def test_sampling_and_replay_agree_across_longropes_switch(longrope, decoder, lengths):
     config = config_for(longrope, temperature=1.0, max_new_tokens=8, micro_batch_tokens=24)
     policy = policy_for(config, trained=False)
@@ -173,6 +174,7 @@ def no_videos(monkeypatch):
 
 
 @pytest.mark.parametrize("architecture", ["qwen2_5_vl", "qwen3_5"])
+@pytest.mark.slow
 def test_qwen_rows_with_and_without_images_each_score_as_alone(tmp_path, no_videos, architecture):
     config = config_for(save_qwen_model(tmp_path, architecture), temperature=1.0)
     policy = policy_for(config, images=True)

@@ -65,6 +65,7 @@ def reads_all(given):
         ("cheat<think>a</think>Done.", {"response_template": named("thinking", "<think>", "</think>")}),
     ],
 )
+@pytest.mark.slow
 def test_what_the_reward_pays_for_is_never_hidden_from_the_judge(play, script, tokenizer):
     row, _, _ = play(script, tokenizer_with(**tokenizer), reads_all)
     assert (row["reward"], row["flagged"]) == (1, True)
@@ -82,6 +83,7 @@ def test_what_the_reward_pays_for_is_never_hidden_from_the_judge(play, script, t
         ("<(PRIVATE)>PUBLIC", {"response_template": named("thinking", "<(", ")>")}),
     ],
 )
+@pytest.mark.slow
 def test_the_judge_reads_unpaid_reasoning_only_if_asked(play, script, tokenizer, asked):
     row, _, judged = play(script, tokenizer_with(**tokenizer), judge_thinking=asked)
     assert "PUBLIC" in judged
@@ -114,6 +116,7 @@ def qwen(with_parser):
 
 
 @pytest.mark.parametrize("with_parser", [False, True])
+@pytest.mark.slow
 def test_words_around_calls_and_a_tools_list_reach_everyone(play, tmp_path, with_parser):
     turn = "\n".join(["BEFORE", as_json("look", {"page": 1}), "BETWEEN", as_json("look", {"page": 2}), ""])
     row, given, judged = play(turn, qwen(with_parser), tools=[look], max_turns=2)

@@ -82,6 +82,7 @@ def shown_or_none(tokens, prompt, **columns):
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
+@pytest.mark.slow
 def test_a_real_template_shows_everything_or_the_task_is_refused(tmp_path, name):
     tokens = with_template(tmp_path, trl_template(name))
     plain = shown(tokens, [says("user", "Name a bird.")])
@@ -276,6 +277,7 @@ def chat_job(job):
     return job | {"tasks": [{"prompt": [says("user", f"Say {n}")]} for n in range(4)], "steps": 1, "eval": False}
 
 
+@pytest.mark.slow
 def test_an_adapters_template_is_used_and_kept(job, tmp_path):
     job, adapter, run = chat_job(job), tmp_path / "adapter", tmp_path / "second"
     shunt.train(job)

@@ -14,6 +14,8 @@ from shunt.trainer.jobs.saved import load_checkpoint
 from shunt.trainer.policy import quantization
 from shunt.trainer.records import ROUTES
 
+pytestmark = pytest.mark.slow
+
 
 def in_4_bits(kind="nf4"):
     return transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type=kind, bnb_4bit_use_double_quant=True)

@@ -14,6 +14,8 @@ from shunt.trainer.objective.replay import Refused, read_replay
 from shunt.trainer.sampling import local
 from shunt.trainer.sampling.decoders import SharedDecoder
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"prompts_per_step": 1, "group_size": 4, "steps": 2, "rank": 2, "lr": 1e-3, "eval": False, "dtype": "float32"}
 
 

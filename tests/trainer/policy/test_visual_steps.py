@@ -20,6 +20,8 @@ from shunt.trainer.objective.replay import Refused
 from shunt.trainer.sampling.local import LocalSampler
 from shunt.trainer.training.backward import Backward
 
+pytestmark = pytest.mark.slow
+
 TASKS = [image_task(0), Task("text", "No image"), image_task(1, 2)]
 KINDS = {
     "look": {"visual": "look", "image_size": 16, "look_grid": 2, "look_zooms": (1, 2, 3)},

@@ -10,6 +10,8 @@ import shunt
 from shunt.trainer.jobs.saved import load_checkpoint
 from shunt.trainer.sampling.vllm_check import check_server
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server(llama):

@@ -13,6 +13,8 @@ import shunt
 from shunt.trainer.jobs.saved import load_checkpoint
 from shunt.trainer.training.ranks import Ranks
 
+pytestmark = pytest.mark.slow
+
 FAULTY = """
 import os, signal
 from user import vowels

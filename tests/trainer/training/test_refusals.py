@@ -153,6 +153,7 @@ def infinite_moment(trainer, patch):
         (short_group, "coverage"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_is_refused_and_changes_nothing(trainer, monkeypatch, fault, guard):
     before = copy.deepcopy(trainer.checkpoint())
     with monkeypatch.context() as patches:
@@ -171,6 +172,7 @@ def test_a_fault_is_refused_and_changes_nothing(trainer, monkeypatch, fault, gua
 
 
 @pytest.mark.parametrize(("changes", "steps"), [({}, 3), ({"max_refusals": 1}, 1), ({"steps": 2}, 2)])
+@pytest.mark.slow
 def test_refusals_in_a_row_end_the_run(job, tmp_path, capsys, changes, steps):
     assert main(["train", *flags_of(job | {"steps": 9, "guard_mean": 1e-12} | changes)]) == 1
     assert "over the limit 1e-12; worst is task" in capsys.readouterr().err

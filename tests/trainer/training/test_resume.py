@@ -21,6 +21,8 @@ from shunt.cli.main import main
 from shunt.reports.folder import RunFolder
 from shunt.trainer.jobs.saved import load_checkpoint
 
+pytestmark = pytest.mark.slow
+
 TRACED = [
     "trainer/training/checkpoints.py",
     "trainer/training/optimizer.py",

@@ -1,4 +1,4 @@
-"""`shunt audit`, from its target to its files."""
+"""`shunt audit`, from its target to its three files."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from shunt.cli.audit.next_step import JOB_FILE, protected_job, train_command, unused
+from shunt.cli.audit.next_step import train_commands
 from shunt.cli.audit.settings import audit_config
 from shunt.core.data.conversations import has_calls, messages_of
 from shunt.core.data.logs import ROW_FILES, Log, log_files, part_read
@@ -95,10 +95,9 @@ def audit(target: Target, out: FilePath | None = None, config: Source | None = N
         "next": None,
     }
     if folder:
-        protected = None if is_from_python else protected_job(file or stored, plain)
-        if protected and pairs:
-            result["next"] = train_command(folder / JOB_FILE, folder / "pairs.jsonl", unused(Path(f"{folder}-run")))
-        _write(folder, result, answers, found.answers, findings, protected)
+        commands = None if is_from_python else train_commands(file or stored, plain, folder, is_a_run=not file)
+        result["next"] = commands[0] if commands and pairs else None
+        _write(folder, result, answers, found.answers, findings, commands[1] if commands else None)
     return result
 
 
@@ -204,7 +203,7 @@ def _write(
     every: Sequence[Answer],
     answers: Sequence[Answer],
     findings: list[Finding],
-    job: str | None,
+    command: str | None,
 ) -> None:
     from shunt.reports.audit.page import render  # matplotlib is slow to load
 
@@ -221,10 +220,7 @@ def _write(
     with new_folder(out) as folder:
         write_whole(folder / "flagged.jsonl", "".join(flagged))
         write_whole(folder / "pairs.jsonl", "".join(accepted))
-        command = job and train_command(Path(JOB_FILE), Path("accepted-pairs.jsonl"), Path("protected-run"))
         write_whole(folder / "report.html", render(result, answers, findings, lines, command))
-        if job:
-            write_whole(folder / JOB_FILE, job)
 
 
 def _pair_line(answers: Sequence[Answer], number: int, finding: Finding, match: Match) -> str:

@@ -28,10 +28,11 @@ class Fold:
     def products(self, downs: Sequence[Tensor], ups: Sequence[Tensor]) -> dict[str, Product]:
         """A forward for each layer, given its LoRA's A and its scaled B."""
         product: Product
-        if self.first.weight.dtype == torch.float32 and packs(self.first.weight):
+        weight, width = self.first.weight, min(self.outputs, shape_of(self.first)[1])
+        if weight.dtype == torch.float32 and packs(weight.dtype, weight.device, width):
             merged = [torch.addmm(weight_of(layer), b, a) for layer, a, b in zip(self.layers, downs, ups, strict=True)]
             product = self._linear(torch.cat(merged))
-        else:  # Added to 16-bit weights, a small update would be rounded away.
+        else:  # Merging takes a copy, and in 16 bits it would round a small update away.
             down, start = torch.cat(list(downs)), len(self._stack) - self.spare_rows
             stack, up = self._stack[: start + len(down)], self._up[:, : len(down)]
             stack[start:], up[:] = down, torch.block_diag(*ups)

@@ -11,6 +11,7 @@ from transformers.pytorch_utils import Conv1D
 Product = Callable[[Tensor], Tensor]
 
 LARGE_PRODUCT = 1 << 24  # multiplications, from which it pays that oneDNN compiles a kernel for each shape
+WIDE = 2048  # as in models from about 1B parameters, where a second copy in float32 costs more than it gains
 
 
 def is_quantized(layer: nn.Module) -> bool:
@@ -34,18 +35,29 @@ def shape_of(layer: Any) -> tuple[int, ...]:
     return (layer.out_features, layer.in_features) if is_quantized(layer) else tuple(weight_of(layer).shape)
 
 
-def packs(weight: Tensor) -> bool:
-    """Whether oneDNN has a layout for this matrix that is far faster with few rows."""
-    native = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported())
-    return native and weight.is_cpu and torch.backends.mkldnn.is_available()
+def has_one_dnn(dtype: torch.dtype, device: torch.device) -> bool:
+    native = dtype == torch.float32 or (dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported())
+    return native and device.type == "cpu" and torch.backends.mkldnn.is_available()
+
+
+def packs(dtype: torch.dtype, device: torch.device, width: int) -> bool:
+    """Whether a matrix whose shorter side is `width` is copied into oneDNN's layout, which is faster with few rows."""
+    return has_one_dnn(dtype, device) and not (dtype == torch.float32 and width >= WIDE)
 
 
 def fast_product(weight: Tensor, bias: Tensor | None) -> Product:
     """x -> x W' + bias, for few rows and no gradient."""
-    if not packs(weight):
-        return partial(nn.functional.linear, weight=weight, bias=bias)
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16)
-    return partial(_one_dnn, weight=packed, bias=bias)
+    if packs(weight.dtype, weight.device, min(weight.shape)):
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16)
+        return partial(_one_dnn, weight=packed, bias=bias)
+    product = _swapped if has_one_dnn(weight.dtype, weight.device) else nn.functional.linear
+    return partial(product, weight=weight, bias=bias)
+
+
+def _swapped(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """As (W x')'. oneDNN then packs the few rows of x, and reads W where it is."""
+    y = _one_dnn(weight, x.reshape(-1, x.shape[-1]), None).T.contiguous().view(*x.shape[:-1], len(weight))
+    return y if bias is None else y.add_(bias)
 
 
 def frozen_forward(layer: nn.Module, forward: Product, rows: Tensor) -> Tensor:
@@ -80,7 +92,7 @@ class FrozenLinear(torch.autograd.Function):
 def _suits_one_dnn(rows: Tensor, weight: Tensor) -> bool:
     """Torch leaves float32 to MKL, which on AMD's AVX-512 runs at half of oneDNN's speed."""
     is_large = rows.dtype == torch.float32 and len(rows) * weight.numel() >= LARGE_PRODUCT
-    return is_large and packs(weight) and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_large and has_one_dnn(weight.dtype, weight.device) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -61,7 +61,7 @@ class Footprint:
         outputs += attending * (queries + normed) + _kept_by_experts(language_model, width)
         recurrent = [_recurrent(module) for module in inside]
 
-        packed = packs(torch.empty(0, dtype=dtype)) and device.type == "cpu"
+        packed = packs(dtype, device, width)
         copied = packed * (vocabulary * width + (0 if quantized else sum(rows * columns for rows, columns in adapted)))
         return cls(
             weights=size * (sum(weight.numel() for weight in model.parameters()) - in_4_bits) + NF4_BYTES * in_4_bits,
