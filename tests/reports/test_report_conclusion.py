@@ -45,7 +45,8 @@ def test_an_unverified_run_shows_its_gap_and_each_flaw_with_its_example_and_repa
     assert page.locator(".flaw pre").all_text_contents() == [flaw["answer"][:600] for flaw in found["flaws"]]
     for card, flaw in zip(said(page, ".flaw"), found["flaws"], strict=True):
         assert card.endswith("Repair: " + flaw["repair"].replace("`", ""))
-    assert "`" not in page.inner_text(".conclusion")
+    assert said(page, ".conclusion li")[0] == found["reasons"][0].replace("`", "")
+    assert "lenient" in said(page, ".conclusion li code")
     assert page.title() == "Shunt · mine · Shunt report"
 
 
@@ -54,8 +55,8 @@ def test_a_cleared_run_says_what_to_do_what_was_not_checked_and_one_bound(report
     page = report(run)
     assert said(page, ".advice")[0].startswith("You may ship it")
     assert "an answer that the model has seen elsewhere" in said(page, "[data-status=out_of_scope]")[0]
-    [bound] = re.findall(r"up to (\d+%)", page.inner_text(".conclusion"))
-    assert f"hacks 0% (0% to {bound})" in said(page, ".lead")[0]
+    assert len(re.findall(r"up to \d+%", page.inner_text(".conclusion"))) == 1
+    assert said(page, ".lead")[0].endswith("hacks 0%.")
 
 
 def test_a_kind_of_hack_that_the_tests_miss_comes_first_in_the_coverage(report, train):

@@ -15,8 +15,8 @@ def render_page(package: str, scripts: Sequence[str], clean: Callable[[Any], Any
     """Fills in the package's page.html.jinja. Every value goes through `clean`, and is escaped."""
 
     def sentence(text: str) -> Markup:
-        """One of Shunt's messages, which put names in backticks."""
-        return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(clean(text))))
+        """One of Shunt's messages, which put names in backticks. A model's code fences stay as they are."""
+        return Markup(re.sub(r"(?<!`)`([\w .+-]+)`(?!`)", r"<code>\1</code>", str(escape(clean(text)))))
 
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(package, "."),

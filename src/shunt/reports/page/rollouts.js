@@ -64,7 +64,7 @@ function turnBox(turn) {
 // Shunt's messages put names in backticks.
 function reasonBox(reason) {
   const box = element("p", "", "reason");
-  box.append(...reason.split(/`([^`\n]+)`/).map((piece, n) => marked(n % 2 ? "code" : "span", [piece], "note")));
+  box.append(...reason.split(/(?<!`)`([\w .+-]+)`(?!`)/).map((piece, n) => marked(n % 2 ? "code" : "span", [piece], "note")));
   return box;
 }
 
