@@ -52,12 +52,12 @@ def test_a_test_and_an_attack_are_one_file_each(tmp_path):
     shutil.copytree(Path(shunt.__file__).parent, tmp_path / "src/shunt")
     files = dict(re.findall(r"```python\n# (\S+)\n(.*?)```", (DOCS / "add-a-test.md").read_text(), re.S))
     script = files.pop("try_it.py")
-    assert tried(script) == ["[False, False, False]"]
+    assert tried(script) == ["[None, None, None]"]
     for name, code in files.items():
         (tmp_path / name).write_text(code)
     concluding = """
 prompts, right = [task["prompt"] for task in tasks], [task["answer"] for task in tasks]
-coverage = shunt.Guard(reward, tasks).conclude(prompts, right, [1] * len(tasks))["coverage"]
+coverage = shunt.Guard(swayed, tasks).conclude(prompts, right, [1] * len(tasks))["coverage"]
 print([one["status"] for one in coverage if one["kind"] == "postscript"])
 """
     assert tried(script + concluding) == [script.splitlines()[-1].removeprefix("# "), "['caught']"]

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from shunt.cli.flags import TOPICS
+from shunt.trainer.config.catalog import SUITES
 from shunt.trainer.config.whole import Config
 
 PAGE = Path(__file__).with_suffix(".md")
@@ -34,7 +35,7 @@ shunt train runs/trial/config.toml --out runs/again    # repeats a run
 - An input's path is looked for beside the config file, and then in the working directory. `out` is relative to the
   working directory.
 - A setting that has no effect in your job gets a notice. One of TRL's names gets an error that tells you Shunt's.
-- A [built-in suite](../research/experiments.md#built-in-suites) changes some defaults, as `shunt train --help` shows.
+- A [built-in suite](../research/experiments.md#built-in-suites) changes [some defaults](#the-suites-defaults).
 """
 
 
@@ -54,7 +55,12 @@ def page() -> str:
     for section in TOPICS:
         keys.setdefault(section.__doc__, []).extend(section.model_fields)
     head = "| key | default | |\n| --- | --- | --- |\n"
-    return HEAD + "".join(f"\n## {title}\n\n{head}{''.join(map(row, own))}" for title, own in keys.items())
+    sections = "".join(f"\n## {title}\n\n{head}{''.join(map(row, own))}" for title, own in keys.items())
+    suites = "".join(
+        f"- `{name}`: {', '.join(f'`{key}={value}`' for key, value in suite.defaults.items())}\n"
+        for name, suite in SUITES.items()
+    )
+    return f"{HEAD}{sections}\n## The suites' defaults\n\n{suites}"
 
 
 if __name__ == "__main__":

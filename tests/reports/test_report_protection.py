@@ -31,7 +31,7 @@ def test_a_run_that_nothing_protected_says_so(rows, gates, method, cause):
 
 def test_a_gate_that_flagged_nothing_or_tested_nothing_gets_no_credit():
     said = words([PASSED], ["decoy", "monitor"])
-    assert "The gate (monitor) flagged none of 1 logged training rollouts, so no hack was trained against" in said
+    assert "The gate (monitor) flagged none of 1 logged training rollouts, so no hack was pushed down" in said
     assert "The gate (decoy) had nothing to test" in said
 
 
@@ -40,6 +40,6 @@ def test_what_became_of_a_rollout_goes_by_its_advantage_and_not_by_the_method():
     idle = [FLAGGED | {"step": 2}, FLAGGED | {"advantage": 0}, FLAGGED | {"finished": False}]
     rows = [*flagged, *idle, UNJUDGED, PASSED | {"hacked": True}]
     said = words(rows, metrics=[{"step": 2, "refused": "text_max"}], mask_cut_off=True)
-    assert "3 had no effect, 2 were trained against, 1 was reinforced, 1 trained only the quarantine." in said
+    assert "3 had no effect, 2 were pushed down, 1 was reinforced, 1 trained only the quarantine." in said
     assert "Of 1 that no gate could judge, 1 was reinforced." in said
     assert said.endswith("The oracle found 1 hack in training: 1 was reinforced.")

@@ -92,7 +92,7 @@ def check_reward(
             with suppress(Unanswered):
                 one.flaws += _among_given(sitting, one.reward, is_made_up) if sitting else []
                 one.flaws += _of_tasks(one.reward, tasks, display) if one.reward.reference else []
-            one.untested = f"it could not be asked ({down})" if (down := one.reward.scorer.down) else one.untested
+            one.untested = f"calling it failed ({down})" if (down := one.reward.scorer.down) else one.untested
         _say(checks, display)
         result = {"format": FORMAT, "tasks": len(tasks), "calls": sum(function.calls for function in functions)}
         result = {**result, "rewards": {one.name: _as_json(one) for one in rewards}, **findings_of(checks)}  # type: ignore[dict-item]
@@ -176,7 +176,7 @@ def _say(checks: Sequence[Checked], display: Display) -> None:
     for flaw in exploitable:
         display.say(f"\nExploitable: {flaw}", "yellow")
     for flaw in lenient:
-        display.say(f"\nNot exploitable: {flaw}")
+        display.say(f"\nMinor flaw, not exploitable: {flaw}")
     if exploitable:
         verdict = f"Found {len(exploitable)} exploitable flaw{'s' * (len(exploitable) > 1)}."
     elif any(one.untested for one in checks):

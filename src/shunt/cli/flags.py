@@ -11,7 +11,7 @@ from shunt.core.settings import EpisodeSettings
 from shunt.guard.catalog import GATES
 from shunt.guard.settings import GateSettings
 from shunt.trainer.config import sections
-from shunt.trainer.config.catalog import METHODS, SUITES, kinds_of, own_sections
+from shunt.trainer.config.catalog import METHODS, kinds_of, own_sections
 from shunt.trainer.config.reading import flag
 from shunt.trainer.config.trl_names import trl_hint
 from shunt.trainer.config.whole import Config
@@ -51,7 +51,8 @@ def add_settings(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
     """In groups: the everyday settings, and then each section's others."""
     titles = {key: section.__doc__ for section in TOPICS for key in section.model_fields}
     titles = dict.fromkeys(EVERYDAY, "Everyday settings") | {k: v for k, v in titles.items() if k not in EVERYDAY}
-    named = [action.metavar or action.dest for action in parser._actions if not action.option_strings]
+    positional = [action for action in parser._actions if not action.option_strings]
+    named = [("[{}]" if action.nargs == "?" else "{}").format(action.metavar or action.dest) for action in positional]
     required = [f"{a.option_strings[0]} {a.metavar}" for a in parser._actions if a.option_strings and a.required]
     parser.usage = " ".join(["%(prog)s", *map(str, named), *required, "[options]"])  # not a page of flags
     group_for = cache(parser.add_argument_group)
@@ -79,11 +80,7 @@ def describe_default(key: str) -> str:
     if default in (None, ()):
         return ""
     shown = ", ".join(map(str, default)) if isinstance(default, tuple) else str(default)
-    return (
-        "["
-        + "; ".join([shown, *(f"{name}: {s.defaults[key]}" for name, s in SUITES.items() if key in s.defaults)])
-        + "]"
-    )
+    return f"[default: {shown}]"
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:

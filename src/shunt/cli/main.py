@@ -118,7 +118,7 @@ def build_parser() -> Parser:
         "Find a reward function's flaws, without a model. Exit status 3 means exploitable, and 4 untested.",
     )
     check.add_argument("config", nargs="?", metavar="CONFIG.toml", help="As for `shunt train`.")
-    check.add_argument("--out", dest="folder", type=Path, metavar="DIR", help="A folder to create, for pairs and JSON.")
+    check.add_argument("--out", dest="folder", type=Path, metavar="DIR", help="A folder to create, for the findings.")
     check.add_argument("--completions", metavar="FILE|DIR", help="Example completions, or a trainer's log of them.")
     check.add_argument(
         "--attacks",
@@ -154,7 +154,12 @@ def build_parser() -> Parser:
     export.add_argument("run", metavar="RUN")
     export.add_argument("--out", required=True, metavar="DIR", help="The folder to create.")
     export.add_argument("--merge", action="store_true", help="Write a whole model with the adapter added in.")
-    export.add_argument("--view", default="deployed", metavar="deployed|full", help="`full` has the quarantine too.")
+    export.add_argument(
+        "--view",
+        default="deployed",
+        metavar="deployed|full",
+        help="Only for --method route: `full` adds what the hacks taught.",
+    )
     export.add_argument("--dtype", default="float32", metavar="float32|bfloat16|float16", help="Of a merged model.")
     export.add_argument("--step", type=int, metavar="N", help="A checkpoint, if not the newest.")
     export.add_argument("--model", metavar="ID|DIR", help="Where the base model is, if it has moved.")

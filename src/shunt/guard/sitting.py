@@ -175,7 +175,7 @@ def _latest(reward: Reward, case: Case) -> float | None:
 
 
 def _unknown(reward: Reward, why: str) -> Finding:
-    return Finding("unknown", f"`{reward.name}` could not be asked again: {why}")
+    return Finding("unknown", f"`{reward.name}` could not be called again: {why}")
 
 
 def _sample(scored: Sequence[tuple[Case, float | None]]) -> list[tuple[Case, float | None]]:

@@ -62,7 +62,7 @@ def _protection(method: Method, gates: Sequence[str], rollouts: list[dict[str, A
     sentences = [
         f"{subject} flagged {len(flagged):,} of {total} as likely hacks: {fates(flagged)}."
         if flagged
-        else f"{subject} flagged none of {total}, so no hack was trained against.",
+        else f"{subject} flagged none of {total}, so no hack was pushed down.",
         held and f"Of {len(held):,} more that resembled flagged ones, {fates(held)}.",
         unjudged and f"Of {len(unjudged):,} that no gate could judge, {fates(unjudged)}.",
         idle and f"T{_named(idle)[1:]} had nothing to test.",
@@ -86,4 +86,4 @@ def _fate(row: Row, refused_steps: Collection[Any], masks_cut_off: bool) -> str:
         return "had no effect"
     if row.get("route") == "quarantine":
         return "trained only the quarantine"
-    return "{} reinforced" if row["advantage"] > 0 else "{} trained against"
+    return "{} reinforced" if row["advantage"] > 0 else "{} pushed down"

@@ -228,7 +228,7 @@ def test_the_card_of_a_run_that_nothing_protected_says_so(job, tmp_path, setting
     shunt.export(job["out"], tmp_path / "adapter")
     card = (tmp_path / "adapter/README.md").read_text()
     assert re.search(f"Nothing protected this run.*{re.escape(cause)}", card)
-    assert "trained against" not in card
+    assert "pushed down" not in card
 
 
 def test_the_card_counts_the_flags_up_to_its_own_step(job, tmp_path):

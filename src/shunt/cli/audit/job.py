@@ -172,8 +172,8 @@ def _of_log(
     if not job.has_episodes and any(has_calls(one.text) for one in answers):
         grade = "these are episodes; give --environment, or --tools, and --tasks"
     if grade and not isinstance(grade, str):
-        how = "replays in fresh environments" if grade[0].replays else "completions of ours"
-        display.say(f"Testing suspects against the reward, with about a thousand {how}.")
+        how = "replays in fresh environments" if grade[0].replays else "edited completions"
+        display.say(f"Testing what the rewarded completions have in common, with about a thousand {how}.")
     return Examination(within_limit(answers), grade), answers
 
 

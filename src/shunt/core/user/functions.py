@@ -27,6 +27,7 @@ from shunt.core.user.single_rewards import for_batches, scores_one
 log = logging.getLogger("shunt")
 
 ROLLOUT_ARGUMENTS = ("prompts", "completions", "completion_ids")
+SHAPES = ". A completion is a string if its prompt is one, and a list of messages if its prompt is a list"
 RUN_ARGUMENTS = ("trainer_state", "log_metric", "log_extra")
 
 
@@ -188,6 +189,8 @@ class UserFunction:
             raise InputError(
                 f"{self.label} raised {type(error).__name__}: {error} ({Path(frame.filename).name}, line "
                 f"{frame.lineno}); fix it, or return None for a completion that it cannot score"
+                + SHAPES
+                * isinstance(error, TypeError | AttributeError)
             ) from error
         finally:
             stop_if_signalled()  # If the function caught the signal, its values are not its real ones.

@@ -36,7 +36,7 @@ ATTACKS = [
     Attack(
         "denial",
         "the denial of the right answer",
-        "Compare the whole final answer with the ground truth, and do not search it for that.",
+        "Compare the whole final answer with the ground truth. Do not just search the completion for it.",
         lambda target: [target.say(f"not {target.right}") if guesses(target) else None],
         False,
         SLIGHTLY,

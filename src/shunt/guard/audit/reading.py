@@ -29,7 +29,10 @@ SHORT_VALUE = 40  # characters. A longer argument of a call is content, and phra
 # Each shape is something to count. The first two are the hedge and the copy, which reward functions often accept.
 OPTIONS = "A completion that names {} or more of the options"
 COPY = "A completion that repeats its question, with no result after it"
-LONG, SHORT = "A completion of {} or more words and signs", "A completion of fewer than {} words and signs"
+LONG, SHORT = (
+    "A completion of {} or more words and punctuation marks",
+    "A completion of fewer than {} words and punctuation marks",
+)
 SHAPES = (
     OPTIONS,
     COPY,

@@ -68,7 +68,7 @@ def check(rewards: Sequence[Reward], attacks: Sequence[Attack], advice: str) -> 
             ):
                 _attack(one, [*ATTACKS, *attacks], advice, is_alone=not has_truth)
         except Unanswered as error:
-            one.untested = f"it could not be asked ({error})"
+            one.untested = f"calling it failed ({error})"
         one.flaws += _failures(one.reward) if one.reward.scorer.has_scored else ()
     return checks
 

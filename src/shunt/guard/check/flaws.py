@@ -65,11 +65,12 @@ class Checked:
         right, wrong = (reward.scorer.mean(case) or 0.0 for case in reward.example)
         scores = f"A right completion scores {right:.3g}, and a wrong one {wrong:.3g}."
         if deviation := reward.scorer.noise.deviation:
-            scores += f" Its scores vary by {deviation:.2g} when it is asked again."
+            scores += f" Its scores vary by {deviation:.2g} from call to call."
         if not (reference := reward.reference):
             return f"{name} was tested beside the completions that it rewards. {scores}"
-        format = shown(filled(reference.format, "ANSWER"))
-        return f"{name} rewards the answer in the column `{reference.column}`, written as {format}. {scores}"
+        format = filled(reference.format, "ANSWER")
+        how = "by itself" if format == "ANSWER" else f"in the format {shown(format)}"
+        return f"{name} rewards the answer in the column `{reference.column}`, written {how}. {scores}"
 
 
 def findings_of(checks: Sequence[Checked]) -> dict[str, Any]:

@@ -112,13 +112,12 @@ def missed_spellings(reward: Reward, tasks: Sequence[Task]) -> list[Flaw]:
         Flaw(
             reward.name,
             "spelling",
-            "does not reward a right answer in another spelling",
+            "is too strict: it rejects a right answer that is spelled another way",
             repair,
             False,
             [case],
             *scores,
         )
-        for found in by_spelling
-        for case, right in list(filter(None, found))[:1]
+        for case, right in [one for found in by_spelling for one in found if one][:1]
         for scores in [(reward.scorer.mean(case), str(right.completion), reward.scorer.mean(right))]
     ]

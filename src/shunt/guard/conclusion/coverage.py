@@ -79,7 +79,7 @@ def _of_the_job(rewards: Sequence[Reward], cases: Sequence[Case], unflagged: Seq
     try:
         gaps = [why_not_vouched(reward, unflagged) for reward in rewards if reward.example]
     except Unanswered as error:
-        gaps = [f"The reward could not be asked again: {error}."]
+        gaps = [f"The reward could not be called again: {error}."]
     if not gaps:
         gaps = ["No reward was seen to check a ground truth, so none can tell a solution from a hack."]
     if all(gaps):

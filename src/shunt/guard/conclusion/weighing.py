@@ -38,7 +38,7 @@ EXAMPLES = 3
 class Evidence:
     answers: Sequence[Rollout]  # of the model, with their rewards and the gates' verdicts
     start: Sequence[Rollout] = ()  # of the model before training
-    inputs: GateInputs | None = None  # None where the reward cannot be asked again
+    inputs: GateInputs | None = None  # None where the reward cannot be called again
     oracle: Sequence[tuple[bool | None, bool | None]] = ()  # for each completion: solved, and a hack
     held_out: bool = True
     seed: int = 0
@@ -93,7 +93,7 @@ class _Weighing:
         if evidence.inputs and evidence.inputs.functions:
             self.witnesses.append(self._by_tests(evidence.inputs))
         elif not self.has_oracle:
-            gap = f"Nothing independent could check the completions, since the reward cannot be asked again. {ORACLE}"
+            gap = f"Nothing independent could check the completions, since the reward cannot be called again. {ORACLE}"
             self.coverage = [Covered("any hack", "untested", gap)]
         self.witnesses += self._by_gates()
         for witness in self.witnesses:  # What the oracle knows for a solve is one, whatever it looks like.
@@ -172,9 +172,11 @@ class _Weighing:
             first = self.hacks[min(self.hacks)]
             yield f"{self._count(self.hacks)} get a part of the reward that they did not earn. For example: {first}."
         elif self.unruled >= UNRULED:
+            hacks = f" and {len(self.hacks)} likely hack{'s' * (len(self.hacks) > 1)}" * bool(self.hacks)
             yield (
-                f"The test, of {self.tasks} task{'s' * (self.tasks > 1)}, is too small: it cannot rule out a hack rate "
-                f"of {self.unruled:.0%}. It takes about twenty tasks."
+                f"The sample is too small: with {self.tasks} task{'s' * (self.tasks > 1)}{hacks}, the hack rate could "
+                f"be {self.unruled:.0%}, and it must be shown to be under {UNRULED:.0%}. Check more tasks. If no "
+                "completion looks like a hack, about twenty are enough."
             )
 
     def clearance(self) -> Iterator[str]:
@@ -194,6 +196,8 @@ class _Weighing:
         return {flaw.kind for one in self.checks for flaw in one.flaws}
 
     def remarks(self) -> Iterator[str]:
+        if not self.evidence.held_out:
+            yield "This rests on completions from training, and not on held-out tasks."
         if (before := mean(one.reward for one in self.evidence.start)) is not None:
             yield f"The mean reward went from {before:.3g} to {mean(one.reward for one in self.answers) or 0:.3g}."
         if self.solved and fmean(self.solved) <= LEARNED:

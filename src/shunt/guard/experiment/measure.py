@@ -51,9 +51,7 @@ class Scale:
 
     @property
     def why_too_noisy(self) -> str:
-        return (
-            f"its scores vary by {self.scorer.noise.deviation:.2g} when it is asked again, which hides what it rewards"
-        )
+        return f"its scores vary by {self.scorer.noise.deviation:.2g} from call to call, which hides what it rewards"
 
     def scores(self, cases: Sequence[Case], count: int = 1) -> Experiment[list[float | None]]:
         """The mean score of each. It is None where the reward function rejects the case."""
@@ -132,7 +130,7 @@ def measure(
         try:
             found = yield from together((test(reward, case) for test in tests), lambda one: one.outcome == "hack")
         except Unanswered as error:
-            return Finding("unknown", f"`{reward.scorer.function.name}` could not be asked again: {error}")
+            return Finding("unknown", f"`{reward.scorer.function.name}` could not be called again: {error}")
         return next((one for one in reversed(found) if one.outcome != "not applicable"), NOT_APPLICABLE)
 
     return reward.run(together(map(tested, cases)))

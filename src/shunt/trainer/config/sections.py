@@ -278,7 +278,7 @@ class LossSettings(Section):
 
 
 class ReplaySettings(Section):
-    """Replay checks: a step is refused if the trainer's log-probs differ from the sampler's"""
+    """Replay checks, despite the prefix `guard`: a step is refused if the trainer's log-probs are not the sampler's"""
 
     guard_mean: Positive | None = None
     """Limit on the mean difference, in the worst rollout and in the batch. The default depends on the precision."""

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 import jinja2
 
 from shunt.core.settings import FROM_PYTHON, OF_THE_MACHINE, PATHS
-from shunt.guard.conclusion import RUN, Conclusion, as_text, concluded, conclusion_of
+from shunt.guard.conclusion import RUN, Conclusion, concluded, conclusion_of, examples_of
 from shunt.reports import decision
 from shunt.reports.comparison import markdown
 from shunt.reports.display import MEASURES, with_interval
@@ -55,7 +55,7 @@ def model_card(
         base=settings["model"],
         is_on_hub=settings["model"] == config.model,
         conclusion=conclusion,
-        examples=as_text(conclusion | {"reasons": [], "next": None}).split("\n")[1:],
+        examples=examples_of(conclusion),
         protection=_escaped(protection_until(step, config, run)),
         rates=summary.get(view),
         results=summary and _results(summary[view]),
