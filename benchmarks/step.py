@@ -91,13 +91,13 @@ def as_trl(case: Case, **settings: object) -> Case:
     return replace(case, trainer="trl", settings={"per_device_train_batch_size": 1} | settings)
 
 
-def compare(case: Case, **of_trl: object) -> None:
+def compare(case: Case, ratio_only: bool = False, **of_trl: object) -> None:
     protected = measure("Shunt, a quarter flagged", replace(case, settings=DEFAULT))
     if find_spec("trl"):
         print(f"  {measure('TRL', as_trl(case, **of_trl)) / protected:.2f}× as fast as TRL", flush=True)
     else:
         print("  TRL is not installed, so there is no ratio", flush=True)
-    if not case.prompt_tokens:  # Answers of uneven length are other work in each run, so only the ratio is taken.
+    if ratio_only or not case.prompt_tokens:  # Completions of uneven length are other work in each run.
         return
     print(f"  protection costs {protected / measure('Shunt, plain GRPO', case):.2f}×", flush=True)
     if not GPU:
@@ -125,6 +125,7 @@ def main() -> None:
     parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16"])
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--trl", default="plain", choices=TRL_WAYS, help="VLLM_PYTHON may name vLLM's environment")
+    parser.add_argument("--ratio-only", action="store_true", help="leave out plain GRPO, leanest TRL and the limit")
     parser.add_argument("--tune-trl", nargs="+", choices=TRL_WAYS, help="time these on the first shape, instead")
     parser.add_argument("--scaling", action="store_true", help="ten times the rollouts and the length, instead")
     parser.add_argument("--long", action="store_true", help="one group at 1280+1280, for the memory plan, instead")
@@ -148,7 +149,7 @@ def main() -> None:
         measure("ten times the length", replace(small, prompt_tokens=640, new_tokens=320, steps=1))
     else:
         for case in cases:
-            compare(case, **TRL_WAYS[arguments.trl])
+            compare(case, arguments.ratio_only, **TRL_WAYS[arguments.trl])
 
 
 if __name__ == "__main__":
