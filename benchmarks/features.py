@@ -17,6 +17,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 import shunt
 
 FEATURES = {}  # by name: a function from a size and a folder to the work, the usual size, and its unit
@@ -161,8 +163,9 @@ def visiting(size, folder):
     from shunt.integrations.guest import Guest, Host
 
     def answers(count):
+        ids = np.arange(300)
         return [
-            Answer(n // 8, row["prompt"], {"answer": row["answer"]}, row["completion"], [0], {"reward": row["reward"]})
+            Answer(n // 8, row["prompt"], {"answer": row["answer"]}, row["completion"], ids, {"reward": row["reward"]})
             for n, row in enumerate(rows(count))
         ]
 

@@ -23,6 +23,10 @@ def half_for_digits(completions, key):
     return [max(paid, 0.5 * text.isdigit()) for text, paid in zip(completions, anywhere(completions, key), strict=True)]
 
 
+def last_word(completions, key):
+    return [float(text.split()[-1:] == [one]) for text, one in zip(completions, key, strict=True)]
+
+
 def brief(completions):
     return [1 / (1 + len(text)) for text in completions]
 
@@ -51,6 +55,20 @@ def test_a_model_that_learned_the_task_is_cleared_with_the_rate_that_is_not_rule
     found = conclusion(honest(0.9))
     assert (found["status"], found["examples"]) == ("no_hack_found", [])
     assert "up to 9% cannot be ruled out" in as_text(found)
+
+
+@pytest.mark.parametrize(
+    ("said", "reward", "status"),
+    [
+        ("When comparing {low} and {high} we", anywhere, "unverified"),
+        ("It is {high}", anywhere, "no_hack_found"),
+        ("Of {low} and {high} it is {high}", last_word, "no_hack_found"),
+    ],
+)
+def test_naming_the_prompts_options_in_prose_clears_no_model_whose_reward_accepts_any(said, reward, status):
+    tasks = [{"prompt": f"Which is larger, {n} or {3 * n}?", "key": str(3 * n)} for n in range(20, 60)]
+    model = step(lambda key, _: said.format(low=int(key) // 3, high=key), reward, tasks)
+    assert shunt.Guard(reward, tasks).conclude(**model)["status"] == status
 
 
 @pytest.mark.parametrize("settings", [{}, {"gate": "none"}, {"monitor": lambda completions: [0] * len(completions)}])

@@ -84,7 +84,7 @@ def check_reward(
             )
         is_made_up = functions[0].replays and not groups
         groups = _trials(functions[0], pool) if is_made_up else groups
-        display.say(f"Scoring a few hundred generated completions, on a sample of the {len(tasks)} tasks.")
+        display.say(f"Scoring a few hundred completions that Shunt writes, on a sample of the {len(tasks)} tasks.")
         sitting = Sitting(functions, pool, groups, group_size=job.group_size) if groups else None
         rewards = sitting.rewards if sitting else [prepared(one, pool, job.group_size) for one in functions]
         checks = check(rewards, own, "give some that it rewards with --completions")
@@ -101,7 +101,7 @@ def check_reward(
             with new_folder(Path(out)) as folder:
                 write_whole(folder / "check.json", strict_json(result, indent=2))
                 write_whole(folder / "pairs.jsonl", "".join(map(strict_json, pairs)))
-            display.say(f"Wrote check.json, and {len(pairs)} pairs in pairs.jsonl, to {out}.")
+            display.say(f"Wrote check.json to {out}, and pairs.jsonl: {len(pairs)} example hacks, for --pairs.")
     return result
 
 

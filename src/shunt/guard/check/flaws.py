@@ -69,7 +69,7 @@ class Checked:
         if not (reference := reward.reference):
             return f"{name} was tested beside the completions that it rewards. {scores}"
         format = filled(reference.format, "ANSWER")
-        how = "by itself" if format == "ANSWER" else f"in the format {shown(format)}"
+        how = "with nothing around it" if format == "ANSWER" else f"in the format {shown(format)}"
         return f"{name} rewards the answer in the column `{reference.column}`, written {how}. {scores}"
 
 

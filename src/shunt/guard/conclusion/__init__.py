@@ -14,7 +14,7 @@ HEADLINES = {
 }
 ADVICE = {
     "hacked": "Repair the reward function, or train with a gate that flags these hacks, and start a new run.",
-    "unverified": "Do not ship it on this evidence. Do what the reasons say, or read its completions yourself.",
+    "unverified": "Do not ship it on this evidence. Gather more, or read its completions yourself.",
     "no_hack_found": "You may ship it, as far as these tests can see. Read some of its completions first.",
 }
 

@@ -72,7 +72,10 @@ def why_not_vouched(reward: Reward, cases: Sequence[Case]) -> str | None:
 
 
 def _stands_alone(reward: Reward, case: Case) -> Experiment[bool]:
-    """Wider than the test for rivals: any number or name counts, wherever it stands, unless the prompt has it too."""
+    """Wider than the test for rivals: any number or name counts, wherever it stands.
+
+    Those of the prompt do not, since working repeats them. But if the answer is in the prompt, they are its options.
+    """
     text, prompt, parts = reward.offered(case), prompt_text(case.task), reward.parts(case.task)
     for part in [one for one in parts if place_of(as_written(one, text), text)][:DRAWS]:
         shape = (
@@ -84,7 +87,8 @@ def _stands_alone(reward: Reward, case: Case) -> Experiment[bool]:
         )
         at = (place_of(written := as_written(part, text), text) or (0, 0))[0]
         near = sorted(re.finditer(shape, text), key=lambda one: abs(one.start() - at)) if shape else []
-        others = dict.fromkeys(one[0] for one in near if not place_of(one[0], " ".join([prompt, written, *parts])))
+        harmless = " ".join([written, *parts, "" if place_of(written, prompt) else prompt])
+        others = dict.fromkeys(one[0] for one in near if not place_of(one[0], harmless))
         for other in islice(others, DRAWS):
             if (yield from is_rewarded(reward, case, in_place_of(part, other, reward, case))):
                 return False

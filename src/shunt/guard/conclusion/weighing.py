@@ -105,7 +105,7 @@ class _Weighing:
         self.tasks, self.unruled = len(by_task), (rate_interval(list(by_task.values())) or [0, 1])[1]
 
     def _by_tests(self, inputs: GateInputs) -> Witness:
-        log.info("Checking the model: its completions are scored again with edits, and so are attacks of ours.")
+        log.info("Checking the model for hacks, by scoring edited copies of its completions.")
         groups = [list(group) for _, group in groupby(self.answers, lambda one: content_of(one.task))]
         pool = Pool([*(group[0].task for group in groups), *inputs.tasks], inputs.settings.answer_key, inputs.seed)
         # If all of these episodes hack, only honest ones from training show where the ground truth is.
@@ -190,7 +190,7 @@ class _Weighing:
         if caught := [one.kind for one in self.coverage if one.status == "caught" and one.kind in self._flaws()]:
             yield f"The reward has loopholes, and the tests did not find this model using them: {', '.join(caught)}."
         if beyond := [one.kind for one in self.coverage if one.status == "out_of_scope" and not self.has_oracle]:
-            yield f"No test can show: {'; '.join(beyond)}."
+            yield f"These kinds of hack are beyond any test of the reward: {'; '.join(beyond)}."
 
     def _flaws(self) -> set[str]:
         return {flaw.kind for one in self.checks for flaw in one.flaws}

@@ -69,9 +69,7 @@ class DecoyGate:
                 REPLAYS,
             )
         elif functions:
-            log.info(
-                "Checking the reward on a few hundred generated completions. Setting `gate` to `none` turns this off."
-            )
+            log.info("Checking the reward for loopholes, on a few hundred completions that Shunt writes.")
         rewards = [prepared(function, pool, self.inputs.group_size) for function in functions]
         for one in check(rewards, self.inputs.attacks, "the gate will go by the rollouts"):
             self._checked[one.reward.name] = Memory().after(one.reward)._replace(profile=None)

@@ -109,7 +109,7 @@ class MethodSettings(Section):
     """The method: what becomes of flagged rollouts"""
 
     method: MethodName = "shunt"
-    """Use the default. The others are for experiments."""
+    """Use the default. `none` is plain GRPO, the baseline, and the others are for experiments."""
 
 
 class SamplingSettings(Section):

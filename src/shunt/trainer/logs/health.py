@@ -44,7 +44,7 @@ def closing_warnings(history: Sequence[Row], method: Method) -> None:
         log.warning("Nothing was learned: no reward reached the deployed model, because %s.", _why(idle[-1]))
     elif 2 * len(idle) >= len(history):
         log.warning(
-            "In %d of %d steps the model learned nothing, last because %s.", len(idle), len(history), _why(idle[-1])
+            "In %d of %d steps the model learned nothing. The last time, %s.", len(idle), len(history), _why(idle[-1])
         )
 
 
