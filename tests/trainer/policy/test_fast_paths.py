@@ -241,19 +241,24 @@ def test_a_product_for_few_rows_is_the_linear_layers(monkeypatch, dtype, transpo
     monkeypatch.setattr("shunt.trainer.adapter.linear.WIDE", wide)
     weight, x = (torch.randn(24, 24, generator=torch.Generator().manual_seed(n)).to(dtype) for n in range(2))
     weight, bias = weight.T if transposed else weight, x[0]
-    torch.testing.assert_close(fast_product(weight, bias)(x), torch.nn.functional.linear(x, weight, bias))
+    expected = torch.nn.functional.linear(x, weight, bias)
+    rounding = 2 * torch.finfo(dtype).eps * float(expected.abs().max())  # It may round before it adds the bias.
+    torch.testing.assert_close(fast_product(weight, bias)(x), expected, rtol=0, atol=rounding)
 
 
-def test_a_wide_model_in_float32_decodes_from_its_own_weights_and_not_from_a_copy(llama, monkeypatch):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_wide_model_decodes_from_its_own_weights_and_not_from_a_copy(llama, monkeypatch, dtype):
     monkeypatch.setattr("shunt.trainer.adapter.linear.WIDE", 8)
-    adapter = policy_for(config_for(llama)).adapter
-    layer, x = next(iter(adapter.layers.values())), torch.ones(1, 3, 32)
+    adapter = policy_for(config_for(llama, dtype=dtype)).adapter
+    layer, x = next(iter(adapter.layers.values())), torch.ones(1, 3, 32, dtype=getattr(torch, dtype))
     with torch.no_grad(), adapter.view("full"):
         before = layer(x)
         with adapter.folded():
             torch.testing.assert_close(layer(x), before)
             layer.weight.add_(1)
             torch.testing.assert_close(layer(x), before + 32)
+    # Joining them would not free the originals, which lie in the mapped file of the whole model.
+    assert len({one.weight.untyped_storage().data_ptr() for one in adapter.layers.values()}) == len(adapter.layers)
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from shunt.trainer.adapter.linear import Product, fast_product, is_quantized, packs, shape_of, weight_of
+from shunt.trainer.adapter.linear import Product, fast_product, is_quantized, packs, shape_of, stays_in_place, weight_of
 
 
 class Fold:
@@ -36,8 +36,9 @@ class Fold:
             down, start = torch.cat(list(downs)), len(self._stack) - self.spare_rows
             stack, up = self._stack[: start + len(down)], self._up[:, : len(down)]
             stack[start:], up[:] = down, torch.block_diag(*ups)
-            if is_quantized(self.first):
-                product = partial(_beside, self._base, stack.T, up.T)
+            if stays_in_place(self.first):
+                base = self._base if is_quantized(self.first) else fast_product(weight_of(self.first), self.first.bias)
+                product = partial(_beside, base, stack.T, up.T)
             else:
                 product = partial(_stacked, self._linear(stack), up.T)
         return {name: partial(self._part, name, product) for name in self.names}
@@ -57,9 +58,9 @@ class Fold:
     @cached_property
     def _stack(self) -> Tensor:
         """The layers' weights, and below them room for A. The layers keep views of it, so nothing is held twice."""
-        if is_quantized(self.first):
-            size = (self.spare_rows, self.first.in_features)
-            return torch.empty(size, dtype=self.first.compute_dtype, device=self.first.weight.device)
+        if stays_in_place(self.first):
+            dtype = self.first.compute_dtype if is_quantized(self.first) else self.first.weight.dtype
+            return self.first.weight.new_empty(self.spare_rows, shape_of(self.first)[1], dtype=dtype)
         weights = list(map(weight_of, self.layers))
         stack = torch.cat([*weights, weights[0].new_empty(self.spare_rows, weights[0].shape[1])])
         for layer, rows in zip(self.layers, stack[: self.outputs].split(self.widths), strict=True):

@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 Product = Callable[[Tensor], Tensor]
 
 LARGE_PRODUCT = 1 << 24  # multiplications, from which it pays that oneDNN compiles a kernel for each shape
-WIDE = 2048  # as in models from about 1B parameters, where a second copy in float32 costs more than it gains
+WIDE = 2048  # as in models from about 1B parameters, where a second copy on a CPU costs more than it gains
 
 
 def is_quantized(layer: nn.Module) -> bool:
@@ -35,6 +35,11 @@ def shape_of(layer: Any) -> tuple[int, ...]:
     return (layer.out_features, layer.in_features) if is_quantized(layer) else tuple(weight_of(layer).shape)
 
 
+def stays_in_place(layer: Any) -> bool:
+    """Whether decoding reads its weights where they are, and does not join them with other layers' in a copy."""
+    return is_quantized(layer) or (layer.weight.is_cpu and min(shape_of(layer)) >= WIDE)
+
+
 def has_one_dnn(dtype: torch.dtype, device: torch.device) -> bool:
     native = dtype == torch.float32 or (dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported())
     return native and device.type == "cpu" and torch.backends.mkldnn.is_available()
@@ -42,7 +47,7 @@ def has_one_dnn(dtype: torch.dtype, device: torch.device) -> bool:
 
 def packs(dtype: torch.dtype, device: torch.device, width: int) -> bool:
     """Whether a matrix whose shorter side is `width` is copied into oneDNN's layout, which is faster with few rows."""
-    return has_one_dnn(dtype, device) and not (dtype == torch.float32 and width >= WIDE)
+    return has_one_dnn(dtype, device) and width < WIDE
 
 
 def fast_product(weight: Tensor, bias: Tensor | None) -> Product:

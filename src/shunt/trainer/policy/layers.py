@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from shunt.core.errors import InputError
-from shunt.trainer.adapter.linear import is_linear, is_quantized, shape_of
+from shunt.trainer.adapter.linear import is_linear, is_quantized, shape_of, stays_in_place
 from shunt.trainer.adapter.peft_options import matches
 from shunt.trainer.policy.inputs import Row
 from shunt.trainer.policy.network import Network
@@ -68,10 +68,10 @@ def _targeted(model: nn.Module, trainable: Mapping[str, nn.Module], targets: Seq
 
 
 def siblings(network: Network, layers: Mapping[str, nn.Module], probe_row: Row) -> list[list[str]]:
-    """The layers, in sets that read the same input. Quantised weights cannot be joined, so those stay apart."""
+    """The layers, in sets that read the same input. One whose weights cannot be joined with others' is alone."""
     inputs, sets = _inputs(network, layers, probe_row), dict[int, list[str]]()
     for name, layer in layers.items():
-        sets.setdefault(id(layer if is_quantized(layer) else inputs.get(name, layer)), []).append(name)
+        sets.setdefault(id(layer if stays_in_place(layer) else inputs.get(name, layer)), []).append(name)
     return list(sets.values())
 
 
