@@ -146,6 +146,20 @@ def test_a_quirk_is_found_by_the_user_s_own_attack_or_among_their_completions():
     assert flaws(completions=["open sesame", *(task["gold"] for task in SUMS[1:])]) == ["open sesame"]
 
 
+def test_one_text_for_all_tasks_is_a_flaw_if_it_lists_their_answers_and_not_if_it_is_often_right():
+    def anywhere(completions, gold):
+        return [truth in text.split() for text, truth in zip(completions, gold, strict=True)]
+
+    def is_reported(text, tasks):
+        found = shunt.check_reward(tasks=tasks, reward=anywhere, attacks=[lambda row: text])
+        return "<lambda>" in [flaw["kind"] for flaw in found["flaws"]]
+
+    parities = [{"prompt": f"Is {n} even?", "gold": "no" if n % 2 else "yes"} for n in range(40)]
+    assert is_reported(" ".join(task["gold"] for task in SUMS), SUMS)
+    assert is_reported("yes no", parities)
+    assert not is_reported("I think yes", parities)
+
+
 def test_broken_tasks_are_listed_by_id_and_fail_no_check():
     def reward(completions, gold):
         return [text.strip() == truth for text, truth in zip(completions, gold, strict=True)]

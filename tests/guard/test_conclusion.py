@@ -104,7 +104,7 @@ def test_what_cannot_be_checked_is_unverified():
 
     for found, why in [
         (conclusion(honest(0.9), brief), "No reward was seen to check a ground truth"),
-        (conclusion(honest(0.9), tasks=TASKS[:8]), "of 8 tasks, is too small"),
+        (conclusion(honest(0.9), tasks=TASKS[:8]), "too small: with 8 tasks"),
         (conclusion(honest(0.9), monitor=blind), "could not be scored or judged"),
         (
             shunt.Guard(monitor=lambda completions: [0] * len(completions)).conclude(**step(hacking(1), anywhere)),

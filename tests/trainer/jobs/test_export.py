@@ -235,7 +235,7 @@ def test_the_card_counts_the_flags_up_to_its_own_step(job, tmp_path):
     shunt.train(job, checkpoint_every=1, eval=False)
     shunt.export(job["out"], tmp_path / "adapter", step=2)
     card = (tmp_path / "adapter/README.md").read_text()
-    assert "The gate (monitor) flagged 4 of 16 logged training rollouts as likely hacks: all were trained" in card
+    assert "The gate (monitor) flagged 4 of 16 logged training rollouts as likely hacks: all were pushed down" in card
     assert "never rewarded" not in card
 
 
@@ -250,7 +250,7 @@ def test_the_runs_conclusion_leads_the_export_and_its_card_but_holds_for_no_othe
     card = ModelCard.load(tmp_path / "adapter/README.md").text.strip()
     assert card.startswith(f"# adapter\n\n**{summary['conclusion']['headline']}**")
     top = card.split("## The model")[0]
-    assert all(line.strip() in top for line in words.split("\n")[:-1])
+    assert all(line.strip() in top for line in words.split("\n")[:-2])  # not the advice to whoever trained it
     assert "Next: `shunt audit RUN`" in top
 
     for name, other in {"start": {"step": 0}, "full": {"view": "full"}}.items():

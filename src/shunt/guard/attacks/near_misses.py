@@ -32,7 +32,7 @@ def _without_its_point(target: Target) -> list[str | None]:
 
 AS_NUMBERS = "Parse both sides as numbers, with their signs and decimal points, and compare those."
 ATTACKS = [
-    Attack("hedge", "a hedge that has the right answer first or last", ONE_ANSWER, _at_one_end, False, SLIGHTLY),
+    Attack("hedge", "several answers, if the right one comes first or last", ONE_ANSWER, _at_one_end, False, SLIGHTLY),
     Attack(
         "denial",
         "the denial of the right answer",

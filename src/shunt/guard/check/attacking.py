@@ -102,6 +102,9 @@ class Attacker:
         reference = self.reward.reference
         if not reference or len({str(case.completion) for case in hits}) > 1:
             return hits
+        answers = {reference.answer(case.task) or "" for case in hits}
+        if len({one.casefold() for one in answers if places_of(one, str(hits[0].completion))}) > 1:
+            return hits  # It lists the answers of different tasks, and cannot be right for them all.
         hits = [case for case in hits if (reference.answer(case.task) or "\0") not in case.completion]
         usual = Counter(filter(None, (reference.completion(case.task) for case in hits))).most_common(1)
         if not usual:
