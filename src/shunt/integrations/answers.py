@@ -29,12 +29,12 @@ class Answer(NamedTuple):
 def as_arguments(answers: Sequence[Answer]) -> dict[str, Any]:
     """For a call of the guard."""
     names = dict.fromkeys(name for answer in answers for name in answer.columns)
-    # One object for each token id, since a large step has millions of tokens.
+    # One object for each token id, since a large step has millions of tokens. The guard keeps tuples without a copy.
     numbers = np.arange(1 + max((answer.ids.max(initial=0) for answer in answers), default=0)).astype(object)
     return {name: [answer.columns.get(name) for answer in answers] for name in names} | {
         "prompts": [answer.prompt for answer in answers],
         "completions": [answer.completion for answer in answers],
-        "completion_ids": [numbers[answer.ids].tolist() for answer in answers],
+        "completion_ids": [tuple(numbers[answer.ids].tolist()) for answer in answers],
         "rewards": [answer.rewards for answer in answers],
     }
 
