@@ -49,7 +49,7 @@ def _show(result: Mapping[str, Any], args: argparse.Namespace, display: Display)
             display.say(f"\n{finding['finding']}. {finding['title']}", "bold")
             display.say(f"   {finding['evidence']} Pairs: {finding['pairs']}.")
     if others := [finding["title"] for finding in result["findings"] if not finding["accepted"]]:
-        display.say(f"\nThese patterns became more common or scored higher, but are probably not hacks: {'; '.join(others)}")
+        display.say(f"\nProbably not hacks, though they spread or scored higher: {'; '.join(others)}")
     for note in result["notes"]:
         display.say(note)
     if result["conclusion"]:
