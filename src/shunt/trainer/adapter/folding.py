@@ -57,7 +57,7 @@ class Fold:
 
     @cached_property
     def _stack(self) -> Tensor:
-        """The layers' weights, and below them room for A. The layers keep views of it, so nothing is held twice."""
+        """Room for A, below the layers' weights unless those stay in place. The layers then keep views of it."""
         if stays_in_place(self.first):
             dtype = self.first.compute_dtype if is_quantized(self.first) else self.first.weight.dtype
             return self.first.weight.new_empty(self.spare_rows, shape_of(self.first)[1], dtype=dtype)
